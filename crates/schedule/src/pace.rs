@@ -1,0 +1,52 @@
+//! Sizes groups by time, from the speed at which earlier ones were applied.
+
+use std::time::Duration;
+
+/// The longest that a group should take. It bounds how long rows stay locked, and what a retry
+/// throws away.
+const LONGEST_GROUP: Duration = Duration::from_millis(20);
+
+/// Less work than this is not worth waking another worker for.
+const SMALLEST_SHARE: Duration = Duration::from_millis(2);
+
+/// Transactions that commit one by one overlap only if each goes to a worker of its own, which
+/// pays off only if they take at least this long.
+const WORTH_A_HANDOVER: Duration = Duration::from_micros(300);
+
+/// What a worker spent on an assignment, not counting waits for other workers.
+pub type Effort = Duration;
+
+#[derive(Debug)]
+pub(crate) struct Pace {
+    nanos_per_change: f64,
+}
+
+impl Default for Pace {
+    /// Assumes slow rows, so that the first groups are small.
+    fn default() -> Self {
+        Self { nanos_per_change: 1e6 }
+    }
+}
+
+impl Pace {
+    /// A geometric mean follows a change by orders of magnitude within a few groups, and is not
+    /// thrown far by one that was descheduled.
+    pub(crate) fn observe(&mut self, work: u64, effort: Effort) {
+        let sample = (effort.as_nanos() as f64 / work as f64).max(100.0);
+        self.nanos_per_change *= (sample / self.nanos_per_change).powf(0.25);
+    }
+
+    fn work_in(&self, time: Duration) -> u64 {
+        (time.as_nanos() as f64 / self.nanos_per_change) as u64
+    }
+
+    /// The work that one of `idle` workers should take from a backlog.
+    pub(crate) fn share(&self, backlog: u64, idle: usize) -> u64 {
+        let fair = backlog.div_ceil(idle as u64);
+        fair.clamp(self.work_in(SMALLEST_SHARE), self.work_in(LONGEST_GROUP))
+    }
+
+    pub(crate) fn is_worth_a_handover(&self, work: u64) -> bool {
+        work >= self.work_in(WORTH_A_HANDOVER)
+    }
+}

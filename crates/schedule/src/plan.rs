@@ -1,0 +1,176 @@
+//! Finds what each change of a group must wait for, and the order in which to apply them.
+//!
+//! Dependencies are worked out when a group is formed, not when its changes arrive. Only then is
+//! it known which earlier changes are in the same group, and only groups in flight need tracking.
+
+use hashbrown::HashMap;
+
+use crate::transaction::Change;
+use crate::{Class, Key, Payload, Scope, Transaction, Turn};
+
+/// One change to apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// The transaction's index in the group.
+    pub transaction: u32,
+    /// The change's index in the transaction.
+    pub change: u32,
+    /// The turn of an earlier group that must have finished first.
+    pub after: Turn,
+    /// How many earlier changes this one stands in for.
+    pub folded: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    InOrder,
+    Last,
+    Folded,
+}
+
+/// The latest change to a key.
+#[derive(Clone, Copy, Debug)]
+struct Touch {
+    turn: Turn,
+    /// Its index in `Planner::steps`, if `turn` is in the group being planned.
+    step: u32,
+}
+
+#[derive(Debug, Default)]
+struct ScopeState {
+    /// The signature of the latest change, or `None` if it was to be run in order.
+    signature: Option<u64>,
+    last: Turn,
+    /// The last turn whose keys cannot be compared with today's.
+    fence: Turn,
+    group: ScopeInGroup,
+}
+
+#[derive(Debug, Default)]
+struct ScopeInGroup {
+    /// The last turn of an earlier group that touched the scope.
+    last_before: Turn,
+    /// The first step after the fence.
+    fence_step: u32,
+    any_deferred: bool,
+    defer_all: bool,
+    locks: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Planner {
+    keys: HashMap<Key, Touch>,
+    scopes: HashMap<Scope, ScopeState>,
+    prune_at: usize,
+    first: Turn,
+    finished: Turn,
+    reorder: bool,
+    steps: Vec<(Step, Place)>,
+    locks: u32,
+}
+
+impl Planner {
+    /// Starts a group. With `reorder`, changes are folded, and those that must wait go last.
+    pub(crate) fn begin(&mut self, first: Turn, finished: Turn, reorder: bool) {
+        if self.keys.len() + self.scopes.len() >= self.prune_at {
+            self.keys.retain(|_, touch| touch.turn > finished);
+            self.scopes.retain(|_, scope| scope.last > finished);
+            self.prune_at = (2 * (self.keys.len() + self.scopes.len())).max(2048);
+            self.keys.shrink_to(2 * self.prune_at);
+        }
+        (self.first, self.finished, self.reorder) = (first, finished, reorder);
+        self.locks = 0;
+    }
+
+    /// The heavyweight locks that the group may take so far.
+    pub(crate) fn locks(&self) -> u32 {
+        self.locks
+    }
+
+    /// Plans the last transaction of `group`.
+    pub(crate) fn add<P: Payload>(&mut self, group: &[Transaction<P>]) {
+        let index = group.len() - 1;
+        for (position, change) in group[index].changes.iter().enumerate() {
+            let (transaction, position) = (index as u32, position as u32);
+            let step = Step { transaction, change: position, after: Turn::NONE, folded: 0 };
+            self.add_change(group, change, step);
+        }
+    }
+
+    fn add_change<P: Payload>(
+        &mut self,
+        group: &[Transaction<P>],
+        change: &Change,
+        mut step: Step,
+    ) {
+        let transaction = &group[step.transaction as usize];
+        let turn = self.first.plus(step.transaction as usize);
+        let index = self.steps.len() as u32;
+        let target = &change.target;
+
+        let scope = self.scopes.entry(target.scope).or_default();
+        if scope.last < self.first {
+            scope.group = ScopeInGroup { last_before: scope.last, ..ScopeInGroup::default() };
+        }
+        let signature = (target.class <= Class::Keyed).then_some(target.signature);
+        if signature.is_none() || signature != scope.signature {
+            scope.signature = signature;
+            scope.fence = scope.last;
+            scope.group.fence_step = index;
+            scope.group.defer_all = scope.group.any_deferred;
+        }
+        scope.last = turn;
+        step.after = scope.fence.min(scope.group.last_before);
+        let mut defer =
+            scope.group.defer_all || (target.class != Class::Free && scope.group.any_deferred);
+
+        let keys = &transaction.keys[change.keys.clone()];
+        for key in keys {
+            let Some(previous) = self.keys.insert(*key, Touch { turn, step: index }) else {
+                continue;
+            };
+            if previous.turn < self.first {
+                step.after = step.after.max(previous.turn);
+                continue;
+            }
+            // There is no such step yet if this very change has the key twice.
+            let Some((earlier, place)) = self.steps.get_mut(previous.step as usize) else {
+                continue;
+            };
+            defer |= *place == Place::Last;
+            let other = &group[earlier.transaction as usize];
+            if self.reorder
+                && target.class == Class::Free
+                && keys.len() == 1
+                && other.changes[earlier.change as usize].keys.len() == 1
+                && previous.step >= scope.group.fence_step
+                && transaction.payload.supersedes(
+                    step.change as usize,
+                    &other.payload,
+                    earlier.change as usize,
+                )
+            {
+                *place = Place::Folded;
+                step.after = step.after.max(earlier.after);
+                step.folded = earlier.folded + 1;
+            }
+        }
+        defer = self.reorder && (defer || step.after > self.finished);
+        scope.group.any_deferred |= defer;
+
+        let locks = target.locks_at_most.saturating_sub(scope.group.locks);
+        scope.group.locks += locks.min(target.locks_per_change);
+        self.locks += locks.min(target.locks_per_change);
+        self.steps.push((step, if defer { Place::Last } else { Place::InOrder }));
+    }
+
+    pub(crate) fn finish(&mut self) -> Vec<Step> {
+        let planned = std::mem::take(&mut self.steps);
+        let mut steps = Vec::with_capacity(planned.len());
+        for wanted in [Place::InOrder, Place::Last] {
+            steps
+                .extend(planned.iter().filter(|(_, place)| *place == wanted).map(|(step, _)| step));
+        }
+        steps
+    }
+}

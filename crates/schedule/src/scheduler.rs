@@ -1,0 +1,265 @@
+//! Hands runs of consecutive transactions to workers.
+//!
+//! Assignments are made in turn order and a worker has one at a time, so the oldest unfinished
+//! turn always has a worker, and that worker waits for no other.
+
+use std::collections::VecDeque;
+
+use crate::pace::Pace;
+use crate::plan::Planner;
+use crate::{Effort, Kind, Payload, Step, Transaction, Turn};
+
+/// A transaction that need not run alone joins a serial run if another that must follows within
+/// this many: stopping and starting the pool around it would cost more than it gains.
+const SERIAL_LOOKAHEAD: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub usize);
+
+impl WorkerId {
+    /// Runs all that runs alone, so that such code sees one session, as under stock apply. It is
+    /// never lent to a stream, and so is in reserve for the oldest turn.
+    pub const FIRST: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Whether a group may be one local commit.
+    pub merge: bool,
+    /// A group is closed once it holds this much memory.
+    pub group_bytes: usize,
+    /// A group is closed once it may take this many heavyweight locks.
+    pub group_locks: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Follow the steps, and commit once.
+    Merged,
+    /// Follow the steps, and end each transaction by itself.
+    Separate,
+    /// There are no steps. Apply the transactions in order, each by itself; nothing later is
+    /// assigned until they are done.
+    Alone,
+}
+
+#[derive(Debug)]
+pub struct Assignment<P> {
+    pub worker: WorkerId,
+    /// The turn of the first transaction. The others follow without a gap.
+    pub first: Turn,
+    pub mode: Mode,
+    pub transactions: Vec<Transaction<P>>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Worker {
+    Absent,
+    Idle,
+    Streaming,
+    /// `work` is unknown for a transaction whose changes the scheduler has not seen.
+    Busy {
+        bytes: usize,
+        work: Option<u64>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Scheduler<P> {
+    pub limits: Limits,
+    /// While set, nothing is assigned.
+    pub paused: bool,
+    queue: VecDeque<Transaction<P>>,
+    queued_bytes: usize,
+    queued_work: u64,
+    assigned_bytes: usize,
+    workers: Vec<Worker>,
+    assigned: Turn,
+    finished: Turn,
+    /// Nothing is assigned until this turn has finished.
+    barrier: Turn,
+    planner: Planner,
+    pace: Pace,
+}
+
+impl<P: Payload> Scheduler<P> {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            paused: false,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            queued_work: 0,
+            assigned_bytes: 0,
+            workers: Vec::new(),
+            assigned: Turn::NONE,
+            finished: Turn::NONE,
+            barrier: Turn::NONE,
+            planner: Planner::default(),
+            pace: Pace::default(),
+        }
+    }
+
+    pub fn enqueue(&mut self, transaction: Transaction<P>) -> Turn {
+        self.queued_bytes += transaction.bytes();
+        self.queued_work += transaction.work();
+        self.queue.push_back(transaction);
+        self.last_enqueued()
+    }
+
+    pub fn last_enqueued(&self) -> Turn {
+        self.assigned.plus(self.queue.len())
+    }
+
+    pub fn last_assigned(&self) -> Turn {
+        self.assigned
+    }
+
+    /// The number of transactions that wait for a worker.
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    /// The memory of all transactions that are queued or with a worker.
+    pub fn held_bytes(&self) -> usize {
+        self.queued_bytes + self.assigned_bytes
+    }
+
+    /// Whether a transaction that runs alone is holding up the rest.
+    pub fn is_serial(&self) -> bool {
+        self.finished < self.barrier
+    }
+
+    /// Records that all turns up to this one have committed.
+    pub fn finished(&mut self, turn: Turn) {
+        self.finished = self.finished.max(turn);
+    }
+
+    pub fn add_worker(&mut self, worker: WorkerId) {
+        if self.workers.len() <= worker.0 {
+            self.workers.resize(worker.0 + 1, Worker::Absent);
+        }
+        self.workers[worker.0] = Worker::Idle;
+    }
+
+    /// Takes a worker out of the pool, unless it has work.
+    pub fn retire(&mut self, worker: WorkerId) -> bool {
+        match self.workers.get_mut(worker.0) {
+            Some(Worker::Streaming | Worker::Busy { .. }) => return false,
+            Some(state) => *state = Worker::Absent,
+            None => {}
+        }
+        true
+    }
+
+    /// Sets an idle worker aside for a stream, if one is spare.
+    pub fn lend(&mut self) -> Option<WorkerId> {
+        let index = self.workers.iter().rposition(|worker| *worker == Worker::Idle)?;
+        (index != WorkerId::FIRST.0).then(|| {
+            self.workers[index] = Worker::Streaming;
+            WorkerId(index)
+        })
+    }
+
+    /// Records that a worker is through with its assignment, or with the stream it was lent to.
+    pub fn done(&mut self, worker: WorkerId, effort: Effort) {
+        if let Worker::Busy { bytes, work } = self.workers[worker.0] {
+            self.assigned_bytes -= bytes;
+            if let Some(work) = work {
+                self.pace.observe(work, effort);
+            }
+        }
+        self.workers[worker.0] = Worker::Idle;
+    }
+
+    /// The next assignment, if one can be made now. It never waits for a group to fill.
+    pub fn assign(&mut self) -> Option<Assignment<P>> {
+        let kind = self.queue.front()?.kind;
+        if self.paused || self.is_serial() {
+            return None;
+        }
+        let first = self.assigned.plus(1);
+        let first_idle = self.workers.iter().position(|worker| *worker == Worker::Idle);
+        let first_idle = first_idle.map(WorkerId);
+        let (worker, mode, transactions) = match kind {
+            Kind::Ordinary | Kind::Separate => {
+                let worker = first_idle?;
+                let merge = self.limits.merge && kind == Kind::Ordinary;
+                (worker, if merge { Mode::Merged } else { Mode::Separate }, self.take_group(merge))
+            }
+            Kind::Streamed(worker) => (worker, Mode::Alone, vec![self.take()]),
+            _ if self.finished < self.assigned || first_idle != Some(WorkerId::FIRST) => {
+                return None;
+            }
+            Kind::Alone => (WorkerId::FIRST, Mode::Alone, self.take_serial_run()),
+            Kind::Unbounded => (WorkerId::FIRST, Mode::Alone, vec![self.take()]),
+        };
+        if mode == Mode::Alone {
+            self.barrier = self.assigned;
+        }
+        let bytes = transactions.iter().map(Transaction::bytes).sum();
+        let work = (!matches!(kind, Kind::Unbounded | Kind::Streamed(_)))
+            .then(|| transactions.iter().map(Transaction::work).sum());
+        self.assigned_bytes += bytes;
+        self.workers[worker.0] = Worker::Busy { bytes, work };
+        Some(Assignment { worker, first, mode, transactions, steps: self.planner.finish() })
+    }
+
+    fn take(&mut self) -> Transaction<P> {
+        let transaction = self.queue.pop_front().expect("the caller has seen the transaction");
+        self.queued_bytes -= transaction.bytes();
+        self.queued_work -= transaction.work();
+        self.assigned = self.assigned.plus(1);
+        transaction
+    }
+
+    fn take_group(&mut self, merge: bool) -> Vec<Transaction<P>> {
+        let idle = self.workers.iter().filter(|worker| **worker == Worker::Idle).count();
+        let share = self.pace.share(self.queued_work, idle);
+        let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
+        self.planner.begin(self.assigned.plus(1), self.finished, merge);
+        let mut group = Vec::new();
+        loop {
+            group.push(self.take());
+            self.planner.add(&group);
+            let Some(next) = self.queue.front() else { return group };
+            let belongs = match next.kind {
+                Kind::Ordinary if self.limits.merge => merge,
+                Kind::Ordinary | Kind::Separate => {
+                    !merge && !self.pace.is_worth_a_handover(next.work())
+                }
+                _ => false,
+            };
+            if !belongs
+                || work_before - self.queued_work + next.work() > share
+                || bytes_before - self.queued_bytes >= self.limits.group_bytes
+                || self.planner.locks() >= self.limits.group_locks
+            {
+                return group;
+            }
+        }
+    }
+
+    fn take_serial_run(&mut self) -> Vec<Transaction<P>> {
+        let share = self.pace.share(self.queued_work, 1);
+        let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
+        let mut run = vec![self.take()];
+        while work_before - self.queued_work < share
+            && bytes_before - self.queued_bytes < self.limits.group_bytes
+            && self.serial_run_goes_on()
+        {
+            run.push(self.take());
+        }
+        run
+    }
+
+    fn serial_run_goes_on(&self) -> bool {
+        let mut ahead = self.queue.iter().take(SERIAL_LOOKAHEAD).map(|next| next.kind);
+        ahead.find(|kind| !matches!(kind, Kind::Ordinary | Kind::Separate)) == Some(Kind::Alone)
+    }
+}

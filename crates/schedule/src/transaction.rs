@@ -1,0 +1,144 @@
+//! What the scheduler knows of a transaction.
+
+use std::ops::Range;
+
+use crate::WorkerId;
+
+/// A place in the commit order. The first is 1, so the default is before all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Turn(pub u64);
+
+impl Turn {
+    pub const NONE: Self = Self(0);
+
+    pub fn previous(self) -> Self {
+        Self(self.0 - 1)
+    }
+
+    pub fn plus(self, turns: usize) -> Self {
+        Self(self.0 + turns as u64)
+    }
+}
+
+/// The rows among which keys are compared: a local table, with all its partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scope(pub u32);
+
+/// A hash of the values by which a row is found or must be unique, seeded with its [`Scope`].
+/// Equal values must give equal keys. A collision only costs a needless wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(pub u64);
+
+/// How freely a table's changes may be scheduled, from most to least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Class {
+    /// Parallel by key; changes may be reordered and folded within a group.
+    Free,
+    /// Parallel by key; changes keep their order within a group.
+    Keyed,
+    /// All the table's changes run in order.
+    Ordered,
+    /// A transaction that touches the table runs alone.
+    Serial,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Free => "free",
+            Self::Keyed => "keyed",
+            Self::Ordered => "ordered",
+            Self::Serial => "serial",
+        }
+    }
+}
+
+/// The table that a change is applied to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub scope: Scope,
+    pub class: Class,
+    /// Identifies how keys were made. Keys with different signatures cannot be compared, so a
+    /// change waits for all earlier ones in its scope that have another.
+    pub signature: u64,
+    /// The heavyweight locks that one change may take.
+    pub locks_per_change: u32,
+    /// The heavyweight locks that any number of changes may take.
+    pub locks_at_most: u32,
+}
+
+/// How a transaction may be combined with its neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Runs beside others, and may share a local commit with them.
+    Ordinary,
+    /// Runs beside others, but ends by itself: the steps of two-phase commit.
+    Separate,
+    /// Runs after all earlier ones and before all later ones, on the first worker.
+    Alone,
+    /// As `Alone`, in an assignment of its own: its changes are not all in memory.
+    Unbounded,
+    /// The end of a stream that this worker is already applying. Its keys are unknown, so later
+    /// transactions wait until it is finished.
+    Streamed(WorkerId),
+}
+
+/// The caller's own part of a transaction.
+pub trait Payload {
+    /// Whether change `later` of `self` makes change `earlier` of `other` redundant: both update
+    /// one row under the same whole, unchanged key, and `later` sets every column that `earlier`
+    /// does. A match of [`Key`]s, which is all that the scheduler has seen, does not show that.
+    fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub(crate) target: Target,
+    pub(crate) keys: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Transaction<P> {
+    pub kind: Kind,
+    pub payload: P,
+    /// The memory that the payload holds.
+    pub payload_bytes: usize,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) keys: Vec<Key>,
+}
+
+impl<P> Transaction<P> {
+    pub fn new(kind: Kind, payload: P) -> Self {
+        Self { kind, payload, payload_bytes: 0, changes: Vec::new(), keys: Vec::new() }
+    }
+
+    /// Adds the next change. Its keys count only on a `Free` or `Keyed` table.
+    pub fn push(&mut self, target: Target, keys: &[Key]) {
+        let start = self.keys.len();
+        match target.class {
+            Class::Free | Class::Keyed => self.keys.extend_from_slice(keys),
+            Class::Ordered => {}
+            Class::Serial => self.run_alone(),
+        }
+        self.changes.push(Change { target, keys: start..self.keys.len() });
+    }
+
+    pub fn run_alone(&mut self) {
+        if matches!(self.kind, Kind::Ordinary | Kind::Separate) {
+            self.kind = Kind::Alone;
+        }
+    }
+
+    /// All the memory that the transaction holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.payload_bytes
+            + self.changes.capacity() * size_of::<Change>()
+            + self.keys.capacity() * size_of::<Key>()
+    }
+
+    /// The work that it stands for, in changes. Beginning and ending it counts as one.
+    pub(crate) fn work(&self) -> u64 {
+        self.changes.len() as u64 + 1
+    }
+}
