@@ -30,21 +30,12 @@ pub struct Database {
 
 impl Database {
     pub(crate) fn initial(installation: Installation, log: Log, port: u16) -> Self {
-        Self {
-            installation,
-            log,
-            port,
-            name: POSTGRES.to_owned(),
-            user: POSTGRES.to_owned(),
-        }
+        Self { installation, log, port, name: POSTGRES.to_owned(), user: POSTGRES.to_owned() }
     }
 
     /// Another database of the same server, which exists already.
     pub fn sibling(&self, name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            ..self.clone()
-        }
+        Self { name: name.to_owned(), ..self.clone() }
     }
 
     /// Creates another database on the same server. `options` ends its `CREATE DATABASE`.
@@ -56,10 +47,7 @@ impl Database {
 
     /// The same database, entered as another role.
     pub fn as_user(&self, user: &str) -> Self {
-        Self {
-            user: user.to_owned(),
-            ..self.clone()
-        }
+        Self { user: user.to_owned(), ..self.clone() }
     }
 
     /// The server's programs.
@@ -179,12 +167,10 @@ impl Database {
     /// Polls until `sql` returns `expected`, through errors and restarts.
     #[track_caller]
     pub fn wait_for(&self, sql: &str, expected: &str) {
-        wait_for(&format!("{expected:?} from: {sql}"), || {
-            match self.try_query(sql) {
-                Ok(rows) if rows == expected => Ok(()),
-                Ok(rows) => Err(format!("last result: {rows:?}")),
-                Err(error) => Err(describe(&error)),
-            }
+        wait_for(&format!("{expected:?} from: {sql}"), || match self.try_query(sql) {
+            Ok(rows) if rows == expected => Ok(()),
+            Ok(rows) => Err(format!("last result: {rows:?}")),
+            Err(error) => Err(describe(&error)),
         });
     }
 

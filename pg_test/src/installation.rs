@@ -109,8 +109,6 @@ impl Installation {
             })
             .path()
             .join("data");
-        run(scratch::as_server_user(&mut Command::new("cp"))
-            .arg("-Rp")
-            .args([&template, data]));
+        run(scratch::as_server_user(&mut Command::new("cp")).arg("-Rp").args([&template, data]));
     }
 }

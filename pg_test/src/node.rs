@@ -245,10 +245,6 @@ impl Drop for Node {
             // This fails only if there is nothing left to wait for.
             let _ = postmaster.wait();
         }
-        assert!(
-            !crashed || thread::panicking(),
-            "a process of {} crashed",
-            self.name
-        );
+        assert!(!crashed || thread::panicking(), "a process of {} crashed", self.name);
     }
 }

@@ -9,9 +9,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// How long a wait may take. It is there to end a hang, and says nothing about speed.
 pub fn timeout() -> Duration {
     Duration::from_secs(env::var("PARALLEL_APPLY_TIMEOUT").map_or(90, |seconds| {
-        seconds
-            .parse()
-            .expect("PARALLEL_APPLY_TIMEOUT is a number of seconds")
+        seconds.parse().expect("PARALLEL_APPLY_TIMEOUT is a number of seconds")
     }))
 }
 

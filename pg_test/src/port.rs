@@ -36,10 +36,7 @@ impl Port {
         let address = (Ipv4Addr::LOCALHOST, number);
         let reservation = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self {
-            number,
-            _reservation: reservation,
-        })
+        Some(Self { number, _reservation: reservation })
     }
 
     /// The port's number.

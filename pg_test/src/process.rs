@@ -52,11 +52,7 @@ impl Background {
             .stderr(output)
             .spawn();
         match child {
-            Ok(child) => Self {
-                child,
-                description: format!("{command:?}"),
-                directory,
-            },
+            Ok(child) => Self { child, description: format!("{command:?}"), directory },
             Err(error) => panic!("could not run {command:?}: {error}"),
         }
     }
@@ -82,10 +78,7 @@ impl Background {
     pub fn wait(self) -> String {
         let description = self.description.clone();
         let (status, output) = self.try_wait();
-        assert!(
-            status.success(),
-            "{description} failed with {status}\n{output}"
-        );
+        assert!(status.success(), "{description} failed with {status}\n{output}");
         output
     }
 

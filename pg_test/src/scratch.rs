@@ -44,10 +44,7 @@ static SCRATCH: LazyLock<Scratch> = LazyLock::new(|| {
         .process_group(0)
         .spawn()
         .expect("sh starts");
-    Scratch {
-        path,
-        _janitor: janitor,
-    }
+    Scratch { path, _janitor: janitor }
 });
 
 /// The account that servers run as, if it is not ours: PostgreSQL refuses to run as root.

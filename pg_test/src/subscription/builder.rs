@@ -84,18 +84,14 @@ impl SubscriptionBuilder {
     pub fn create_disabled(self) -> Subscription {
         let subscription = self.subscription;
         let name = quote_ident(&subscription.name);
-        subscription
-            .publisher
-            .execute(&format!("CREATE PUBLICATION {name} {}", self.publication));
+        subscription.publisher.execute(&format!("CREATE PUBLICATION {name} {}", self.publication));
         subscription.subscriber.execute(&format!(
             "CREATE SUBSCRIPTION {name} CONNECTION {} PUBLICATION {name} WITH ({})",
             quote_literal(&self.conninfo),
             self.parameters.join(", ")
         ));
         if let Some(workers) = self.workers {
-            subscription
-                .subscriber
-                .execute("CREATE EXTENSION IF NOT EXISTS parallel_apply");
+            subscription.subscriber.execute("CREATE EXTENSION IF NOT EXISTS parallel_apply");
             subscription.set_workers(workers);
         }
         for (name, value) in &self.options {

@@ -9,8 +9,7 @@ fn catching_up_waits_for_the_data_across_a_crash() {
     let subscription = pair.subscription().stock().create();
 
     let load = pair.publisher.spawn_pgbench(&["-n", "-T600", "-R200"]);
-    pair.subscriber
-        .wait_until("SELECT count(*) > 0 FROM pgbench_history");
+    pair.subscriber.wait_until("SELECT count(*) > 0 FROM pgbench_history");
     pair.subscriber.restart(Shutdown::Immediate);
     load.finish_pgbench();
 
