@@ -1,0 +1,124 @@
+//! Row changes, and what the leader tells the scheduler about them.
+
+use schedule::{Class, Key, Kind, Payload, Scope, Target, Transaction};
+
+/// The second column is the unique one, on the table that has a second unique key.
+pub type Columns = [u32; 2];
+pub const UNIQUE_COLUMN: usize = 1;
+pub const UNIQUE_TABLE: usize = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Insert(Columns),
+    /// Moves the row to `new_id`. A column that is `None` is not sent, and keeps its value.
+    Update {
+        new_id: usize,
+        set: [Option<u32>; 2],
+    },
+    Delete,
+}
+
+/// What the leader believes about a table when it reads a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub class: Class,
+    pub signature: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub table: usize,
+    pub id: usize,
+    pub edit: Edit,
+    pub shape: Shape,
+}
+
+impl Change {
+    pub fn new_id(&self) -> usize {
+        match self.edit {
+            Edit::Update { new_id, .. } => new_id,
+            Edit::Insert(_) | Edit::Delete => self.id,
+        }
+    }
+
+    /// The value that it gives the second unique key. The old one is not on the wire.
+    pub fn unique_value(&self) -> Option<u32> {
+        match self.edit {
+            _ if self.table != UNIQUE_TABLE => None,
+            Edit::Insert(columns) => Some(columns[UNIQUE_COLUMN]),
+            Edit::Update { set, .. } => set[UNIQUE_COLUMN],
+            Edit::Delete => None,
+        }
+    }
+
+    /// Under one signature the key is left out of the hash, as an exclusion constraint always is.
+    fn hashed_unique_value(&self) -> Option<u32> {
+        self.unique_value().filter(|_| self.shape.signature != 0)
+    }
+
+    /// Whether the wire shows that the two must keep their order.
+    pub fn visibly_conflicts_with(&self, other: &Self) -> bool {
+        let unique = self.hashed_unique_value();
+        self.table == other.table
+            && (self.shape.class.max(other.shape.class) >= Class::Ordered
+                || [self.id, self.new_id()]
+                    .iter()
+                    .any(|id| [other.id, other.new_id()].contains(id))
+                || unique.is_some() && unique == other.hashed_unique_value())
+    }
+
+    fn keys(&self, hashes: u64) -> Vec<Key> {
+        let seed = self.shape.signature * 1_000_003 + self.table as u64 * 10_007;
+        let moved = (self.new_id() != self.id).then_some(self.new_id() as u64);
+        let unique = self.hashed_unique_value().map(|value| 100 + u64::from(value));
+        let values = [Some(self.id as u64), moved, unique];
+        values.into_iter().flatten().map(|value| Key((seed + value) % hashes)).collect()
+    }
+
+    fn supersedes(&self, earlier: &Self) -> bool {
+        let (Edit::Update { set: later_set, .. }, Edit::Update { set: earlier_set, .. }) =
+            (self.edit, earlier.edit)
+        else {
+            return false;
+        };
+        self.table == earlier.table
+            && [self.new_id(), earlier.id, earlier.new_id()] == [self.id; 3]
+            && later_set.iter().zip(earlier_set).all(|(new, old)| new.is_some() || old.is_none())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Source<'a> {
+    /// The place in the publisher's commit order, which a connection's first turn lacks.
+    pub index: Option<usize>,
+    pub changes: &'a [Change],
+    /// For a planted bug: any two changes that the scheduler offers are folded.
+    pub folds_blindly: bool,
+}
+
+impl Payload for Source<'_> {
+    fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
+        self.folds_blindly || self.changes[later].supersedes(&other.changes[earlier])
+    }
+}
+
+impl Source<'_> {
+    /// Keys are hashed to `hashes` different values, so a small number makes them collide.
+    pub fn describe(self, kind: Kind, hashes: u64) -> Transaction<Self> {
+        let mut transaction = Transaction::new(kind, self);
+        transaction.payload_bytes = 50 * self.changes.len();
+        if !matches!(kind, Kind::Unbounded | Kind::Streamed(_)) {
+            for change in self.changes {
+                let target = Target {
+                    scope: Scope(change.table as u32),
+                    class: change.shape.class,
+                    signature: change.shape.signature,
+                    locks_per_change: 1,
+                    locks_at_most: 3,
+                };
+                transaction.push(target, &change.keys(hashes));
+            }
+        }
+        transaction
+    }
+}

@@ -1,0 +1,148 @@
+//! The checkers. Each holds one promise against the publisher's history, and none stops the run,
+//! so that one fault shows in all the promises that it breaks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use schedule::{Positions, WorkerId};
+
+use crate::change::Change;
+use crate::server::Server;
+use crate::workload::{Published, count_through};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    SerialResult,
+    CommitOrder,
+    AlwaysAPrefix,
+    ExactlyOnce,
+    TruthfulFeedback,
+    OnlyRealErrors,
+    /// Row locks and retries hide a missed dependency from the other checkers, at a cost in speed.
+    Dependencies,
+    Drains,
+}
+
+macro_rules! situations {
+    ($($name:ident),* $(,)?) => {
+        /// What the seeds must between them bring about, if passing is to mean anything.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Situation { $($name),* }
+
+        pub const SITUATIONS: &[Situation] = &[$(Situation::$name),*];
+    };
+}
+
+situations![
+    Folded,
+    Deferred,
+    MergedCommit,
+    SeparateGroup,
+    SerialRun,
+    LockWait,
+    WaitOnPrepared,
+    EarlyMissingRow,
+    EarlyClash,
+    RowReallyMissing,
+    WatchFoundCycle,
+    Redone,
+    RealError,
+    StreamCommitted,
+    StreamAborted,
+    StreamGivenUp,
+    StreamRedone,
+    CrashLostCommits,
+    ReconnectedUnflushed,
+    WorkerRetired,
+];
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// The first breach of each promise.
+    pub broken: BTreeMap<Promise, String>,
+    pub seen: BTreeSet<Situation>,
+}
+
+pub struct Checkers<'a> {
+    pub history: &'a [Published],
+    pub verdict: Verdict,
+}
+
+impl Checkers<'_> {
+    pub fn saw(&mut self, situation: Situation) {
+        self.verdict.seen.insert(situation);
+    }
+
+    pub fn breach(&mut self, promise: Promise, detail: String) {
+        self.verdict.broken.entry(promise).or_insert(detail);
+    }
+
+    /// `worker` is about to apply a change of transaction `index`, in an assignment that goes on
+    /// from transaction `first`.
+    pub fn change(
+        &mut self,
+        server: &Server,
+        worker: WorkerId,
+        first: usize,
+        index: usize,
+        change: &Change,
+    ) {
+        let has_trigger = self.history[index].has_trigger;
+        if has_trigger && worker != WorkerId::FIRST {
+            self.breach(Promise::Dependencies, format!("{worker:?} ran the trigger of {index}"));
+        }
+        let overtaken = (server.applied_count()..first).find(|earlier| {
+            let earlier = &self.history[*earlier];
+            has_trigger
+                || earlier.has_trigger
+                || earlier.changes.iter().any(|other| change.visibly_conflicts_with(other))
+        });
+        if let Some(earlier) = overtaken {
+            self.breach(Promise::Dependencies, format!("{index} overtook {earlier}: {change:?}"));
+        }
+    }
+
+    /// These transactions have just become visible, and are not yet in the log.
+    pub fn commit(&mut self, server: &Server, transactions: &Range<usize>) {
+        let count = server.applied_count();
+        if transactions.start != count {
+            self.breach(Promise::CommitOrder, format!("{transactions:?} came after {count}"));
+        }
+        if server.database.committed != self.history[transactions.end - 1].serial_result {
+            self.breach(Promise::AlwaysAPrefix, format!("wrong rows after {transactions:?}"));
+        }
+    }
+
+    pub fn feedback(&mut self, server: &Server, positions: Positions) {
+        let durable = server.durable_count();
+        let applied = if server.synchronous { durable } else { server.applied_count() };
+        if count_through(positions.applied) > applied
+            || count_through(positions.flushed) > durable
+            || positions.flushed.max(positions.last_transaction) > positions.applied
+        {
+            let detail = format!("{positions:?} with {applied} applied and {durable} durable");
+            self.breach(Promise::TruthfulFeedback, detail);
+        }
+    }
+
+    /// Apply has stopped with an error that names transaction `index`.
+    pub fn error(&mut self, server: &Server, index: usize) {
+        let count = server.applied_count();
+        if server.failing != Some(index) || count != index {
+            self.breach(Promise::OnlyRealErrors, format!("{index} failed with {count} applied"));
+        }
+    }
+
+    /// Apply has nothing left to do.
+    pub fn drained(&mut self, server: &Server) {
+        let logged: Vec<_> = server.log.iter().flat_map(|r| r.transactions.clone()).collect();
+        let mut sorted = logged.clone();
+        sorted.sort_unstable();
+        if !sorted.into_iter().eq(0..self.history.len()) {
+            self.breach(Promise::ExactlyOnce, format!("the log holds {logged:?}"));
+        }
+        if self.history.last().is_some_and(|last| last.serial_result != server.database.committed) {
+            self.breach(Promise::SerialResult, format!("{:?}", server.database.committed));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Drives the real scheduler against models of the publisher, the workers and the subscriber.
+//!
+//! One seed picks the workload, the pool, the interleaving and the faults.
+//! `PARALLEL_APPLY_SEED=n` replays that seed alone, and `PARALLEL_APPLY_SOAK=1` runs many more.
+
+mod change;
+mod check;
+mod database;
+mod leader;
+mod planted;
+mod serial_model;
+mod server;
+mod worker;
+mod workload;
+mod world;
+
+use std::collections::BTreeSet;
+use std::{env, panic};
+
+use check::{SITUATIONS, Situation};
+
+const QUICK_SEEDS: u64 = 3_000;
+const SOAK_SEEDS: u64 = 300_000;
+
+fn is_soak() -> bool {
+    env::var("PARALLEL_APPLY_SOAK").is_ok_and(|value| value == "1")
+}
+
+fn chosen_seed() -> Option<u64> {
+    let seed = env::var("PARALLEL_APPLY_SEED").ok()?;
+    Some(seed.parse().expect("PARALLEL_APPLY_SEED must be a whole number"))
+}
+
+fn assert_promises_kept(seed: u64) -> BTreeSet<Situation> {
+    let replay = format!("replay with PARALLEL_APPLY_SEED={seed}");
+    let Ok(verdict) = panic::catch_unwind(|| world::simulate(seed, None)) else {
+        panic!("the simulation panicked; {replay}");
+    };
+    let breaches: Vec<_> =
+        verdict.broken.iter().map(|(promise, detail)| format!("{promise:?}: {detail}")).collect();
+    assert!(breaches.is_empty(), "{}\n{replay}", breaches.join("\n"));
+    verdict.seen
+}
+
+#[test]
+fn every_promise_holds_under_faults() {
+    if let Some(seed) = chosen_seed() {
+        assert_promises_kept(seed);
+    } else {
+        let seeds = 0..if is_soak() { SOAK_SEEDS } else { QUICK_SEEDS };
+        let seen: BTreeSet<_> = seeds.flat_map(assert_promises_kept).collect();
+        let unseen: Vec<_> = SITUATIONS.iter().filter(|wanted| !seen.contains(wanted)).collect();
+        assert!(unseen.is_empty(), "no seed brought about {unseen:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    // A run with a bug leaves a detailed trace in its verdict.
+    let trace = |seed| format!("{:?}", world::simulate(seed, Some(planted::Bug::FoldsOnAHash)));
+    for seed in 0..50 {
+        assert_eq!(trace(seed), trace(seed));
+    }
+}
