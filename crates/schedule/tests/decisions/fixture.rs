@@ -1,0 +1,119 @@
+//! Short ways to write transactions and to read assignments.
+
+use std::time::Duration;
+
+use schedule::{
+    Assignment, Class, Key, Kind, Limits, Payload, Scheduler, Scope, Target, Transaction, WorkerId,
+};
+
+pub const MERGING: Limits = Limits { merge: true, group_bytes: usize::MAX, group_locks: u32::MAX };
+pub const NOT_MERGING: Limits = Limits { merge: false, ..MERGING };
+
+/// Fast enough that only a limit under test closes a group.
+pub const FAST: Duration = Duration::from_micros(1);
+
+/// For each change, the row that it updates in full, if it does.
+#[derive(Clone, Debug)]
+pub struct Updates(Vec<Option<u64>>);
+
+impl Payload for Updates {
+    fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
+        self.0[later].is_some() && self.0[later] == other.0[earlier]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub target: Target,
+    pub keys: Vec<u64>,
+    pub updated_row: Option<u64>,
+}
+
+impl Change {
+    pub fn class(mut self, class: Class) -> Self {
+        self.target.class = class;
+        self
+    }
+
+    pub fn table(mut self, table: u32) -> Self {
+        self.target.scope = Scope(table);
+        self
+    }
+
+    pub fn signature(mut self, signature: u64) -> Self {
+        self.target.signature = signature;
+        self
+    }
+
+    pub fn keys(self, keys: &[u64]) -> Self {
+        Self { keys: keys.to_vec(), ..self }
+    }
+}
+
+pub fn insert(row: u64) -> Change {
+    let target = Target {
+        scope: Scope(0),
+        class: Class::Free,
+        signature: 0,
+        locks_per_change: 0,
+        locks_at_most: 0,
+    };
+    Change { target, keys: vec![row], updated_row: None }
+}
+
+pub fn update(row: u64) -> Change {
+    Change { updated_row: Some(row), ..insert(row) }
+}
+
+pub fn transaction(kind: Kind, changes: &[Change]) -> Transaction<Updates> {
+    let updates = Updates(changes.iter().map(|change| change.updated_row).collect());
+    let mut transaction = Transaction::new(kind, updates);
+    for change in changes {
+        let keys: Vec<_> = change.keys.iter().copied().map(Key).collect();
+        transaction.push(change.target, &keys);
+    }
+    transaction
+}
+
+/// Queues one transaction without changes for each kind.
+pub fn enqueue(scheduler: &mut Scheduler<Updates>, kinds: &[Kind]) {
+    for kind in kinds {
+        scheduler.enqueue(transaction(*kind, &[]));
+    }
+}
+
+pub fn untrained(limits: Limits, workers: usize) -> Scheduler<Updates> {
+    let mut scheduler = Scheduler::new(limits);
+    (0..workers).for_each(|worker| scheduler.add_worker(WorkerId(worker)));
+    scheduler
+}
+
+/// An idle scheduler that has seen each unit of work take `per_change`.
+pub fn trained(limits: Limits, workers: usize, per_change: Duration) -> Scheduler<Updates> {
+    let mut scheduler = untrained(limits, workers);
+    train(&mut scheduler, per_change, 60);
+    scheduler
+}
+
+pub fn train(scheduler: &mut Scheduler<Updates>, per_change: Duration, rounds: usize) {
+    for _ in 0..rounds {
+        enqueue(scheduler, &[Kind::Ordinary]);
+        let assignment = scheduler.assign().expect("a worker is idle");
+        complete(scheduler, &assignment, per_change);
+    }
+}
+
+pub fn complete(
+    scheduler: &mut Scheduler<Updates>,
+    assignment: &Assignment<Updates>,
+    per_transaction: Duration,
+) {
+    let count = assignment.transactions.len();
+    scheduler.finished(assignment.first.plus(count - 1));
+    scheduler.done(assignment.worker, per_transaction * count as u32);
+}
+
+/// Makes every assignment that can be made now, and returns how many transactions each has.
+pub fn group_sizes(scheduler: &mut Scheduler<Updates>) -> Vec<usize> {
+    std::iter::from_fn(|| scheduler.assign()).map(|group| group.transactions.len()).collect()
+}

@@ -1,0 +1,142 @@
+//! Which transactions share an assignment, and what runs alone.
+
+use schedule::Kind::{Alone, Ordinary, Separate, Unbounded};
+use schedule::{Class, Limits, Mode, Scheduler, WorkerId};
+
+use crate::fixture::{
+    FAST, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, insert, trained,
+    transaction,
+};
+
+/// Completes each assignment before it asks for the next.
+fn drain(scheduler: &mut Scheduler<Updates>) -> Vec<(Mode, usize)> {
+    let next = || {
+        let assignment = scheduler.assign()?;
+        complete(scheduler, &assignment, FAST);
+        Some((assignment.mode, assignment.transactions.len()))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+#[test]
+fn a_group_does_not_wait_to_fill() {
+    let mut scheduler = trained(MERGING, 4, FAST);
+    enqueue(&mut scheduler, &[Ordinary]);
+    assert_eq!(group_sizes(&mut scheduler), [1]);
+}
+
+#[test]
+fn two_phase_steps_are_never_merged() {
+    let mut scheduler = trained(MERGING, 1, FAST);
+    enqueue(&mut scheduler, &[Ordinary, Ordinary, Separate, Separate, Ordinary]);
+    assert_eq!(drain(&mut scheduler), [(Mode::Merged, 2), (Mode::Separate, 2), (Mode::Merged, 1)]);
+}
+
+#[test]
+fn without_merging_two_phase_steps_share_a_group_with_the_rest() {
+    let mut scheduler = trained(NOT_MERGING, 1, FAST);
+    enqueue(&mut scheduler, &[Ordinary, Separate, Ordinary]);
+    assert_eq!(drain(&mut scheduler), [(Mode::Separate, 3)]);
+}
+
+#[test]
+fn groups_and_serial_runs_close_at_the_memory_limit() {
+    for (kind, mode) in [(Ordinary, Mode::Merged), (Alone, Mode::Alone)] {
+        let mut scheduler = trained(Limits { group_bytes: 25_000, ..MERGING }, 1, FAST);
+        for payload_bytes in [10_000, 10_000, 10_000, 90_000, 10_000] {
+            let mut transaction = transaction(kind, &[]);
+            transaction.payload_bytes = payload_bytes;
+            scheduler.enqueue(transaction);
+        }
+        assert_eq!(drain(&mut scheduler), [(mode, 3), (mode, 1), (mode, 1)]);
+    }
+}
+
+#[test]
+fn a_group_closes_at_the_lock_limit_and_counts_each_table_only_so_far() {
+    let sizes = |tables: [u32; 8]| {
+        let mut scheduler = trained(Limits { group_locks: 6, ..MERGING }, 8, FAST);
+        for (row, table) in (0..).zip(tables) {
+            let mut change = insert(row).table(table);
+            (change.target.locks_per_change, change.target.locks_at_most) = (2, 3);
+            scheduler.enqueue(transaction(Ordinary, &[change]));
+        }
+        group_sizes(&mut scheduler)
+    };
+    assert_eq!(sizes([0, 1, 2, 3, 4, 5, 6, 7]), [3, 3, 2]);
+    assert_eq!(sizes([0, 0, 0, 1, 1, 1, 1, 1]), [5, 3]);
+    assert_eq!(sizes([0; 8]), [8]);
+}
+
+#[test]
+fn memory_is_held_until_the_worker_is_done() {
+    let mut scheduler = trained(MERGING, 1, FAST);
+    let mut large = transaction(Ordinary, &[insert(1)]);
+    large.payload_bytes = 1_000;
+    let bytes = large.bytes();
+    assert!(bytes > 1_000);
+    scheduler.enqueue(large);
+    assert_eq!((scheduler.queued_bytes(), scheduler.held_bytes()), (bytes, bytes));
+
+    let group = scheduler.assign().unwrap();
+    scheduler.finished(group.first);
+    assert_eq!((scheduler.queued_bytes(), scheduler.held_bytes()), (0, bytes));
+    scheduler.done(group.worker, FAST);
+    assert_eq!(scheduler.held_bytes(), 0);
+}
+
+#[test]
+fn a_serial_table_makes_its_transaction_run_alone() {
+    let changes = [insert(1), insert(2).class(Class::Serial)];
+    let kinds = [Ordinary, Separate, Unbounded].map(|kind| transaction(kind, &changes).kind);
+    assert_eq!(kinds, [Alone, Alone, Unbounded]);
+}
+
+#[test]
+fn what_runs_alone_waits_for_all_before_it_and_holds_up_all_after_it() {
+    for kind in [Alone, Unbounded] {
+        let mut scheduler = trained(MERGING, 3, FAST);
+        enqueue(&mut scheduler, &[Ordinary, Separate, kind, Ordinary]);
+        let before = [scheduler.assign().unwrap(), scheduler.assign().unwrap()];
+        for group in before {
+            assert!(scheduler.assign().is_none());
+            complete(&mut scheduler, &group, FAST);
+        }
+        let alone = scheduler.assign().unwrap();
+        assert_eq!((alone.worker, alone.mode), (WorkerId::FIRST, Mode::Alone));
+        assert!(scheduler.is_serial() && scheduler.assign().is_none());
+
+        complete(&mut scheduler, &alone, FAST);
+        assert!(!scheduler.is_serial());
+        assert_eq!(group_sizes(&mut scheduler), [1]);
+    }
+}
+
+#[test]
+fn what_runs_alone_waits_for_the_first_worker_though_others_are_idle() {
+    let mut scheduler = trained(MERGING, 2, FAST);
+    enqueue(&mut scheduler, &[Ordinary, Alone]);
+    let group = scheduler.assign().unwrap();
+    scheduler.finished(group.first);
+    assert!(scheduler.assign().is_none());
+    scheduler.done(group.worker, FAST);
+    assert_eq!(scheduler.assign().unwrap().worker, WorkerId::FIRST);
+}
+
+#[test]
+fn a_serial_run_bridges_a_short_gap_but_not_a_long_one() {
+    let with_gap = |gap| {
+        let mut scheduler = trained(MERGING, 1, FAST);
+        enqueue(&mut scheduler, &[vec![Alone], vec![Ordinary; gap], vec![Alone]].concat());
+        drain(&mut scheduler)
+    };
+    assert_eq!(with_gap(7), [(Mode::Alone, 9)]);
+    assert_eq!(with_gap(8), [(Mode::Alone, 1), (Mode::Merged, 8), (Mode::Alone, 1)]);
+}
+
+#[test]
+fn an_unbounded_transaction_shares_its_assignment_with_nothing() {
+    let mut scheduler = trained(MERGING, 1, FAST);
+    enqueue(&mut scheduler, &[Alone, Unbounded, Unbounded, Alone]);
+    assert_eq!(drain(&mut scheduler), [(Mode::Alone, 1); 4]);
+}

@@ -1,0 +1,9 @@
+//! Single decisions of the scheduler, one test for each.
+
+mod feedback;
+mod fixture;
+mod groups;
+mod pacing;
+mod plans;
+mod pool;
+mod watch;
