@@ -77,11 +77,11 @@ fn a_new_signature_waits_for_all_under_the_old_one() {
 fn unfinished_keys_outlive_the_pruning_of_finished_ones() {
     let mut plans = Plans::new(MERGING);
     plans.group(&[insert(1)]);
-    plans.group(&[insert(2), insert(0).table(1).class(Class::Ordered)]);
+    plans.group(&[insert(2).table(1)]);
     plans.scheduler.finished(plans.start.plus(1));
     plans.group(&[insert(0).keys(&Vec::from_iter(100..5_000))]);
-    let planned = plans.group(&[update(2), insert(0).table(1).class(Class::Ordered), update(1)]);
-    assert_eq!(planned, [(2, 0, 0), (0, 2, 0), (1, 3, 0)]);
+    let planned = plans.group(&[update(2).table(1), insert(3).table(1).signature(1), update(1)]);
+    assert_eq!(planned, [(2, 0, 0), (0, 2, 0), (1, 2, 0)]);
 }
 
 #[test]
@@ -113,9 +113,10 @@ fn changes_to_a_keyed_table_keep_their_order_when_one_is_deferred() {
 #[test]
 fn a_change_under_a_new_signature_stays_behind_deferred_ones() {
     let mut plans = Plans::new(MERGING);
-    plans.group(&[insert(1)]);
+    // The wait comes from a collision with another table, so the new signature adds none.
+    plans.group(&[insert(1).table(1)]);
     let planned = plans.group(&[update(1), update(2).signature(1)]);
-    assert_eq!(planned, [(0, 1, 0), (1, 1, 0)]);
+    assert_eq!(planned, [(0, 1, 0), (1, 0, 0)]);
 }
 
 #[test]

@@ -102,6 +102,11 @@ impl Checkers<'_> {
         }
     }
 
+    /// Serial apply meets no clash, so one that no earlier group explains comes from the plan.
+    pub fn clash_as_oldest(&mut self, index: usize, change: &Change) {
+        self.breach(Promise::Dependencies, format!("{index} clashed as the oldest: {change:?}"));
+    }
+
     /// These transactions have just become visible, and are not yet in the log.
     pub fn commit(&mut self, server: &Server, transactions: &Range<usize>) {
         let count = server.applied_count();

@@ -204,7 +204,10 @@ impl<'a> Worker<'a> {
                 checkers.saw(Situation::RowReallyMissing);
                 return Ok(());
             }
-            Obstacle::Clash => return self.fail(index, server, checkers),
+            Obstacle::Clash => {
+                checkers.clash_as_oldest(index, change);
+                return self.fail(index, server, checkers);
+            }
         }
         self.actions.push_front(Action::Apply { index, change, after });
         Ok(())
