@@ -1,1 +1,84 @@
-fn main() {}
+//! Generates bindings for the parts of PostgreSQL that pgrx leaves out.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+const HEADER: &str = "src/pg/sys.h";
+
+/// Names that a version lacks are passed over. Types that pgrx has are shared with it.
+const ITEMS: &[&str] = &[
+    "Anum_pg_constraint_.*",
+    "Anum_pg_subscription_.*",
+    "ApplyLauncherForgetWorkerStartTime",
+    "ConstraintRelationId",
+    "ConstraintTypidIndexId",
+    "ExecCleanupTupleRouting",
+    "ExecComputeStoredGenerated",
+    "ExecFindPartition",
+    "ExecSetupPartitionTupleRouting",
+    "FinishPreparedTransaction",
+    "FreeSubscription",
+    "GetRelationIdentityOrPK",
+    "GetSubscription",
+    "GetSubscriptionRelations",
+    "LOGICALREP_STREAM_.*",
+    "LogRepWorkerWalRcvConn",
+    "LogicalRepRelMapEntry",
+    "LogicalRepWorker",
+    "LogicalRepWorkerType",
+    "LookupGXact",
+    "MyLogicalRepWorker",
+    "MySubscription",
+    "PartitionTupleRouting",
+    "ReplicationOriginNameForLogicalRep",
+    "RestoreUserContext",
+    "SUBREL_STATE_.*",
+    "SharedSecLabelRelationId",
+    "Subscription",
+    "SubscriptionRelState",
+    "SubscriptionRelationId",
+    "SwitchToUntrustedUser",
+    "UserContext",
+    "WalWriterDelay",
+    "find_all_inheritors",
+    "find_inheritance_children",
+    "get_partition_ancestors",
+    "in_remote_transaction",
+    "logicalrep_partition_open",
+    "logicalrep_partmap_reset_relmap",
+    "logicalrep_rel_close",
+    "logicalrep_rel_open",
+    "logicalrep_relmap_update",
+    "max_logical_replication_workers",
+    "max_sync_workers_per_subscription",
+    "maybe_reread_subscription",
+    "process_syncing_tables",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={HEADER}");
+    println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
+    let (_, pg_config) = pgrx_bindgen::detect_pg_config()?.pop().ok_or("no PostgreSQL found")?;
+    let cppflags = pg_config.cppflags()?;
+
+    let bindings = bindgen::Builder::default()
+        .header(HEADER)
+        .clang_args(cppflags.to_string_lossy().split_whitespace())
+        .clang_arg(format!("-I{}", pg_config.includedir_server()?.display()))
+        .allowlist_item(ITEMS.join("|"))
+        .allowlist_recursively(false)
+        .override_abi(bindgen::Abi::CUnwind, ".*")
+        .default_enum_style(bindgen::EnumVariation::ModuleConsts)
+        .generate_comments(false)
+        .layout_tests(false)
+        .formatter(bindgen::Formatter::None)
+        .generate()?
+        .to_string();
+
+    // The guard turns an ERROR into a panic, as it does for pgrx's own bindings.
+    let block = "unsafe extern \"C-unwind\" {";
+    let guarded = bindings.replace(block, &format!("#[pgrx::pg_guard] {block}"));
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("sys.rs"), guarded)?;
+    Ok(())
+}

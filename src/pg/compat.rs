@@ -1,0 +1,173 @@
+//! What differs between PostgreSQL 16, 17 and 18.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr::null_mut;
+
+use super::sys::ffi::pg_guard_ffi_boundary as guarded;
+#[cfg(not(feature = "pg18"))]
+pub(super) use super::sys::pqsignal;
+#[cfg(feature = "pg18")]
+pub(super) use super::sys::pqsignal_be as pqsignal;
+use super::text::{Text, text};
+use super::{Oid, sys};
+
+/// The start of stock's message when the publisher cannot be reached.
+pub(super) fn connect_failure(subscription: &Text) -> Text {
+    if cfg!(feature = "pg18") {
+        text![
+            "apply worker for subscription \"",
+            subscription,
+            "\" could not connect to the publisher: "
+        ]
+    } else {
+        text!["could not connect to the publisher: "]
+    }
+}
+
+pub(super) fn new_wait_event(name: &CStr) -> u32 {
+    cfg_select! {
+        feature = "pg16" => {
+            let _ = name;
+            sys::PG_WAIT_EXTENSION
+        }
+        // SAFETY: the name is copied.
+        _ => unsafe { sys::WaitEventExtensionNew(name.as_ptr()) },
+    }
+}
+
+/// Call it in a transaction.
+pub(super) fn owner_is_superuser(subscription: &sys::Subscription) -> bool {
+    cfg_select! {
+        // SAFETY: takes no pointers.
+        feature = "pg16" => unsafe { sys::superuser_arg(subscription.owner) },
+        _ => subscription.ownersuperuser,
+    }
+}
+
+/// # Safety
+/// `error` may be written to.
+pub(super) unsafe fn connect_for_replication(
+    functions: &sys::WalReceiverFunctionsType,
+    conninfo: &CStr,
+    must_use_password: bool,
+    name: &CStr,
+    error: *mut *mut c_char,
+) -> *mut sys::WalReceiverConn {
+    let connect = functions.walrcv_connect.expect("libpqwalreceiver sets them all");
+    let (conninfo, name) = (conninfo.as_ptr(), name.as_ptr());
+    // SAFETY: the strings outlive the call.
+    unsafe {
+        guarded(|| {
+            cfg_select! {
+                feature = "pg16" => connect(conninfo, true, must_use_password, name, error),
+                _ => connect(conninfo, true, true, must_use_password, name, error),
+            }
+        })
+    }
+}
+
+/// # Safety
+/// `index` is less than the descriptor's number of attributes, and it lives for `'a`.
+pub(super) unsafe fn attribute<'a>(
+    descriptor: sys::TupleDesc,
+    index: usize,
+) -> &'a sys::FormData_pg_attribute {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => &*sys::TupleDescAttr(descriptor, index as c_int),
+            _ => &*(&raw const (*descriptor).attrs).cast::<sys::FormData_pg_attribute>().add(index),
+        }
+    }
+}
+
+/// # Safety
+/// The lists describe one relation.
+pub(super) unsafe fn init_range_table(
+    estate: *mut sys::EState,
+    entries: *mut sys::List,
+    permissions: *mut sys::List,
+) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => {
+                sys::ExecInitRangeTable(estate, entries, permissions, sys::bms_make_singleton(1));
+            }
+            _ => sys::ExecInitRangeTable(estate, entries, permissions),
+        }
+    }
+}
+
+/// # Safety
+/// The relations are open, and they and the snapshot outlive the scan.
+pub(super) unsafe fn begin_index_scan(
+    table: sys::Relation,
+    index: sys::Relation,
+    snapshot: sys::Snapshot,
+    keys: usize,
+) -> sys::IndexScanDesc {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => sys::index_beginscan(table, index, snapshot, null_mut(), keys as c_int, 0),
+            _ => sys::index_beginscan(table, index, snapshot, keys as c_int, 0),
+        }
+    }
+}
+
+/// The strategy number of equality, for an index that core has found fit to look rows up in.
+pub(super) fn equality_strategy(access_method: Oid, family: Oid) -> sys::StrategyNumber {
+    cfg_select! {
+        // SAFETY: takes no pointers.
+        feature = "pg18" => unsafe {
+            sys::IndexAmTranslateCompareType(sys::CompareType::COMPARE_EQ, access_method, family, false)
+        },
+        _ => {
+            let _ = family;
+            let is_hash = access_method == sys::HASH_AM_OID;
+            (if is_hash { sys::HTEqualStrategyNumber } else { sys::BTEqualStrategyNumber }) as u16
+        }
+    }
+}
+
+/// # Safety
+/// As for `ExecBRUpdateTriggers`.
+pub(super) unsafe fn before_update_triggers(
+    estate: *mut sys::EState,
+    epq: *mut sys::EPQState,
+    info: *mut sys::ResultRelInfo,
+    tid: sys::ItemPointer,
+    new: *mut sys::TupleTableSlot,
+) -> bool {
+    let (foreign, result, failure) = (null_mut(), null_mut(), null_mut());
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => {
+                sys::ExecBRUpdateTriggers(estate, epq, info, tid, foreign, new, result, failure, false)
+            }
+            _ => sys::ExecBRUpdateTriggers(estate, epq, info, tid, foreign, new, result, failure),
+        }
+    }
+}
+
+/// # Safety
+/// As for `ExecBRDeleteTriggers`.
+pub(super) unsafe fn before_delete_triggers(
+    estate: *mut sys::EState,
+    epq: *mut sys::EPQState,
+    info: *mut sys::ResultRelInfo,
+    tid: sys::ItemPointer,
+) -> bool {
+    let (foreign, slot, result, failure) = (null_mut(), null_mut(), null_mut(), null_mut());
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => {
+                sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure, false)
+            }
+            _ => sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure),
+        }
+    }
+}

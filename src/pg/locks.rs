@@ -1,0 +1,39 @@
+//! Who waits for whom in the lock manager.
+
+use std::time::Duration;
+
+use super::process::{Pid, Process};
+use super::{sys, xact};
+
+/// Whether the process waits for a heavyweight lock. It takes no lock to tell, and may be stale.
+pub fn is_blocked(process: Process) -> bool {
+    // SAFETY: the field is written atomically, to be read without a lock.
+    let event = unsafe { (&raw const (*process.pgproc()).wait_event_info).read_volatile() };
+    event & 0xFF00_0000 == sys::PG_WAIT_LOCK
+}
+
+/// What `pg_blocking_pids` says.
+pub fn blockers(pid: Pid) -> Vec<Pid> {
+    // SAFETY: the function returns a one-dimensional array of `int4` without nulls, in the
+    // scratch context.
+    xact::with_scratch_memory(|| unsafe {
+        let array =
+            pgrx::direct_function_call_as_datum(sys::pg_blocking_pids, &[Some(pid.0.into())]);
+        let array = array.expect("the result is never NULL").cast_mut_ptr();
+        let (mut elements, mut len) = (std::ptr::null_mut(), 0);
+        let no_nulls = std::ptr::null_mut();
+        sys::deconstruct_array_builtin(array, sys::INT4OID, &mut elements, no_nulls, &mut len);
+        (0..len as usize).map(|index| Pid(elements.add(index).read().value() as i32)).collect()
+    })
+}
+
+pub fn deadlock_timeout() -> Duration {
+    // SAFETY: reads a setting.
+    Duration::from_millis(unsafe { sys::DeadlockTimeout } as u64)
+}
+
+/// The number of objects that the server's lock table is sized for.
+pub fn table_size() -> usize {
+    // SAFETY: reads settings.
+    unsafe { sys::max_locks_per_xact as usize * sys::MaxBackends as usize }
+}

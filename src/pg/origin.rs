@@ -1,0 +1,80 @@
+//! The subscription's replication origin, which is the only record of progress.
+//!
+//! A commit advances the origin to whatever position the session has set, and so does an abort,
+//! after which the transaction would never be sent again. So the position is set only around a
+//! commit, by [`at`], and is cleared on every way out of it.
+
+use pgoutput::{Lsn, Timestamp};
+
+use super::process::{self, ExitStage, Pid};
+use super::text::Text;
+use super::{Oid, sys};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OriginId(pub u16);
+
+impl OriginId {
+    /// Stands for this server itself.
+    pub const LOCAL: Self = Self(0);
+
+    /// The origin that this process writes as.
+    pub fn current() -> Self {
+        // SAFETY: reads a global.
+        Self(unsafe { sys::replorigin_session_origin })
+    }
+
+    /// `None` if there is no such origin any more. Call it in a transaction.
+    pub fn name(self) -> Option<Text> {
+        let mut name = std::ptr::null_mut();
+        // SAFETY: the function sets `name` to a C string if it succeeds.
+        unsafe { sys::replorigin_by_oid(self.0, true, &mut name).then(|| Text::from_ptr(name)) }
+    }
+}
+
+pub fn name_for(subscription: Oid) -> Text {
+    let mut name = [0; sys::NAMEDATALEN as usize];
+    let (buffer, size) = (name.as_mut_ptr(), name.len());
+    // SAFETY: the function writes a C string of at most the size that it is given.
+    unsafe {
+        sys::ReplicationOriginNameForLogicalRep(subscription, Oid::INVALID, buffer, size);
+        Text::from_ptr(buffer)
+    }
+}
+
+/// Shares the origin that `holder` holds. Call it after connecting. There is no leaving, short of
+/// exiting: `replorigin_session_reset` would clear the holder's claim.
+pub fn join(origin: OriginId, holder: Pid) {
+    process::at_exit(ExitStage::Early, || set(Lsn::INVALID, Timestamp(0)));
+    // SAFETY: takes no pointers, and writes a global.
+    unsafe {
+        sys::replorigin_session_setup(origin.0, holder.0);
+        sys::replorigin_session_origin = origin.0;
+    }
+}
+
+/// Flushes the local log as far as the origin has advanced, and returns its remote position.
+pub fn durable_progress() -> Lsn {
+    // SAFETY: only processes that have set up an origin call this.
+    Lsn(unsafe { sys::replorigin_session_get_progress(true) })
+}
+
+/// Runs `commit` so that it advances the origin to `position`, and carries the time `time`.
+pub fn at<T>(position: Lsn, time: Timestamp, commit: impl FnOnce() -> T) -> T {
+    struct Clear;
+    impl Drop for Clear {
+        fn drop(&mut self) {
+            set(Lsn::INVALID, Timestamp(0));
+        }
+    }
+    let _clear = Clear;
+    set(position, time);
+    commit()
+}
+
+fn set(position: Lsn, time: Timestamp) {
+    // SAFETY: writes globals.
+    unsafe {
+        sys::replorigin_session_origin_lsn = position.0;
+        sys::replorigin_session_origin_timestamp = time.0;
+    }
+}

@@ -1,0 +1,99 @@
+//! Signal handlers, and the interrupts that they leave pending.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::process::Process;
+use super::{compat, sys};
+
+// Declared here because a signal handler cannot go through pgrx's guard. Core's `die`, unlike
+// pgrx's handler for SIGTERM, interrupts a lock wait.
+unsafe extern "C-unwind" {
+    fn die(signal: c_int);
+    fn SignalHandlerForConfigReload(signal: c_int);
+    fn StatementCancelHandler(signal: c_int);
+}
+
+static IGNORE_CANCEL: AtomicBool = AtomicBool::new(false);
+static MAY_YIELD: AtomicBool = AtomicBool::new(false);
+
+/// Sets up a background worker's handlers, and lets signals in.
+pub fn install() {
+    unsafe extern "C-unwind" fn cancel(signal: c_int) {
+        if !IGNORE_CANCEL.load(SeqCst) {
+            // SAFETY: it is a signal handler.
+            unsafe { StatementCancelHandler(signal) };
+        }
+    }
+    unsafe extern "C-unwind" fn cancel_if_allowed(signal: c_int) {
+        if MAY_YIELD.load(SeqCst) {
+            // SAFETY: it is a signal handler.
+            unsafe { StatementCancelHandler(signal) };
+        }
+    }
+    // SAFETY: the handlers only set flags and the latch.
+    unsafe {
+        compat::pqsignal(libc::SIGTERM, Some(die));
+        compat::pqsignal(libc::SIGHUP, Some(SignalHandlerForConfigReload));
+        compat::pqsignal(libc::SIGINT, Some(cancel));
+        compat::pqsignal(libc::SIGUSR2, Some(cancel_if_allowed));
+        sys::BackgroundWorkerUnblockSignals();
+    }
+}
+
+/// Cancels what a worker is doing, if it has allowed that.
+pub fn ask_to_yield(worker: Process) {
+    worker.signal(libc::SIGUSR2);
+}
+
+/// Lets [`ask_to_yield`] cancel this process, or stops that and withdraws a pending cancel.
+pub fn allow_yield(allow: bool) {
+    if MAY_YIELD.swap(allow, SeqCst) && !allow {
+        // SAFETY: the flag is a `sig_atomic_t`.
+        unsafe { (&raw mut sys::QueryCancelPending).write_volatile(0) };
+    }
+}
+
+/// Runs `body` deaf to cancel requests, and with other interrupts left pending.
+pub(super) fn uninterrupted(body: impl FnOnce()) {
+    IGNORE_CANCEL.store(true, SeqCst);
+    // SAFETY: the flag is a `sig_atomic_t`, and an error resets the counter.
+    unsafe {
+        (&raw mut sys::QueryCancelPending).write_volatile(0);
+        sys::InterruptHoldoffCount += 1;
+        body();
+        sys::InterruptHoldoffCount -= 1;
+    }
+    IGNORE_CANCEL.store(false, SeqCst);
+}
+
+/// Acts on a pending cancel, with an ERROR, or termination, by exiting.
+#[inline]
+pub fn check_for_interrupts() {
+    // SAFETY: the flag is a `sig_atomic_t`.
+    unsafe {
+        if (&raw const sys::InterruptPending).read_volatile() != 0 {
+            sys::ProcessInterrupts();
+        }
+    }
+}
+
+/// Rereads the configuration files if the server was reloaded.
+#[inline]
+pub fn reload_if_asked() {
+    // SAFETY: the flag is a `sig_atomic_t`.
+    unsafe {
+        if (&raw const sys::ConfigReloadPending).read_volatile() != 0 {
+            (&raw mut sys::ConfigReloadPending).write_volatile(0);
+            sys::ProcessConfigFile(sys::GucContext::PGC_SIGHUP);
+        }
+    }
+}
+
+/// Differs after each rereading of the configuration files.
+#[inline]
+pub fn config_load_time() -> i64 {
+    // SAFETY: reads a global.
+    unsafe { sys::PgReloadTime }
+}

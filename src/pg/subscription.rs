@@ -1,0 +1,187 @@
+//! The subscription that this process applies.
+
+use std::ffi::{CStr, CString, c_char};
+use std::hash::{Hash, Hasher};
+
+use pgoutput::Lsn;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::text::Text;
+use super::{Oid, compat, list, sys};
+
+/// A copy of a row of `pg_subscription`.
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub oid: Oid,
+    pub database: Oid,
+    pub owner: Oid,
+    pub name: Text,
+    pub enabled: bool,
+    pub skip_lsn: Lsn,
+    pub run_as_owner: bool,
+    pub synchronous_commit: CString,
+    pub streaming: Streaming,
+    pub binary: bool,
+    /// Whether the publisher sends only changes that have no origin.
+    pub origin_none: bool,
+    pub(super) must_use_password: bool,
+    pub(super) conninfo: CString,
+    pub(super) slot_name: CString,
+    pub(super) origin: CString,
+    pub(super) publications: Vec<CString>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Streaming {
+    #[default]
+    Off,
+    On,
+    Parallel,
+}
+
+impl Subscription {
+    /// Reads a subscription, unless it has been dropped. Call it in a transaction.
+    pub fn read(oid: Oid) -> Option<Self> {
+        // SAFETY: the result is null or a subscription in the current context.
+        unsafe { sys::GetSubscription(oid, true).as_ref().map(|row| Self::copy(row)) }
+    }
+
+    /// As [`read`](Self::read), and makes it `MySubscription`, which core's helpers consult.
+    pub fn adopt(oid: Oid) -> Option<Self> {
+        // SAFETY: the new struct is made to outlast transactions, and the old one was made here.
+        unsafe {
+            let previous = sys::MemoryContextSwitchTo(sys::TopMemoryContext);
+            let row = sys::GetSubscription(oid, true);
+            sys::MemoryContextSwitchTo(previous);
+            let subscription = Self::copy(row.as_ref()?);
+            if !sys::MySubscription.is_null() {
+                sys::FreeSubscription(sys::MySubscription);
+            }
+            sys::MySubscription = row;
+            Some(subscription)
+        }
+    }
+
+    /// The stock apply worker's own copy. Call it in a transaction.
+    pub(super) fn of_stock_worker() -> Self {
+        // SAFETY: the worker reads its subscription before it connects.
+        unsafe { Self::copy(&*sys::MySubscription) }
+    }
+
+    /// # Safety
+    /// `row` came from `GetSubscription`.
+    unsafe fn copy(row: &sys::Subscription) -> Self {
+        // SAFETY: the strings are null or valid, and the list holds String nodes.
+        unsafe {
+            let copy = |string: *const c_char| Text::from_ptr(string).to_c_string();
+            let publications = list::pointers::<sys::String>(row.publications);
+            Self {
+                oid: row.oid,
+                database: row.dbid,
+                owner: row.owner,
+                name: Text::from_ptr(row.name),
+                enabled: row.enabled,
+                skip_lsn: Lsn(row.skiplsn),
+                run_as_owner: row.runasowner,
+                synchronous_commit: copy(row.synccommit),
+                streaming: match row.stream as u8 {
+                    sys::LOGICALREP_STREAM_OFF => Streaming::Off,
+                    sys::LOGICALREP_STREAM_ON => Streaming::On,
+                    _ => Streaming::Parallel,
+                },
+                binary: row.binary,
+                origin_none: CStr::from_ptr(row.origin).to_bytes().eq_ignore_ascii_case(b"none"),
+                must_use_password: row.passwordrequired && !compat::owner_is_superuser(row),
+                conninfo: copy(row.conninfo),
+                slot_name: copy(row.slotname),
+                origin: copy(row.origin),
+                publications: publications.into_iter().map(|name| copy((*name).sval)).collect(),
+            }
+        }
+    }
+
+    /// Differs after any change for which stock apply would reconnect.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = Xxh3::new();
+        (&self.name, self.owner, self.must_use_password, &self.conninfo).hash(&mut hasher);
+        (&self.slot_name, &self.publications, &self.origin).hash(&mut hasher);
+        (self.streaming, self.binary).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// The state of the tables that are not READY. Call it in a transaction.
+    pub fn table_sync(&self) -> TableSync {
+        // SAFETY: the result is a list of such structs, in the current context.
+        let states: Vec<u8> = unsafe {
+            let tables = sys::GetSubscriptionRelations(self.oid, true);
+            let tables = list::pointers::<sys::SubscriptionRelState>(tables);
+            tables.into_iter().map(|table| (*table).state as u8).collect()
+        };
+        if states.contains(&sys::SUBREL_STATE_SYNCDONE) {
+            TableSync::Finishing
+        } else if states.is_empty() {
+            TableSync::Done
+        } else {
+            TableSync::Copying
+        }
+    }
+
+    /// Clears `subskiplsn` in the open transaction, unless it was set anew since it was read.
+    /// Says whether it did.
+    pub fn clear_skip_lsn(&self) -> bool {
+        let catalog_oid = Oid::from(sys::SubscriptionRelationId);
+        let cache = sys::SysCacheIdentifier::SUBSCRIPTIONOID as i32;
+        // SAFETY: the object lock keeps ALTER SUBSCRIPTION from changing the row in between, and
+        // each array has the one element that the count says.
+        unsafe {
+            sys::LockSharedObject(catalog_oid, self.oid, 0, sys::AccessShareLock as i32);
+            if Self::read(self.oid).is_none_or(|current| current.skip_lsn != self.skip_lsn) {
+                return false;
+            }
+            sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
+            let catalog = sys::table_open(catalog_oid, sys::RowExclusiveLock as i32);
+            let old = sys::SearchSysCache1(cache, self.oid.into());
+            let mut column = [sys::Anum_pg_subscription_subskiplsn as i32];
+            let (mut value, mut is_null) = ([Lsn::INVALID.0.into()], [false]);
+            let new = sys::heap_modify_tuple_by_cols(
+                old,
+                (*catalog).rd_att,
+                1,
+                column.as_mut_ptr(),
+                value.as_mut_ptr(),
+                is_null.as_mut_ptr(),
+            );
+            sys::ReleaseSysCache(old);
+            sys::CatalogTupleUpdate(catalog, &raw mut (*new).t_self, new);
+            sys::table_close(catalog, sys::NoLock as i32);
+            sys::PopActiveSnapshot();
+        }
+        true
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableSync {
+    /// Every table is READY.
+    Done,
+    Copying,
+    /// Some table becomes READY as soon as apply has passed the end of its copy.
+    Finishing,
+}
+
+pub fn max_sync_workers() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { sys::max_sync_workers_per_subscription as usize }
+}
+
+pub fn max_replication_workers() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { sys::max_logical_replication_workers as usize }
+}
+
+/// Whether changes in this process's database are decoded for someone downstream.
+pub fn database_has_logical_slot() -> bool {
+    let (mut slots, mut active) = (0, 0);
+    // SAFETY: the function writes the two counts.
+    unsafe { sys::ReplicationSlotsCountDBSlots(sys::MyDatabaseId, &mut slots, &mut active) }
+}

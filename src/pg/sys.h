@@ -1,0 +1,17 @@
+/* The headers that pgrx leaves out. build.rs lists what is taken from them. */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "catalog/partition.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_shseclabel.h"
+#include "catalog/pg_subscription.h"
+#include "catalog/pg_subscription_rel.h"
+#include "executor/execPartition.h"
+#include "executor/nodeModifyTable.h"
+#include "postmaster/walwriter.h"
+#include "replication/logicallauncher.h"
+#include "replication/logicalrelation.h"
+#include "replication/worker_internal.h"
+#include "utils/usercontext.h"

@@ -1,0 +1,132 @@
+//! Text in the database's encoding, which need not be UTF-8.
+
+use std::ffi::{CStr, CString, c_char};
+
+use super::sys;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Text(Vec<u8>);
+
+/// Joins [`Piece`]s into a [`Text`]. Unlike `format!`, it passes names through byte for byte.
+macro_rules! text {
+    ($($piece:expr),* $(,)?) => {{
+        let mut text = $crate::pg::text::Text::default();
+        $(text.push(&$piece);)*
+        text
+    }};
+}
+pub(crate) use text;
+
+impl Text {
+    pub fn push(&mut self, piece: &(impl Piece + ?Sized)) {
+        piece.append_to(&mut self.0);
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn to_c_string(&self) -> CString {
+        let bytes = self.0.split(|byte| *byte == 0).next().unwrap_or_default();
+        CString::new(bytes).expect("the bytes end before the first NUL")
+    }
+
+    /// At most `limit` bytes from the start, ending on a whole character.
+    pub fn clipped(&self, limit: usize) -> &[u8] {
+        if self.0.len() <= limit {
+            return &self.0;
+        }
+        // SAFETY: the function reads no more than the length that it is given.
+        let len = unsafe { sys::pg_mbcliplen(self.0.as_ptr().cast(), limit as i32, limit as i32) };
+        &self.0[..len as usize]
+    }
+
+    /// # Safety
+    /// `string` is null, which gives empty text, or points to a C string.
+    pub(super) unsafe fn from_ptr(string: *const c_char) -> Self {
+        if string.is_null() {
+            return Self::default();
+        }
+        // SAFETY: by the caller's promise.
+        Self(unsafe { CStr::from_ptr(string) }.to_bytes().to_vec())
+    }
+
+    /// A copy in the current memory context, or null if the text is empty.
+    pub(super) fn palloc_or_null(&self) -> *mut c_char {
+        if self.is_empty() {
+            return std::ptr::null_mut();
+        }
+        // SAFETY: the function reads no more than the length that it is given.
+        unsafe { sys::pnstrdup(self.0.as_ptr().cast(), self.0.len()) }
+    }
+}
+
+/// Something that can be part of a [`Text`]. Rust strings must be ASCII.
+pub trait Piece {
+    fn append_to(&self, bytes: &mut Vec<u8>);
+}
+
+impl<T: Piece + ?Sized> Piece for &T {
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        (**self).append_to(bytes);
+    }
+}
+
+impl Piece for [u8] {
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(self);
+    }
+}
+
+impl Piece for Text {
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        self.0.append_to(bytes);
+    }
+}
+
+impl Piece for CStr {
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        self.to_bytes().append_to(bytes);
+    }
+}
+
+macro_rules! displayed_pieces {
+    ($($type:ty),*) => {$(
+        impl Piece for $type {
+            fn append_to(&self, bytes: &mut Vec<u8>) {
+                self.to_string().as_bytes().append_to(bytes);
+            }
+        }
+    )*};
+}
+displayed_pieces!(str, String, i32, u32, i64, u64, usize, pgoutput::Lsn, pgoutput::Xid);
+
+/// Text of bounded length, for shared memory.
+#[derive(Clone, Copy, Debug)]
+pub struct FixedText<const N: usize> {
+    len: usize,
+    bytes: [u8; N],
+}
+
+impl<const N: usize> Default for FixedText<N> {
+    fn default() -> Self {
+        Self { len: 0, bytes: [0; N] }
+    }
+}
+
+impl<const N: usize> FixedText<N> {
+    pub fn new(text: &Text) -> Self {
+        let clipped = text.clipped(N);
+        let mut fixed = Self { len: clipped.len(), ..Self::default() };
+        fixed.bytes[..clipped.len()].copy_from_slice(clipped);
+        fixed
+    }
+
+    pub fn get(&self) -> Text {
+        Text(self.bytes[..self.len].to_vec())
+    }
+}

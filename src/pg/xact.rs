@@ -1,0 +1,202 @@
+//! Local transactions, and the log that makes them durable.
+
+use std::ffi::{CStr, c_int};
+use std::time::Duration;
+
+use pgoutput::{Lsn, Timestamp};
+
+use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY};
+use super::{signals, sys};
+
+pub fn is_open() -> bool {
+    // SAFETY: takes no pointers.
+    unsafe { sys::IsTransactionState() }
+}
+
+pub fn begin() {
+    // SAFETY: takes no pointers; misuse raises an error.
+    unsafe {
+        sys::SetCurrentStatementStartTimestamp();
+        sys::StartTransactionCommand();
+    }
+}
+
+/// Runs `body` in the open transaction, or else in one of its own.
+pub fn ensure<T>(body: impl FnOnce() -> T) -> T {
+    if is_open() {
+        return body();
+    }
+    begin();
+    let result = body();
+    commit();
+    result
+}
+
+/// Rolls back whatever is open, and releases what an error left locked.
+pub fn abort() {
+    // SAFETY: these may be called in any state.
+    unsafe {
+        sys::AbortOutOfAnyTransaction();
+        sys::LWLockReleaseAll();
+    }
+}
+
+/// Runs deferred triggers now, so that committing runs no user's code.
+pub fn fire_deferred_triggers() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::AfterTriggerFireDeferred() };
+}
+
+/// Makes sure that committing writes a record, even if nothing was changed.
+pub fn assign_xid() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::GetTopTransactionId() };
+}
+
+pub fn commit() {
+    // SAFETY: takes no pointers; misuse raises an error.
+    unsafe { sys::CommitTransactionCommand() };
+}
+
+/// Commits, and leaves the wait that `synchronous_commit` asks for to [`await_durability`].
+pub fn commit_without_waiting() {
+    // Only a commit made at `remote_apply` asks standbys to report its replay without delay, so
+    // that level stays in force.
+    // SAFETY: reads and writes a setting, which is put back on every way out.
+    unsafe {
+        let level = sys::synchronous_commit;
+        if level != SYNCHRONOUS_COMMIT_REMOTE_APPLY as c_int {
+            sys::synchronous_commit = SYNCHRONOUS_COMMIT_OFF as c_int;
+        }
+        let _restore = RestoreLevel(level);
+        commit();
+    }
+}
+
+struct RestoreLevel(c_int);
+
+impl Drop for RestoreLevel {
+    fn drop(&mut self) {
+        // SAFETY: writes a global. A transaction that set the level locally has reset it by now.
+        unsafe {
+            if sys::synchronous_commit == SYNCHRONOUS_COMMIT_OFF as c_int {
+                sys::synchronous_commit = self.0;
+            }
+        }
+    }
+}
+
+pub fn commits_synchronously() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { sys::synchronous_commit != SYNCHRONOUS_COMMIT_OFF as c_int }
+}
+
+/// Flushes the log to `position` and waits for synchronous standbys, as far as
+/// `synchronous_commit` asks. It does not return if the wait was cut short.
+pub fn await_durability(position: Lsn) {
+    // SAFETY: both take no pointers, and the wait runs with interrupts held, as it must.
+    signals::uninterrupted(|| unsafe {
+        sys::XLogFlush(position.0);
+        sys::SyncRepWaitForLSN(position.0, true);
+    });
+    // SAFETY: the flag is a `sig_atomic_t`. The postmaster's death sets it without an interrupt.
+    if unsafe { (&raw const sys::ProcDiePending).read_volatile() } != 0 {
+        signals::check_for_interrupts();
+        super::process::exit();
+    }
+}
+
+/// The end of this process's last commit record.
+pub fn last_commit_end() -> Lsn {
+    // SAFETY: reads a global.
+    Lsn(unsafe { sys::XactLastCommitEnd })
+}
+
+pub fn flushed() -> Lsn {
+    // SAFETY: the timeline is optional.
+    Lsn(unsafe { sys::GetFlushRecPtr(std::ptr::null_mut()) })
+}
+
+/// How often the server flushes what was committed asynchronously.
+pub fn wal_writer_delay() -> Duration {
+    // SAFETY: reads a setting.
+    Duration::from_millis(unsafe { sys::WalWriterDelay } as u64)
+}
+
+pub fn tracks_commit_timestamps() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { sys::track_commit_timestamp }
+}
+
+/// Makes the open transaction a block, which [`prepare`] needs.
+pub fn begin_block() {
+    // SAFETY: takes no pointers; misuse raises an error.
+    unsafe { sys::BeginTransactionBlock() };
+    commit();
+}
+
+pub fn prepare(gid: &CStr) {
+    // SAFETY: the name is copied.
+    unsafe { sys::PrepareTransactionBlock(gid.as_ptr()) };
+    commit();
+}
+
+/// Commits or rolls back a prepared transaction. Call it in a transaction of its own.
+pub fn finish_prepared(gid: &CStr, commit: bool) {
+    // SAFETY: the name is only read.
+    unsafe { sys::FinishPreparedTransaction(gid.as_ptr(), commit) };
+}
+
+/// Whether `gid` was prepared here on behalf of that very remote PREPARE.
+pub fn is_prepared(gid: &CStr, remote_end: Lsn, remote_time: Timestamp) -> bool {
+    // SAFETY: the name is only read.
+    unsafe { sys::LookupGXact(gid.as_ptr(), remote_end.0, remote_time.0) }
+}
+
+pub fn push_savepoint() {
+    // SAFETY: the name is optional.
+    unsafe { sys::BeginInternalSubTransaction(std::ptr::null()) };
+}
+
+pub fn release_savepoint() {
+    // SAFETY: takes no pointers; misuse raises an error.
+    unsafe { sys::ReleaseCurrentSubTransaction() };
+}
+
+pub fn roll_back_savepoint() {
+    // SAFETY: takes no pointers; misuse raises an error.
+    unsafe { sys::RollbackAndReleaseCurrentSubTransaction() };
+}
+
+/// Runs `body`, which must not end a transaction, and frees what it allocates in the current
+/// memory context.
+pub(super) fn with_scratch_memory<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the context is current only for `body`. After an error it goes with its parent.
+    unsafe {
+        let scratch = new_memory_context(sys::CurrentMemoryContext, c"parallel_apply scratch");
+        let previous = sys::MemoryContextSwitchTo(scratch);
+        let result = body();
+        sys::MemoryContextSwitchTo(previous);
+        sys::MemoryContextDelete(scratch);
+        result
+    }
+}
+
+/// # Safety
+/// `parent` is a live memory context.
+pub(super) unsafe fn new_memory_context(
+    parent: sys::MemoryContext,
+    name: &'static CStr,
+) -> sys::MemoryContext {
+    let (first, largest) = (sys::ALLOCSET_SMALL_INITSIZE, sys::ALLOCSET_DEFAULT_MAXSIZE);
+    // SAFETY: the name is static, as it must be.
+    unsafe {
+        sys::AllocSetContextCreateInternal(
+            parent,
+            name.as_ptr(),
+            0,
+            first as usize,
+            largest as usize,
+        )
+    }
+}
