@@ -201,6 +201,8 @@ impl Node {
 
     fn report(&self) {
         eprintln!("---- {}: PostgreSQL {} ----", self.name, self.major());
+        // Taken first, since the queries below may add errors of their own.
+        let tail = self.log().tail(40);
         for sql in DIAGNOSTICS {
             // A server that is down, or lacks the extension, has nothing to say.
             match self.try_query(&format!("SET statement_timeout = '5s'; {sql}")) {
@@ -208,7 +210,7 @@ impl Node {
                 _ => {}
             }
         }
-        eprintln!("{}", self.log().tail(40));
+        eprintln!("{tail}");
         if let Some(directory) = env::var_os("PARALLEL_APPLY_LOG_DIR") {
             self.keep_log(Path::new(&directory));
         }

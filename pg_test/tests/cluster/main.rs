@@ -2,4 +2,21 @@
 //!
 //! `scripts/cluster-test 17 scenarios` runs those whose names contain `scenarios` on PostgreSQL 17.
 
+mod commit_order;
+mod differential;
+mod errors;
+mod feedback;
+mod groups;
 mod harness;
+mod lifecycle;
+mod old_publisher;
+mod privileges;
+mod scenarios;
+mod settings;
+mod streaming;
+mod support;
+mod table_sync;
+mod tables;
+mod topology;
+mod twins;
+mod two_phase;

@@ -1,0 +1,184 @@
+//! Random tables. All have the same published columns, and differ in everything else.
+
+use fastrand::Rng;
+
+use super::{one_in, pick};
+
+/// How the subscriber finds a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Identity {
+    PrimaryKey,
+    CompositeKey,
+    UniqueIndex,
+    /// The whole old row is sent, and there is a primary key.
+    FullWithKey,
+    /// The whole old row is sent, and rows may be identical.
+    FullWithoutKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum KeyType {
+    Int,
+    Text,
+    Uuid,
+    /// Equal keys differ in their number of decimals.
+    Numeric,
+}
+
+/// Something that only the subscriber's table has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Extra {
+    DroppedColumn,
+    DefaultColumn,
+    GeneratedColumn,
+    SecondaryIndex,
+    Partitions,
+    AuditTrigger,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub name: String,
+    identity: Identity,
+    key_type: KeyType,
+    unique_tag: bool,
+    extras: Vec<Extra>,
+    subscriber_order: [usize; 5],
+}
+
+impl Table {
+    pub fn random(rng: &mut Rng, number: u32, two_phase: bool) -> Self {
+        use Identity::*;
+        let mut identity = pick(
+            rng,
+            &[PrimaryKey, PrimaryKey, CompositeKey, UniqueIndex, FullWithKey, FullWithoutKey],
+        );
+        // Any apply would wait for ever on picking the copy of a row that a prepared one has locked.
+        if two_phase && identity == FullWithoutKey {
+            identity = FullWithKey;
+        }
+        let keyless = identity == FullWithoutKey;
+        // Without a key, which of two equal rows with different spellings changes is left open.
+        let key_types = [KeyType::Int, KeyType::Text, KeyType::Uuid, KeyType::Numeric];
+        let key_type = pick(rng, &key_types[..if keyless { 3 } else { 4 }]);
+        let unique_tag = !keyless && one_in(rng, 3);
+
+        let extras = [
+            (Extra::DroppedColumn, 3, true),
+            // The whole row would never match, for lack of this column's value.
+            (Extra::DefaultColumn, 3, !keyless),
+            (Extra::GeneratedColumn, 3, !keyless),
+            (Extra::SecondaryIndex, 2, true),
+            // Every unique index of a partitioned table must hold the partition key.
+            (Extra::Partitions, 3, !unique_tag && identity != UniqueIndex),
+            (Extra::AuditTrigger, 8, true),
+        ];
+        let extras = extras
+            .into_iter()
+            .filter(|&(_, rarity, possible)| possible && one_in(rng, rarity))
+            .map(|(extra, ..)| extra)
+            .collect();
+        let mut subscriber_order = [0, 1, 2, 3, 4];
+        rng.shuffle(&mut subscriber_order);
+        Self {
+            name: format!("t{number}"),
+            identity,
+            key_type,
+            unique_tag,
+            extras,
+            subscriber_order,
+        }
+    }
+
+    /// The value of `id` that stands for the integer expression `number`.
+    pub fn key(&self, rng: &mut Rng, number: &str) -> String {
+        match self.key_type {
+            KeyType::Int => number.to_owned(),
+            KeyType::Text => format!("'key ' || {number}"),
+            KeyType::Uuid => format!("md5({number}::text)::uuid"),
+            KeyType::Numeric => format!("round({number}::numeric, {})", rng.u8(..3)),
+        }
+    }
+
+    fn columns(&self) -> [String; 5] {
+        [
+            format!("id {:?} NOT NULL", self.key_type),
+            "part int NOT NULL".to_owned(),
+            format!("tag int {}", if self.unique_tag { "UNIQUE" } else { "" }),
+            "val int NOT NULL".to_owned(),
+            "body text STORAGE EXTERNAL".to_owned(),
+        ]
+    }
+
+    fn identity_ddl(&self) -> String {
+        let actions = match self.identity {
+            Identity::PrimaryKey => "ADD PRIMARY KEY (id)".to_owned(),
+            Identity::CompositeKey => "ADD PRIMARY KEY (part, id)".to_owned(),
+            Identity::UniqueIndex => format!(
+                "ADD CONSTRAINT {0}_identity UNIQUE (id), REPLICA IDENTITY USING INDEX {0}_identity",
+                self.name
+            ),
+            Identity::FullWithKey => "ADD PRIMARY KEY (id), REPLICA IDENTITY FULL".to_owned(),
+            Identity::FullWithoutKey => "REPLICA IDENTITY FULL".to_owned(),
+        };
+        format!("ALTER TABLE {} {actions};", self.name)
+    }
+
+    pub fn publisher_ddl(&self) -> String {
+        format!(
+            "CREATE TABLE {} ({}); {}",
+            self.name,
+            self.columns().join(", "),
+            self.identity_ddl()
+        )
+    }
+
+    pub fn subscriber_ddl(&self) -> String {
+        let name = &self.name;
+        let columns = self.columns();
+        let mut columns = self.subscriber_order.map(|column| columns[column].as_str()).to_vec();
+        let mut partitioning = "";
+        let mut more = self.identity_ddl();
+        for extra in &self.extras {
+            match extra {
+                Extra::DroppedColumn => {
+                    columns.insert(1, "gone int");
+                    more += &format!("ALTER TABLE {name} DROP gone;");
+                }
+                Extra::DefaultColumn => columns.insert(0, "mark text NOT NULL DEFAULT 'local'"),
+                Extra::GeneratedColumn => {
+                    columns.push("digest text GENERATED ALWAYS AS (md5(body || val::text)) STORED")
+                }
+                Extra::SecondaryIndex => more += &format!("CREATE INDEX ON {name} (val, id);"),
+                Extra::Partitions => {
+                    partitioning = "PARTITION BY HASH (id)";
+                    for part in 0..3 {
+                        more += &format!(
+                            "CREATE TABLE {name}_{part} PARTITION OF {name}
+                               FOR VALUES WITH (MODULUS 3, REMAINDER {part});"
+                        );
+                    }
+                }
+                Extra::AuditTrigger => more += &audit_ddl(name),
+            }
+        }
+        format!("CREATE TABLE {name} ({}) {partitioning}; {more}", columns.join(", "))
+    }
+}
+
+/// Numbers every change of a table, so that a reordered, folded or repeated one shows.
+fn audit_ddl(table: &str) -> String {
+    format!(
+        "CREATE TABLE {table}_audit (position int, operation text, old_val int, new_val int);
+         CREATE INDEX ON {table}_audit (position);
+         CREATE FUNCTION {table}_note() RETURNS trigger LANGUAGE plpgsql AS $$
+         BEGIN
+           INSERT INTO public.{table}_audit
+           SELECT coalesce(max(position), 0) + 1, TG_OP, OLD.val, NEW.val FROM public.{table}_audit;
+           RETURN NULL;
+         END $$ SET enable_seqscan = off;
+         CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON {table}
+           FOR EACH ROW EXECUTE FUNCTION {table}_note();
+         ALTER TABLE {table} ENABLE REPLICA TRIGGER note;"
+    )
+}

@@ -1,0 +1,109 @@
+//! Set-ups and probes that several topics share.
+
+use pg_test::{Background, Config, Database, Pair, Session, Subscription};
+
+/// The `FROM` and `WHERE` clauses that select the workers from `pg_stat_activity`.
+pub const WORKERS: &str = "pg_stat_activity WHERE backend_type = 'parallel_apply worker'";
+
+/// A publisher that streams any transaction of more than some 500 rows.
+pub fn streaming_publisher() -> Config {
+    Config::stock().set("logical_decoding_work_mem", "64kB")
+}
+
+/// A pair with a table `item`, whose one row has id 0, and an empty table `other`.
+pub fn pair_with_items() -> Pair {
+    with_items(Pair::with(streaming_publisher(), Config::preloaded()))
+}
+
+/// Gives `pair` the tables of [`pair_with_items`].
+pub fn with_items(pair: Pair) -> Pair {
+    pair.execute_on_both(
+        "CREATE TABLE item (id int PRIMARY KEY, val int NOT NULL DEFAULT 0);
+         CREATE TABLE other (LIKE item INCLUDING ALL)",
+    );
+    pair.publisher.execute("INSERT INTO item VALUES (0)");
+    pair
+}
+
+/// A statement that inserts the ids from `first` to `last` into `item`.
+pub fn insert_items(first: u32, last: u32) -> String {
+    format!("INSERT INTO item SELECT generate_series({first}, {last})")
+}
+
+/// Commits `count` transactions, in which `statement` sees `i` go from 1 to `count`.
+pub fn commit_each(publisher: &Database, count: u32, statement: &str) {
+    publisher.execute(&format!(
+        "DO $$ BEGIN FOR i IN 1..{count} LOOP {statement}; COMMIT; END LOOP; END $$"
+    ));
+    flush_wal(publisher);
+}
+
+/// Lets the walsender see all that was done so far, in open transactions too.
+pub fn flush_wal(publisher: &Database) {
+    publisher.execute("CHECKPOINT");
+}
+
+/// Makes a worker wait for row 0 of `item`, until the returned session ends.
+pub fn block_a_worker(subscription: &Subscription) -> Session {
+    let mut blocker = subscription.subscriber.begin("SELECT FROM item WHERE id = 0 FOR UPDATE");
+    subscription.publisher.execute("UPDATE item SET val = val + 1 WHERE id = 0");
+    wait_for_blocked_worker(&subscription.subscriber, &mut blocker);
+    blocker
+}
+
+/// Waits until a worker waits for a lock that `blocker` holds.
+pub fn wait_for_blocked_worker(subscriber: &Database, blocker: &mut Session) {
+    let pid = blocker.pid();
+    subscriber.wait_until(&format!(
+        "SELECT count(*) > 0 FROM {WORKERS} AND {pid} = ANY (pg_blocking_pids(pid))"
+    ));
+}
+
+/// Waits until exactly `count` workers have uncommitted changes and a write lock on `table`.
+pub fn wait_for_writers(subscriber: &Database, table: &str, count: u32) {
+    subscriber.wait_for(
+        &format!(
+            "SELECT count(*) FROM {WORKERS} AND backend_xid IS NOT NULL AND pid IN
+               (SELECT pid FROM pg_locks
+                WHERE relation = '{table}'::regclass AND mode = 'RowExclusiveLock')"
+        ),
+        &count.to_string(),
+    );
+}
+
+/// Waits until no leader and no worker is left.
+pub fn wait_for_no_apply_process(subscriber: &Database) {
+    subscriber.wait_for(
+        "SELECT count(*) FROM pg_stat_activity
+         WHERE backend_type IN ('parallel_apply leader', 'parallel_apply worker')",
+        "0",
+    );
+}
+
+/// Runs pgbench until it is told to finish, at a rate that a debug build keeps up with.
+pub fn steady_load(publisher: &Database) -> Background {
+    publisher.spawn_pgbench(&["--no-vacuum", "--client=4", "--rate=400", "--time=3600"])
+}
+
+/// Fails unless a reader sees whole pgbench transactions. Returns how many it sees.
+#[track_caller]
+pub fn assert_balanced(subscriber: &Database) -> u64 {
+    let row = subscriber.query(
+        "SELECT count(*), coalesce(sum(delta), 0),
+                (SELECT sum(abalance) FROM pgbench_accounts),
+                (SELECT sum(tbalance) FROM pgbench_tellers),
+                (SELECT sum(bbalance) FROM pgbench_branches)
+         FROM pgbench_history",
+    );
+    let (count, sums) = row.split_once('|').unwrap();
+    let sums: Vec<_> = sums.split('|').collect();
+    assert_eq!(sums, [sums[0]; 4], "history, accounts, tellers and branches");
+    count.parse().unwrap()
+}
+
+/// Checks the balance over and over, until `count` more pgbench transactions have arrived.
+#[track_caller]
+pub fn watch_balance(subscriber: &Database, count: u64) {
+    let target = assert_balanced(subscriber) + count;
+    pg_test::wait_until("more pgbench transactions", || assert_balanced(subscriber) >= target);
+}

@@ -1,0 +1,110 @@
+//! Tables are copied and handed over to the workers while changes keep coming.
+
+use pg_test::{Pair, assert_same_tables};
+
+use crate::support::{commit_each, insert_items, pair_with_items, steady_load, watch_balance};
+
+#[test]
+fn the_initial_copy_runs_under_load() {
+    let pair = Pair::start();
+    pair.init_pgbench(2);
+    let load = steady_load(&pair.publisher);
+
+    let subscription = pair.subscription().with("disable_on_error = true").create();
+    // A table is consistent with the others only once apply has passed the end of its copy.
+    subscription.wait_for_catch_up();
+    watch_balance(&pair.subscriber, 300);
+    load.finish_pgbench();
+
+    subscription.assert_converges();
+}
+
+#[test]
+fn refresh_publication_adds_tables_under_load() {
+    let pair = Pair::start();
+    pair.init_pgbench(1);
+    let subscription = pair
+        .subscription()
+        .publication("FOR TABLE pgbench_branches")
+        .with("disable_on_error = true")
+        .create();
+    let load = steady_load(&pair.publisher);
+
+    // The history table has no key, so a change that is applied twice shows as an extra row.
+    for table in ["pgbench_history", "pgbench_accounts", "pgbench_tellers"] {
+        pair.publisher.execute(&format!("ALTER PUBLICATION sub ADD TABLE {table}"));
+        subscription.alter("REFRESH PUBLICATION");
+        subscription.wait_for_sync();
+    }
+    subscription.wait_for_catch_up();
+    watch_balance(&pair.subscriber, 300);
+    load.finish_pgbench();
+
+    subscription.assert_converges();
+}
+
+#[test]
+fn apply_goes_on_beside_a_copy_that_is_stuck() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().publication("FOR TABLE item").create();
+    pair.publisher.execute("INSERT INTO other VALUES (0); ALTER PUBLICATION sub ADD TABLE other");
+    let mut blocker = pair.subscriber.begin("INSERT INTO other VALUES (0)");
+    subscription.alter("REFRESH PUBLICATION");
+    pair.subscriber.wait_until(&format!(
+        "SELECT count(*) = 1 FROM pg_stat_subscription
+         WHERE relid IS NOT NULL AND {} = ANY (pg_blocking_pids(pid))",
+        blocker.pid()
+    ));
+
+    commit_each(&pair.publisher, 200, "INSERT INTO item VALUES (i); INSERT INTO other VALUES (i)");
+    subscription.wait_for_catch_up();
+    assert_same_tables(&pair.publisher, &pair.subscriber, &["item"]);
+    subscription.assert_applied_by_extension();
+    assert_eq!(pair.subscriber.query("SELECT count(*) FROM other"), "0");
+
+    drop(blocker);
+    subscription.wait_for_sync();
+    subscription.assert_converges();
+    subscription.assert_no_apply_error();
+}
+
+#[test]
+fn a_table_becomes_ready_while_a_streamed_transaction_is_open() {
+    let pair = pair_with_items();
+    pair.publisher.execute("INSERT INTO other VALUES (0)");
+    let mut blocker = pair.subscriber.begin("INSERT INTO other VALUES (0)");
+    let subscription = pair.subscription().with("streaming = parallel").create_disabled();
+    subscription.enable();
+    // The copy's slot could not be made once the large transaction is open.
+    pair.subscriber.wait_until(&format!(
+        "SELECT count(*) = 1 AND (SELECT count(*) = 1 FROM pg_subscription_rel WHERE srsubstate = 'r')
+         FROM pg_stat_activity WHERE {} = ANY (pg_blocking_pids(pid))",
+        blocker.pid()
+    ));
+    let mut large = pair.publisher.begin(&insert_items(1, 3000));
+    large.execute("INSERT INTO other SELECT generate_series(1, 3000)");
+    pair.publisher.execute("INSERT INTO other VALUES (-1)");
+
+    drop(blocker);
+    subscription.wait_for_sync();
+    large.execute("COMMIT");
+
+    subscription.assert_converges();
+    subscription.assert_no_apply_error();
+}
+
+#[test]
+fn a_published_table_is_ignored_until_it_is_subscribed() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().create();
+    pair.execute_on_both("CREATE TABLE late (id int)");
+
+    pair.publisher.execute("INSERT INTO late VALUES (1); INSERT INTO other VALUES (1)");
+    subscription.wait_for_catch_up();
+    assert_eq!(pair.subscriber.query("SELECT count(*) FROM late"), "0");
+
+    subscription.alter("REFRESH PUBLICATION");
+    subscription.wait_for_sync();
+    pair.publisher.execute("INSERT INTO late VALUES (2)");
+    subscription.assert_converges();
+}
