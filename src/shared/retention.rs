@@ -1,0 +1,207 @@
+//! How far back a subscription needs deleted rows to be kept.
+//!
+//! The launcher alone starts and stops retention, since only it knows what the conflict slot
+//! protects. The leader proves that the horizon may move, and only ever moves it forward. So the
+//! slot's `xmin`, which follows the least horizon, never passes one that a worker can read.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use pgoutput::{Lsn, Timestamp};
+use schedule::retention::Horizon;
+
+use crate::pg::process;
+use crate::pg::shmem::SharedMutex;
+
+/// A healthy horizon is about a second old.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Standing {
+    /// Retention is not wanted, or the launcher has yet to see that it is.
+    #[default]
+    Off,
+    /// It is wanted, but the conflict slot cannot be had.
+    Unprotected,
+    Active(Horizon),
+    /// The horizon grew older than `max_retention_duration`.
+    Stopped {
+        /// When the last round that has ended since then began.
+        proven: Option<Timestamp>,
+    },
+}
+
+/// What keeps the horizon where it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WaitingFor {
+    ConflictSlot,
+    /// There is no leader.
+    #[default]
+    Leader,
+    Connection,
+    SameSystem,
+    NewerPublisher,
+    Primary,
+    Clock,
+    PublisherTransactions,
+    TableSync,
+    Apply,
+    NextRound,
+}
+
+impl WaitingFor {
+    /// Completes "waiting for".
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ConflictSlot => "a replication slot",
+            Self::Leader => "the subscription to run",
+            Self::Connection => "a second connection to the publisher",
+            Self::SameSystem => "both connections to reach the same publisher",
+            Self::NewerPublisher => "a publisher of version 13 or later",
+            Self::Primary => "a publisher that is not a standby",
+            Self::Clock => "the publisher's clock",
+            Self::PublisherTransactions => "transactions on the publisher",
+            Self::TableSync => "table sync",
+            Self::Apply => "apply and flush",
+            Self::NextRound => "the next round",
+        }
+    }
+
+    pub fn hint(self) -> &'static str {
+        match self {
+            Self::ConflictSlot => {
+                "Free a replication slot or increase \"max_replication_slots\". \"wal_level\" must \
+                 be \"replica\" or higher."
+            }
+            Self::Leader => {
+                "Enable or repair the subscription, turn off \"retain_dead_tuples\", or set \
+                 \"max_retention_duration\"."
+            }
+            Self::Connection => {
+                "Let the subscription's user make an ordinary connection to the published \
+                 database, beside the replication connection."
+            }
+            Self::SameSystem => "Make the subscription's connection string lead to one server.",
+            Self::NewerPublisher => "Upgrade the publisher, or turn off \"retain_dead_tuples\".",
+            Self::Primary => "Subscribe to the primary, or turn off \"retain_dead_tuples\".",
+            Self::Clock => "Synchronize the clocks of the publisher and the subscriber.",
+            Self::PublisherTransactions => {
+                "End the oldest transactions in pg_stat_activity and pg_prepared_xacts on the \
+                 publisher."
+            }
+            Self::TableSync => "Wait until every table in pg_subscription_rel is ready.",
+            Self::Apply => "See \"bottleneck\" in parallel_apply.status for what holds apply back.",
+            Self::NextRound => "No action is needed.",
+        }
+    }
+
+    /// Whether waiting alone will not help.
+    pub fn is_fault(self) -> bool {
+        use WaitingFor::*;
+        matches!(self, ConflictSlot | Connection | SameSystem | NewerPublisher | Primary)
+    }
+}
+
+/// The retention columns of the `status` view. The default is for a subscription without a slot.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RetentionStatus {
+    pub active: bool,
+    pub xmin: Option<u32>,
+    pub age: Option<Duration>,
+    /// Also set while retention is wanted and not active.
+    pub waiting_for: Option<WaitingFor>,
+    /// Whether retention is wanted, and either is not active or has a horizon that is stuck.
+    pub stalled: bool,
+}
+
+/// The end of the publisher's log, as the publisher itself told it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PublisherPosition {
+    pub lsn: Lsn,
+    /// By the local clock.
+    pub read_at: Timestamp,
+}
+
+#[derive(Default)]
+struct State {
+    standing: Standing,
+    waiting_for: WaitingFor,
+    publisher: Option<PublisherPosition>,
+}
+
+#[derive(Default)]
+pub struct Retention {
+    state: SharedMutex<State>,
+    /// A copy of the active horizon, or 0, that workers can read without the lock.
+    horizon: AtomicU32,
+}
+
+impl Retention {
+    /// Rows deleted by this transaction or a later one are being kept.
+    #[inline]
+    pub fn horizon(&self) -> Option<u32> {
+        Some(self.horizon.load(SeqCst)).filter(|xid| *xid != 0)
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.state.lock().standing
+    }
+
+    pub fn status(&self) -> RetentionStatus {
+        let state = self.state.lock();
+        let inactive = |waiting_for| RetentionStatus {
+            waiting_for: Some(waiting_for),
+            stalled: true,
+            ..RetentionStatus::default()
+        };
+        match state.standing {
+            Standing::Off => RetentionStatus::default(),
+            Standing::Unprotected => inactive(WaitingFor::ConflictSlot),
+            Standing::Stopped { .. } => inactive(state.waiting_for),
+            Standing::Active(horizon) => {
+                let age = process::now().since(horizon.time);
+                RetentionStatus {
+                    active: true,
+                    xmin: Some(horizon.xid.0),
+                    age: Some(age),
+                    waiting_for: Some(state.waiting_for),
+                    stalled: age > STALLED_AFTER || state.waiting_for.is_fault(),
+                }
+            }
+        }
+    }
+
+    /// `None` while there is no leader, or it cannot ask.
+    pub fn publisher_position(&self) -> Option<PublisherPosition> {
+        self.state.lock().publisher
+    }
+
+    /// For the leader.
+    pub fn report(&self, waiting_for: WaitingFor, publisher: Option<PublisherPosition>) {
+        let mut state = self.state.lock();
+        (state.waiting_for, state.publisher) = (waiting_for, publisher);
+    }
+
+    /// For the leader, at the end of a round.
+    pub fn advance(&self, proven: Horizon) {
+        self.update(|standing| match standing {
+            Standing::Active(horizon) => Standing::Active(horizon.advanced_to(proven)),
+            Standing::Stopped { .. } => Standing::Stopped { proven: Some(proven.time) },
+            Standing::Off | Standing::Unprotected => standing,
+        });
+    }
+
+    /// For the launcher. `change` runs under the lock.
+    pub fn update(&self, change: impl FnOnce(Standing) -> Standing) {
+        let mut state = self.state.lock();
+        state.standing = change(state.standing);
+        let xid = if let Standing::Active(horizon) = state.standing { horizon.xid.0 } else { 0 };
+        self.horizon.store(xid, SeqCst);
+    }
+
+    pub(super) fn reset(&self) {
+        self.update(|_| Standing::Off);
+        self.report(WaitingFor::default(), None);
+    }
+}
