@@ -1,0 +1,58 @@
+//! The names of the options.
+
+use std::fmt;
+
+const PREFIX: &str = "parallel_apply.";
+
+/// A setting that a subscription may have a value of its own for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Name {
+    Workers,
+    GroupTransactions,
+    MemoryLimit,
+    RetainDeadTuples,
+    MaxRetentionDuration,
+    ConflictResolution,
+}
+
+impl Name {
+    pub const ALL: [Self; 6] = [
+        Self::Workers,
+        Self::GroupTransactions,
+        Self::MemoryLimit,
+        Self::RetainDeadTuples,
+        Self::MaxRetentionDuration,
+        Self::ConflictResolution,
+    ];
+
+    /// Takes any case, with or without the prefix of the GUCs.
+    pub fn parse(spelling: &[u8]) -> Option<Self> {
+        let spelling = spelling.to_ascii_lowercase();
+        match spelling.strip_prefix(PREFIX.as_bytes()).unwrap_or(&spelling) {
+            b"max_conflict_retention_duration" => Some(Self::MaxRetentionDuration),
+            bare => Self::ALL.into_iter().find(|name| name.as_str().as_bytes() == bare),
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Workers => "workers",
+            Self::GroupTransactions => "group_transactions",
+            Self::MemoryLimit => "memory_limit",
+            Self::RetainDeadTuples => "retain_dead_tuples",
+            Self::MaxRetentionDuration => "max_retention_duration",
+            Self::ConflictResolution => "conflict_resolution",
+        }
+    }
+
+    /// The GUC that the option overrides, if there is one.
+    pub fn guc(self) -> Option<String> {
+        (self != Self::ConflictResolution).then(|| format!("{PREFIX}{self}"))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

@@ -1,0 +1,83 @@
+//! The options of one subscription.
+
+use std::ops::RangeInclusive;
+
+use schedule::resolution::Resolution;
+
+use crate::quantity::{COUNT, KILOBYTES, MILLISECONDS};
+use crate::word::{RESOLUTIONS, parse_boolean, parse_choice, show_choice};
+use crate::{Grouping, Invalid, Name};
+
+/// The largest value that an integer GUC can have.
+const GUC_MAX: u32 = i32::MAX.cast_unsigned();
+
+pub const WORKERS: RangeInclusive<u32> = 0..=128;
+pub const MEMORY_LIMIT_KB: RangeInclusive<u32> = 1024..=GUC_MAX;
+pub const RETENTION_DURATION_MS: RangeInclusive<u32> = 0..=GUC_MAX;
+
+/// An option that is `None` follows its GUC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    pub workers: Option<u32>,
+    pub group_transactions: Option<Grouping>,
+    pub memory_limit_kb: Option<u32>,
+    pub retain_dead_tuples: Option<bool>,
+    /// Zero means no limit.
+    pub max_retention_duration_ms: Option<u32>,
+    pub conflict_resolution: Option<Resolution>,
+}
+
+impl Options {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Sets an option from the text of its value, or resets it. An error changes nothing.
+    pub fn set(&mut self, name: Name, value: Option<&[u8]>) -> Result<(), Invalid> {
+        match name {
+            Name::Workers => assign(&mut self.workers, value, |text| COUNT.parse(text, WORKERS)),
+            Name::GroupTransactions => assign(&mut self.group_transactions, value, |text| {
+                parse_choice(Grouping::SPELLINGS, text)
+            }),
+            Name::MemoryLimit => assign(&mut self.memory_limit_kb, value, |text| {
+                KILOBYTES.parse(text, MEMORY_LIMIT_KB)
+            }),
+            Name::RetainDeadTuples => assign(&mut self.retain_dead_tuples, value, parse_boolean),
+            Name::MaxRetentionDuration => {
+                assign(&mut self.max_retention_duration_ms, value, |text| {
+                    MILLISECONDS.parse(text, RETENTION_DURATION_MS)
+                })
+            }
+            Name::ConflictResolution => {
+                assign(&mut self.conflict_resolution, value, |text| parse_choice(RESOLUTIONS, text))
+            }
+        }
+    }
+
+    /// The value of an option that is set, as `SHOW` would give it.
+    pub fn show(&self, name: Name) -> Option<String> {
+        Some(match name {
+            Name::Workers => COUNT.show(self.workers?),
+            Name::GroupTransactions => {
+                show_choice(Grouping::SPELLINGS, self.group_transactions?).to_owned()
+            }
+            Name::MemoryLimit => KILOBYTES.show(self.memory_limit_kb?),
+            Name::RetainDeadTuples => {
+                if self.retain_dead_tuples? { "on" } else { "off" }.to_owned()
+            }
+            Name::MaxRetentionDuration => MILLISECONDS.show(self.max_retention_duration_ms?),
+            Name::ConflictResolution => {
+                show_choice(RESOLUTIONS, self.conflict_resolution?).to_owned()
+            }
+        })
+    }
+}
+
+fn assign<T>(
+    option: &mut Option<T>,
+    value: Option<&[u8]>,
+    parse: impl FnOnce(&[u8]) -> Result<T, Invalid>,
+) -> Result<(), Invalid> {
+    *option = value.map(parse).transpose()?;
+    Ok(())
+}
