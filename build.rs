@@ -9,6 +9,7 @@ const HEADER: &str = "src/pg/sys.h";
 /// Names that a version lacks are passed over. Types that pgrx has are shared with it.
 const ITEMS: &[&str] = &[
     "Anum_pg_constraint_.*",
+    "Anum_pg_shseclabel_.*",
     "Anum_pg_subscription_.*",
     "ApplyLauncherForgetWorkerStartTime",
     "ConstraintRelationId",
@@ -23,6 +24,7 @@ const ITEMS: &[&str] = &[
     "GetSubscription",
     "GetSubscriptionRelations",
     "LOGICALREP_STREAM_.*",
+    "LOGICALREP_TWOPHASE_STATE_.*",
     "LogRepWorkerWalRcvConn",
     "LogicalRepRelMapEntry",
     "LogicalRepWorker",
@@ -34,6 +36,7 @@ const ITEMS: &[&str] = &[
     "ReplicationOriginNameForLogicalRep",
     "RestoreUserContext",
     "SUBREL_STATE_.*",
+    "SharedSecLabelObjectIndexId",
     "SharedSecLabelRelationId",
     "Subscription",
     "SubscriptionRelState",

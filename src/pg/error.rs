@@ -68,6 +68,11 @@ impl Report {
         self.code == code as i32
     }
 
+    /// The five characters of the SQLSTATE.
+    pub fn sql_state(&self) -> String {
+        (0..5).map(|place| char::from(b'0' + (self.code >> (6 * place) & 0x3F) as u8)).collect()
+    }
+
     #[track_caller]
     pub fn log(&self, level: Level) {
         self.emit(level as u32);

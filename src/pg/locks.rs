@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use pgoutput::Timestamp;
+
 use super::process::{Pid, Process};
 use super::{sys, xact};
 
@@ -10,6 +12,13 @@ pub fn is_blocked(process: Process) -> bool {
     // SAFETY: the field is written atomically, to be read without a lock.
     let event = unsafe { (&raw const (*process.pgproc()).wait_event_info).read_volatile() };
     event & 0xFF00_0000 == sys::PG_WAIT_LOCK
+}
+
+/// When the process began to wait for a heavyweight lock, if it is waiting and has noted that yet.
+pub fn blocked_since(process: Process) -> Option<Timestamp> {
+    // SAFETY: the field is written atomically, to be read without a lock.
+    let start = unsafe { (&raw const (*process.pgproc()).waitStart.value).read_volatile() };
+    (start != 0).then(|| Timestamp(start.cast_signed()))
 }
 
 /// What `pg_blocking_pids` says.

@@ -58,6 +58,18 @@ pub fn durable_progress() -> Lsn {
     Lsn(unsafe { sys::replorigin_session_get_progress(true) })
 }
 
+/// As [`durable_progress`], for any subscription. Call it in a transaction.
+pub fn durable_progress_of(subscription: Oid) -> Lsn {
+    let name = name_for(subscription).to_c_string();
+    // SAFETY: the name is only read.
+    unsafe {
+        match OriginId(sys::replorigin_by_name(name.as_ptr(), true)) {
+            OriginId::LOCAL => Lsn::INVALID,
+            origin => Lsn(sys::replorigin_get_progress(origin.0, true)),
+        }
+    }
+}
+
 /// Runs `commit` so that it advances the origin to `position`, and carries the time `time`.
 pub fn at<T>(position: Lsn, time: Timestamp, commit: impl FnOnce() -> T) -> T {
     struct Clear;

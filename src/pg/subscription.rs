@@ -24,6 +24,8 @@ pub struct Subscription {
     pub binary: bool,
     /// Whether the publisher sends only changes that have no origin.
     pub origin_none: bool,
+    /// Whether `two_phase` is enabled, or pending.
+    pub two_phase: bool,
     pub(super) must_use_password: bool,
     pub(super) conninfo: CString,
     pub(super) slot_name: CString,
@@ -44,6 +46,12 @@ impl Subscription {
     pub fn read(oid: Oid) -> Option<Self> {
         // SAFETY: the result is null or a subscription in the current context.
         unsafe { sys::GetSubscription(oid, true).as_ref().map(|row| Self::copy(row)) }
+    }
+
+    /// Looks a subscription of the current database up by name. Call it in a transaction.
+    pub fn find(name: &Text) -> Option<Self> {
+        // SAFETY: the name is only read.
+        Self::read(unsafe { sys::get_subscription_oid(name.to_c_string().as_ptr(), true) })
     }
 
     /// As [`read`](Self::read), and makes it `MySubscription`, which core's helpers consult.
@@ -91,6 +99,7 @@ impl Subscription {
                 },
                 binary: row.binary,
                 origin_none: CStr::from_ptr(row.origin).to_bytes().eq_ignore_ascii_case(b"none"),
+                two_phase: row.twophasestate as u8 != sys::LOGICALREP_TWOPHASE_STATE_DISABLED,
                 must_use_password: row.passwordrequired && !compat::owner_is_superuser(row),
                 conninfo: copy(row.conninfo),
                 slot_name: copy(row.slotname),

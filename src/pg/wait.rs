@@ -19,6 +19,7 @@ pub enum WaitEvent {
     WorkerInput,
     Dependency,
     CommitOrder,
+    WaitForLsn,
     ClockSkew,
 }
 
@@ -39,6 +40,7 @@ impl WaitEvent {
             Self::WorkerInput => c"ParallelApplyWorkerInput",
             Self::Dependency => c"ParallelApplyDependency",
             Self::CommitOrder => c"ParallelApplyCommitOrder",
+            Self::WaitForLsn => c"ParallelApplyWaitForLsn",
             Self::ClockSkew => c"ParallelApplyClockSkew",
         }
     }

@@ -123,6 +123,11 @@ pub fn wal_writer_delay() -> Duration {
     Duration::from_millis(unsafe { sys::WalWriterDelay } as u64)
 }
 
+pub fn is_in_recovery() -> bool {
+    // SAFETY: takes no pointers.
+    unsafe { sys::RecoveryInProgress() }
+}
+
 pub fn tracks_commit_timestamps() -> bool {
     // SAFETY: reads a setting.
     unsafe { sys::track_commit_timestamp }
@@ -170,7 +175,7 @@ pub fn roll_back_savepoint() {
 
 /// Runs `body`, which must not end a transaction, and frees what it allocates in the current
 /// memory context.
-pub(super) fn with_scratch_memory<T>(body: impl FnOnce() -> T) -> T {
+pub fn with_scratch_memory<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: the context is current only for `body`. After an error it goes with its parent.
     unsafe {
         let scratch = new_memory_context(sys::CurrentMemoryContext, c"parallel_apply scratch");

@@ -1,0 +1,59 @@
+//! Reading a subscription's options, and the rules that every way of changing them must pass.
+//!
+//! An owner can run `SECURITY LABEL` directly, so syntax and privileges are checked here.
+//! Combinations are not: a dump must restore whatever the new server's settings are.
+
+use std::time::Duration;
+
+use options::{Name, Options};
+
+use super::settings::Settings;
+use crate::pg::error::Report;
+use crate::pg::text::Text;
+use crate::pg::{Oid, SqlState, label, privilege};
+
+/// What is not valid in the label is left out. `diagnose()` reports it.
+pub(super) fn stored(subscription: Oid) -> Options {
+    label::read(subscription).map(|label| Options::salvage(label.as_bytes()).0).unwrap_or_default()
+}
+
+/// Vets a `SECURITY LABEL` statement, of which core has checked the ownership.
+pub(super) fn check(subscription: Oid, label: Option<&Text>) {
+    let options =
+        label.map_or(Ok(Options::default()), |label| Options::from_label(label.as_bytes()));
+    let options = options.unwrap_or_else(|error| {
+        Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, "invalid parallel_apply label")
+            .detail(error.to_string())
+            .hint("Use parallel_apply.set_option(), which writes the label.")
+            .raise()
+    });
+    require_privileges(&stored(subscription), &options);
+}
+
+/// A change that costs the whole server more than was allowed before takes more than ownership.
+pub(super) fn require_privileges(old: &Options, new: &Options) {
+    let [server, before, after] = [&Options::default(), old, new].map(Settings::with);
+    if new.retain_dead_tuples == Some(true) && old.retain_dead_tuples != Some(true) {
+        require_set(Name::RetainDeadTuples, "Retention holds back vacuum in the whole cluster.");
+    }
+    let limit = |settings: &Settings| settings.max_retention_duration.unwrap_or(Duration::MAX);
+    if limit(&after) > limit(&before)
+        && (after.retain_dead_tuples || limit(&after) > limit(&server))
+    {
+        require_set(Name::MaxRetentionDuration, "A longer limit holds back vacuum for longer.");
+    }
+    if after.memory_limit > before.memory_limit.max(server.memory_limit) {
+        require_set(Name::MemoryLimit, "The value is above that of the server's setting.");
+    }
+}
+
+fn require_set(name: Name, why: &str) {
+    let guc = name.guc().expect("each option that needs a privilege has a GUC");
+    if !privilege::may_set(&guc) {
+        let message = format!("permission denied to set option \"{name}\"");
+        Report::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message)
+            .detail(why)
+            .hint(format!("A superuser can allow it with GRANT SET ON PARAMETER {guc}."))
+            .raise();
+    }
+}

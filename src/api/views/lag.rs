@@ -1,0 +1,38 @@
+//! How far apply is behind the publisher.
+
+use std::time::Duration;
+
+use pgoutput::{Lsn, Timestamp};
+
+use crate::api::progress::{Progress, State};
+
+/// The leader asks much more often, so an older answer means that the publisher has gone silent.
+const STALE_AFTER: Duration = Duration::from_secs(10);
+
+/// What is `None` is unknown.
+pub(super) struct Lag {
+    pub publisher: Option<Lsn>,
+    pub bytes: Option<u64>,
+    pub time: Option<Duration>,
+}
+
+impl Lag {
+    pub fn of(progress: &Progress, now: Timestamp) -> Self {
+        let Progress { slot, state, readings, .. } = progress;
+        let asked = slot.and_then(|slot| slot.retention.publisher_position());
+        let fresh = asked.filter(|position| now.since(position.read_at) < STALE_AFTER);
+        let publisher = fresh.map(|position| position.lsn.max(readings.received));
+        let bytes = publisher
+            .filter(|_| readings.applied.is_valid())
+            .map(|publisher| publisher.0.saturating_sub(readings.applied.0));
+        let time = match (readings.oldest_pending, bytes) {
+            (Some(committed), _) => Some(now.since(committed)),
+            _ if *state != State::Applying => None,
+            (None, Some(0)) => Some(Duration::ZERO),
+            // What has yet to arrive committed after what has arrived.
+            (None, Some(_)) => readings.newest_received.map(|committed| now.since(committed)),
+            (None, None) => asked.is_none().then_some(Duration::ZERO),
+        };
+        Self { publisher, bytes, time }
+    }
+}

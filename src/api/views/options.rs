@@ -1,0 +1,30 @@
+//! The `options` view.
+
+use options::Name;
+
+use crate::api::{gucs, label};
+use crate::pg::function::{Call, sql_function};
+use crate::pg::guc;
+
+sql_function!(parallel_apply_options, options);
+
+fn options(call: &mut Call) {
+    let mut rows = call.rows();
+    for subscription in super::open(c"options") {
+        let own = label::stored(subscription.oid);
+        let in_force = gucs::fill(&own);
+        for name in Name::ALL {
+            let source = match (own.show(name), name.guc()) {
+                (Some(_), _) => "subscription",
+                (None, Some(guc)) if !guc::is_unset(&guc) => "configuration",
+                (None, _) => "default",
+            };
+            rows.push(&[
+                ("subname", &subscription.name),
+                ("option", &name.as_str()),
+                ("value", &in_force.show(name)),
+                ("source", &source),
+            ]);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Functions that SQL calls.
+//!
+//! `#[pg_extern]` would pass names and error messages through UTF-8 strings. These keep the bytes.
+
+use std::ffi::CStr;
+use std::time::Duration;
+
+use pgoutput::{Lsn, Timestamp, Xid};
+
+use super::process::Pid;
+use super::text::{Text, text};
+use super::{Oid, compat, sys, xact};
+
+/// Exports `$body(&mut Call)` as the C function `$symbol`. It returns nothing, or a Boolean.
+macro_rules! sql_function {
+    ($symbol:ident, $body:path) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            use pgrx::pg_sys::{Datum, FunctionCallInfo, Pg_finfo_record};
+
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($symbol)))]
+            extern "C" fn calling_convention() -> &'static Pg_finfo_record {
+                &Pg_finfo_record { api_version: 1 }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $symbol(info: FunctionCallInfo) -> Datum {
+                // SAFETY: the function manager is the caller, and this frame owns nothing.
+                unsafe { $crate::pg::function::call(info, $body) }
+            }
+        };
+    };
+}
+pub(crate) use sql_function;
+
+pub trait Returned {
+    fn into_datum(self) -> sys::Datum;
+}
+
+impl Returned for () {
+    fn into_datum(self) -> sys::Datum {
+        sys::Datum::null()
+    }
+}
+
+impl Returned for bool {
+    fn into_datum(self) -> sys::Datum {
+        self.into()
+    }
+}
+
+/// # Safety
+/// `info` is a call in progress, and the calling Rust frames own nothing that needs dropping.
+pub unsafe fn call<T: Returned>(
+    info: sys::FunctionCallInfo,
+    body: fn(&mut Call) -> T,
+) -> sys::Datum {
+    // SAFETY: by the caller's promise.
+    unsafe { super::error::boundary(|| body(&mut Call(info)).into_datum()) }
+}
+
+/// A call in progress. An argument that is NULL is given as `None`.
+pub struct Call(sys::FunctionCallInfo);
+
+impl Call {
+    /// An argument of any type, as that type prints it.
+    pub fn text(&self, position: usize) -> Option<Text> {
+        let (value, type_oid) = self.argument(position)?;
+        let mut output = Oid::INVALID;
+        // SAFETY: the value has that type, whose output function returns a C string.
+        unsafe {
+            sys::getTypeOutputInfo(type_oid, &mut output, &mut false);
+            Some(Text::from_ptr(sys::OidOutputFunctionCall(output, value)))
+        }
+    }
+
+    pub fn lsn(&self, position: usize) -> Option<Lsn> {
+        self.argument_of(position, sys::PG_LSNOID).map(|value| Lsn(value.value() as u64))
+    }
+
+    /// An interval, with a month as 30 days. One that is negative is given as zero.
+    pub fn duration(&self, position: usize) -> Option<Duration> {
+        let value = self.argument_of(position, sys::INTERVALOID)?;
+        // SAFETY: an interval is passed by reference.
+        let sys::Interval { time, day, month } = unsafe { *value.cast_mut_ptr() };
+        let micros = i128::from(time) + (i128::from(month) * 30 + i128::from(day)) * 86_400_000_000;
+        Some(Duration::from_micros(micros.clamp(0, u64::MAX.into()) as u64))
+    }
+
+    fn argument_of(&self, position: usize, expected: Oid) -> Option<sys::Datum> {
+        let (value, type_oid) = self.argument(position)?;
+        assert_eq!(type_oid, expected, "the function is declared with the wrong argument type");
+        Some(value)
+    }
+
+    fn argument(&self, position: usize) -> Option<(sys::Datum, Oid)> {
+        let (mut types, mut count) = (std::ptr::null_mut(), 0);
+        // SAFETY: each array is read as a slice of its own length.
+        unsafe {
+            sys::get_func_signature((*(*self.0).flinfo).fn_oid, &mut types, &mut count);
+            let type_oid = std::slice::from_raw_parts(types, count as usize)[position];
+            let argument = (*self.0).args.as_slice((*self.0).nargs as usize)[position];
+            (!argument.isnull).then_some((argument.value, type_oid))
+        }
+    }
+
+    /// Makes this a call that returns a set of rows.
+    pub fn rows(&mut self) -> Rows<'_> {
+        // SAFETY: the function raises an error unless `resultinfo` is such a struct.
+        unsafe {
+            sys::InitMaterializedSRF(self.0, 0);
+            Rows(&*(*self.0).resultinfo.cast())
+        }
+    }
+}
+
+/// The result of a set-returning function.
+pub struct Rows<'call>(&'call sys::ReturnSetInfo);
+
+/// Columns are matched by name, and values read by the column's own type, so the library can serve
+/// the SQL objects of another release. A column that is not mentioned is NULL.
+pub type Columns<'a> = [(&'a str, &'a dyn Value)];
+
+impl Rows<'_> {
+    pub fn push(&mut self, columns: &Columns<'_>) {
+        let descriptor = self.0.setDesc;
+        // SAFETY: there is a value for each attribute, made by the input function of its type. The
+        // store copies them.
+        xact::with_scratch_memory(|| unsafe {
+            let values = (0..(*descriptor).natts as usize).map(|index| {
+                let attribute = compat::attribute(descriptor, index);
+                let name = CStr::from_ptr(attribute.attname.data.as_ptr()).to_bytes();
+                let (_, value) = columns.iter().find(|(column, _)| column.as_bytes() == name)?;
+                let literal = value.literal()?.to_c_string();
+                let (mut input, mut parameter) = (Oid::INVALID, Oid::INVALID);
+                sys::getTypeInputInfo(attribute.atttypid, &mut input, &mut parameter);
+                let literal = sys::pstrdup(literal.as_ptr());
+                Some(sys::OidInputFunctionCall(input, literal, parameter, -1))
+            });
+            let (mut values, mut nulls): (Vec<_>, Vec<_>) =
+                values.map(|value| (value.unwrap_or(sys::Datum::null()), value.is_none())).unzip();
+            let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
+            sys::tuplestore_putvalues(self.0.setResult, descriptor, values, nulls);
+        });
+    }
+}
+
+/// Something that can be a column of a row.
+pub trait Value {
+    /// What the column's type reads it from. `None` is NULL.
+    fn literal(&self) -> Option<Text>;
+}
+
+impl<T: Value> Value for Option<T> {
+    fn literal(&self) -> Option<Text> {
+        self.as_ref()?.literal()
+    }
+}
+
+impl Value for Text {
+    fn literal(&self) -> Option<Text> {
+        (!self.is_empty()).then(|| self.clone())
+    }
+}
+
+impl Value for Lsn {
+    fn literal(&self) -> Option<Text> {
+        self.is_valid().then(|| text![self])
+    }
+}
+
+impl Value for Timestamp {
+    fn literal(&self) -> Option<Text> {
+        // The offset is a number, since a zone's abbreviation may be read back as another zone.
+        let (mut fields, mut fraction) = (sys::pg_tm::default(), 0);
+        let (no_zone, utc) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the function writes the fields and the fraction. Without a zone they are in UTC.
+        let status = unsafe {
+            sys::timestamp2tm(
+                self.0,
+                no_zone,
+                &mut fields,
+                &mut fraction,
+                utc,
+                std::ptr::null_mut(),
+            )
+        };
+        let sys::pg_tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = fields;
+        let date = format!("{tm_year:04}-{tm_mon:02}-{tm_mday:02}");
+        let time = format!("{tm_hour:02}:{tm_min:02}:{tm_sec:02}.{fraction:06}");
+        (status == 0 && tm_year > 0).then(|| text![date, " ", time, "+00"])
+    }
+}
+
+macro_rules! values {
+    ($($type:ty: |$value:ident| $literal:expr;)*) => {$(
+        impl Value for $type {
+            fn literal(&self) -> Option<Text> {
+                let $value = self;
+                Some(text![$literal])
+            }
+        }
+    )*};
+}
+values! {
+    &str: |word| word;
+    String: |word| word;
+    bool: |flag| flag.to_string();
+    u32: |number| number;
+    u64: |count| count;
+    usize: |count| count;
+    Oid: |oid| oid.to_u32();
+    Pid: |pid| pid.0;
+    Xid: |xid| xid;
+    Duration: |span| format!("{} microseconds", span.as_micros());
+    Vec<Pid>: |pids| {
+        let pids: Vec<String> = pids.iter().map(|pid| pid.0.to_string()).collect();
+        format!("{{{}}}", pids.join(","))
+    };
+}

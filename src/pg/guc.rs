@@ -1,0 +1,71 @@
+//! The parts of the GUC machinery that pgrx does not wrap.
+
+use std::ffi::{CStr, CString, c_int};
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::sys;
+
+/// An enum GUC in which one value may have several spellings. A reload changes it.
+pub struct EnumGuc<T: 'static> {
+    /// The first is the default. Only the first spelling of each value is ever shown.
+    spellings: &'static [(&'static str, T)],
+    position: AtomicI32,
+}
+
+impl<T: Copy + PartialEq> EnumGuc<T> {
+    pub const fn new(spellings: &'static [(&'static str, T)]) -> Self {
+        Self { spellings, position: AtomicI32::new(0) }
+    }
+
+    pub fn get(&self) -> T {
+        self.spellings[self.position.load(Relaxed) as usize].1
+    }
+
+    pub fn define(&'static self, name: &'static CStr, summary: &'static CStr, more: &'static CStr) {
+        let entries = self.spellings.iter().enumerate().map(|(position, (word, value))| {
+            let first = self.spellings.iter().take_while(|(_, other)| other != value).count();
+            let name = CString::new(*word).expect("a spelling has no NUL").into_raw();
+            sys::config_enum_entry { name, val: first as c_int, hidden: first != position }
+        });
+        let end = sys::config_enum_entry { name: null_mut(), val: 0, hidden: false };
+        let entries = Vec::from_iter(entries.chain([end])).leak();
+        // SAFETY: all that is passed lives as long as the process, and the entries end as they must.
+        unsafe {
+            sys::DefineCustomEnumVariable(
+                name.as_ptr(),
+                summary.as_ptr(),
+                more.as_ptr(),
+                self.position.as_ptr(),
+                0,
+                entries.as_ptr(),
+                sys::GucContext::PGC_SIGHUP,
+                0,
+                None,
+                None,
+                None,
+            );
+        }
+    }
+}
+
+/// Makes a misspelt setting under `prefix` an error, rather than a placeholder.
+pub fn reserve_prefix(prefix: &CStr) {
+    // SAFETY: the string is copied.
+    unsafe { sys::MarkGUCPrefixReserved(prefix.as_ptr()) };
+}
+
+/// Whether the GUC has its built-in value because nothing sets it.
+pub fn is_unset(name: &str) -> bool {
+    let name = super::text::text![name].to_c_string();
+    // SAFETY: the result is null or a GUC, which lives as long as the process.
+    let guc =
+        unsafe { sys::find_option(name.as_ptr(), false, true, sys::PGERROR as c_int).as_ref() };
+    guc.is_none_or(|guc| guc.source == sys::GucSource::PGC_S_DEFAULT)
+}
+
+pub fn max_worker_processes() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { sys::max_worker_processes as usize }
+}

@@ -1,0 +1,148 @@
+//! The security label in which a subscription's options are stored.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use super::error::{self, Report};
+use super::text::{Text, text};
+use super::{Oid, SqlState, sys, xact};
+
+const PROVIDER: &CStr = c"parallel_apply";
+
+/// Raises an error unless the subscription may get this label, or lose the one that it has.
+pub type Check = fn(Oid, Option<&Text>);
+
+thread_local! {
+    static CHECK: Cell<Option<Check>> = const { Cell::new(None) };
+    static NEXT_ACCESS_HOOK: Cell<sys::object_access_hook_type> = const { Cell::new(None) };
+}
+
+/// Registers the provider, and has `DROP SUBSCRIPTION` take the label along.
+pub fn install(check: Check) {
+    CHECK.set(Some(check));
+    // SAFETY: the name is copied, and the global is there for libraries to chain into.
+    unsafe {
+        sys::register_label_provider(PROVIDER.as_ptr(), Some(on_relabel));
+        NEXT_ACCESS_HOOK.set(sys::object_access_hook);
+        sys::object_access_hook = Some(on_access);
+    }
+}
+
+/// Call it in a transaction. It needs no database, and so gives a label that is stored out of line
+/// as empty text, where `GetSecurityLabel` would end the process.
+pub fn read(subscription: Oid) -> Option<Text> {
+    const LOCK: c_int = sys::AccessShareLock as c_int;
+    // SAFETY: a plain catalog scan; `label` is text that is never NULL, and is copied before the
+    // scan ends.
+    xact::with_scratch_memory(|| unsafe {
+        let provider = sys::Datum::from(sys::cstring_to_text(PROVIDER.as_ptr()));
+        let mut keys = [
+            (sys::Anum_pg_shseclabel_objoid, sys::F_OIDEQ, subscription.into()),
+            (sys::Anum_pg_shseclabel_classoid, sys::F_OIDEQ, subscriptions().into()),
+            (sys::Anum_pg_shseclabel_provider, sys::F_TEXTEQ, provider),
+        ]
+        .map(|(column, operator, value)| {
+            let (mut key, equal) = (sys::ScanKeyData::default(), sys::BTEqualStrategyNumber as u16);
+            sys::ScanKeyInit(&mut key, column as i16, equal, operator.into(), value);
+            key
+        });
+        let catalog = sys::table_open(sys::SharedSecLabelRelationId.into(), LOCK);
+        let scan = sys::systable_beginscan(
+            catalog,
+            sys::SharedSecLabelObjectIndexId.into(),
+            sys::criticalSharedRelcachesBuilt,
+            null_mut(),
+            keys.len() as c_int,
+            keys.as_mut_ptr(),
+        );
+        let label = sys::systable_getnext(scan).as_mut().map(|tuple| {
+            let column = sys::Anum_pg_shseclabel_label as c_int;
+            let label = sys::heap_getattr(tuple, column, (*catalog).rd_att, &mut false);
+            if pgrx::varatt_is_1b_e(label.cast_mut_ptr()) {
+                return Text::default();
+            }
+            Text::from_ptr(sys::text_to_cstring(label.cast_mut_ptr()))
+        });
+        sys::systable_endscan(scan);
+        sys::table_close(catalog, LOCK);
+        label
+    })
+}
+
+/// Keeps others from changing the label, or altering the subscription, until the transaction ends.
+/// It is the lock that `SECURITY LABEL` takes.
+pub fn lock(subscription: Oid) {
+    let mode = sys::ShareUpdateExclusiveLock as c_int;
+    // SAFETY: takes no pointers.
+    unsafe { sys::LockSharedObject(subscriptions(), subscription, 0, mode) };
+}
+
+/// Sets or deletes the label, without any check. The caller holds the [`lock`].
+pub fn write(subscription: Oid, label: Option<&str>) {
+    let label = label.map(|label| text![label].to_c_string());
+    let object =
+        sys::ObjectAddress { classId: subscriptions(), objectId: subscription, objectSubId: 0 };
+    announce(subscription);
+    // SAFETY: the label is null or a C string, which is copied.
+    unsafe {
+        let label = label.as_deref().map_or(null(), CStr::as_ptr);
+        sys::SetSecurityLabel(&object, PROVIDER.as_ptr(), label);
+        // One statement may set several options.
+        sys::CommandCounterIncrement();
+    }
+}
+
+/// Has the commit tell every process that options have changed, which core does not do for labels.
+fn announce(subscription: Oid) {
+    // SAFETY: neither takes a pointer.
+    unsafe {
+        sys::CacheInvalidateRelcacheByRelid(sys::SharedSecLabelRelationId.into());
+        sys::LogicalRepWorkersWakeupAtCommit(subscription);
+    }
+}
+
+fn subscriptions() -> Oid {
+    sys::SubscriptionRelationId.into()
+}
+
+unsafe extern "C-unwind" fn on_relabel(object: *const sys::ObjectAddress, label: *const c_char) {
+    // SAFETY: core passes an address, and null or a C string. This frame owns nothing.
+    unsafe {
+        error::boundary(|| {
+            if (*object).classId != subscriptions() {
+                let message = "only subscriptions can have a parallel_apply security label";
+                Report::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message).raise();
+            }
+            let label = (!label.is_null()).then(|| Text::from_ptr(label));
+            let check = CHECK.get().expect("it is set before the provider is registered");
+            check((*object).objectId, label.as_ref());
+            announce((*object).objectId);
+        });
+    }
+}
+
+unsafe extern "C-unwind" fn on_access(
+    access: sys::ObjectAccessType::Type,
+    class: Oid,
+    object: Oid,
+    part: c_int,
+    argument: *mut c_void,
+) {
+    // SAFETY: the arguments are passed on as they came. This frame owns nothing, so an error may
+    // leave it by `longjmp`.
+    unsafe {
+        if let Some(next) = NEXT_ACCESS_HOOK.get() {
+            next(access, class, object, part, argument);
+        }
+        if access == sys::ObjectAccessType::OAT_DROP && class == subscriptions() {
+            error::boundary(|| {
+                // Core takes this lock only after the hook, when a label may have come since.
+                sys::LockSharedObject(class, object, 0, sys::AccessExclusiveLock as c_int);
+                if read(object).is_some() {
+                    write(object, None);
+                }
+            });
+        }
+    }
+}

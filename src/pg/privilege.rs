@@ -1,0 +1,73 @@
+//! What the current user may do.
+
+use std::ffi::CStr;
+
+use super::text::{Text, text};
+use super::{Oid, catalog, list, sys};
+
+pub fn owns_subscription(subscription: Oid) -> bool {
+    // SAFETY: neither takes a pointer.
+    unsafe {
+        sys::object_ownercheck(sys::SubscriptionRelationId.into(), subscription, sys::GetUserId())
+    }
+}
+
+pub fn require_ownership(subscription: Oid, name: &Text) {
+    if !owns_subscription(subscription) {
+        let kind = sys::ObjectType::OBJECT_SUBSCRIPTION;
+        refuse(sys::AclResult::ACLCHECK_NOT_OWNER, kind, &name.to_c_string());
+    }
+}
+
+/// Raises an error unless the user may select from this view of the extension.
+pub fn require_view(view: &CStr) {
+    if !catalog::find_table(c"parallel_apply", view).is_some_and(has_select) {
+        refuse(sys::AclResult::ACLCHECK_NO_PRIV, sys::ObjectType::OBJECT_VIEW, view);
+    }
+}
+
+fn refuse(result: sys::AclResult::Type, kind: sys::ObjectType::Type, name: &CStr) {
+    // SAFETY: the name is only read.
+    unsafe { sys::aclcheck_error(result, kind, name.as_ptr()) };
+}
+
+/// Whether the user is a superuser, or has been granted `SET` on the GUC.
+pub fn may_set(guc: &str) -> bool {
+    let guc = text![guc].to_c_string();
+    // SAFETY: the name is only read.
+    let result =
+        unsafe { sys::pg_parameter_aclcheck(guc.as_ptr(), sys::GetUserId(), sys::ACL_SET.into()) };
+    result == sys::AclResult::ACLCHECK_OK
+}
+
+/// Whether the user can see every column of every row of the table, in it or through a partitioned
+/// table above it.
+pub fn may_read_all_of(table: Oid) -> bool {
+    // SAFETY: the list holds OIDs, and the other functions take no pointers.
+    unsafe {
+        let mut ways = vec![table];
+        if sys::get_rel_relispartition(table) {
+            ways.extend(list::oids(sys::get_partition_ancestors(table)));
+        }
+        ways.into_iter().any(|table| {
+            has_select(table)
+                && sys::check_enable_rls(table, Oid::INVALID, true)
+                    != sys::CheckEnableRlsResult::RLS_ENABLED as i32
+        })
+    }
+}
+
+/// False if the relation is gone.
+fn has_select(relation: Oid) -> bool {
+    let (mode, mut is_missing) = (sys::ACL_SELECT.into(), false);
+    // SAFETY: the function writes only the flag.
+    let result =
+        unsafe { sys::pg_class_aclcheck_ext(relation, sys::GetUserId(), mode, &mut is_missing) };
+    result == sys::AclResult::ACLCHECK_OK
+}
+
+/// Raises an error in a read-only transaction, and so on a standby.
+pub fn require_writable(command: &CStr) {
+    // SAFETY: the name is only read.
+    unsafe { sys::PreventCommandIfReadOnly(command.as_ptr()) };
+}

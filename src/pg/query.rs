@@ -1,0 +1,53 @@
+//! Read-only SQL, for the views and `diagnose()`. Apply itself never goes through here.
+
+use std::ffi::c_int;
+use std::str::FromStr;
+
+use super::text::{Piece, Text, text};
+use super::{Oid, sys};
+
+/// Runs `sql` as the current user, with the snapshot of the calling statement. It must have `N`
+/// columns, which come back as they are printed; NULL comes back as empty text.
+pub fn rows<const N: usize>(sql: impl Piece) -> Vec<[Text; N]> {
+    let sql = text![sql].to_c_string();
+    // SAFETY: a SELECT that succeeds leaves a table with `numvals` rows, which are copied before
+    // the connection ends. After an error it is the abort that ends it.
+    unsafe {
+        sys::SPI_connect();
+        let status = sys::SPI_execute(sql.as_ptr(), true, 0);
+        assert_eq!(status, sys::SPI_OK_SELECT as c_int, "the statement is a SELECT");
+        let table = &*sys::SPI_tuptable;
+        assert_eq!((*table.tupdesc).natts as usize, N, "the number of columns");
+        let rows = (0..table.numvals as usize).map(|row| {
+            std::array::from_fn(|column| {
+                let (tuple, number) = (*table.vals.add(row), column as c_int + 1);
+                Text::from_ptr(sys::SPI_getvalue(tuple, table.tupdesc, number))
+            })
+        });
+        let rows = rows.collect();
+        sys::SPI_finish();
+        rows
+    }
+}
+
+/// The number in a column. `None` for NULL.
+pub fn number<T: FromStr>(column: &Text) -> Option<T> {
+    str::from_utf8(column.as_bytes()).ok()?.parse().ok()
+}
+
+pub fn oid(column: &Text) -> Oid {
+    number::<u32>(column).map_or(Oid::INVALID, Oid::from)
+}
+
+/// `name` as SQL must spell it.
+pub fn identifier(name: &Text) -> Text {
+    let name = name.to_c_string();
+    // SAFETY: the result is a C string, which may be `name` itself.
+    unsafe { Text::from_ptr(sys::quote_identifier(name.as_ptr())) }
+}
+
+/// `value` as an SQL string.
+pub fn literal(value: &Text) -> Text {
+    // SAFETY: the result is a new C string.
+    unsafe { Text::from_ptr(sys::quote_literal_cstr(value.to_c_string().as_ptr())) }
+}
