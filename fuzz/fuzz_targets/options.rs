@@ -1,0 +1,27 @@
+//! Reads the input as a label, and as the value of each option.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use options::{Name, Options};
+
+fuzz_target!(|input: &[u8]| {
+    check_round_trip(Options::salvage(input).0);
+    for name in Name::ALL {
+        let mut options = Options::default();
+        let is_accepted = options.set(name, Some(input)).is_ok();
+        assert_eq!(options.is_empty(), !is_accepted);
+        check_round_trip(options);
+    }
+});
+
+/// Whatever was accepted can be stored in a label and read back, in any server encoding.
+fn check_round_trip(options: Options) {
+    match options.to_label() {
+        Some(label) => {
+            assert!(label.is_ascii(), "{label}");
+            assert_eq!(Options::from_label(label.as_bytes()), Ok(options));
+        }
+        None => assert!(options.is_empty()),
+    }
+}
