@@ -12,6 +12,7 @@ const ITEMS: &[&str] = &[
     "Anum_pg_shseclabel_.*",
     "Anum_pg_subscription_.*",
     "ApplyLauncherForgetWorkerStartTime",
+    "ClientAuthentication_hook.*",
     "ConstraintRelationId",
     "ConstraintTypidIndexId",
     "ExecCleanupTupleRouting",
@@ -32,7 +33,11 @@ const ITEMS: &[&str] = &[
     "LookupGXact",
     "MyLogicalRepWorker",
     "MySubscription",
+    "PQcommMethods",
     "PartitionTupleRouting",
+    "PortSocketOffset",
+    "PqCommMethods",
+    "RegisterTimeout",
     "ReplicationOriginNameForLogicalRep",
     "RestoreUserContext",
     "SUBREL_STATE_.*",
@@ -42,8 +47,10 @@ const ITEMS: &[&str] = &[
     "SubscriptionRelState",
     "SubscriptionRelationId",
     "SwitchToUntrustedUser",
+    "TimeoutId",
     "UserContext",
     "WalWriterDelay",
+    "enable_timeout_after",
     "find_all_inheritors",
     "find_inheritance_children",
     "get_partition_ancestors",
@@ -57,6 +64,7 @@ const ITEMS: &[&str] = &[
     "max_sync_workers_per_subscription",
     "maybe_reread_subscription",
     "process_syncing_tables",
+    "timeout_handler_proc",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

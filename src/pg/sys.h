@@ -14,4 +14,16 @@
 #include "replication/logicallauncher.h"
 #include "replication/logicalrelation.h"
 #include "replication/worker_internal.h"
+#include "utils/timeout.h"
 #include "utils/usercontext.h"
+
+/*
+ * Port's fields for encryption would make the build need those libraries' headers. Only the socket
+ * is wanted, which comes before them.
+ */
+#undef ENABLE_GSS
+#undef USE_OPENSSL
+#include "libpq/auth.h"
+#include "libpq/libpq.h"
+
+static const size_t PortSocketOffset = offsetof(Port, sock);

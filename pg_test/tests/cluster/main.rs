@@ -2,6 +2,7 @@
 //!
 //! `scripts/cluster-test 17 scenarios` runs those whose names contain `scenarios` on PostgreSQL 17.
 
+mod batch_sends;
 mod commit_order;
 mod differential;
 mod errors;
