@@ -1,0 +1,214 @@
+//! Replication that is running while clients are measured.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::thread;
+
+use pg_test::{Background, Config, Database, Node, Subscription};
+use tempfile::NamedTempFile;
+
+use crate::lab::Lab;
+use crate::schema::{self, Bank};
+use crate::server::{PRELOAD, Settings};
+use crate::variant::{NAME, Receiver, Variant};
+
+const TEMPLATE: &str = "live";
+
+/// How the two servers are joined, apart from what the variant says.
+#[derive(Clone, Default)]
+pub struct Topology {
+    /// For both servers.
+    pub settings: Settings,
+    /// Of the subscriptions.
+    pub parameters: &'static str,
+    pub subscriber_script: &'static str,
+    /// Whether the publisher's commits can wait for the subscriber.
+    pub is_synchronous: bool,
+    /// With it, all schemas are replicated both ways. Without it, only `public` is replicated.
+    pub is_bidirectional: bool,
+}
+
+/// A database on each server, of which each run gets a copy.
+pub struct Templates<'a>(&'a Lab);
+
+impl<'a> Templates<'a> {
+    pub fn new(lab: &'a Lab, tables: &str) -> Self {
+        let script = format!("{}; {tables}", schema::MARKER);
+        thread::scope(|scope| {
+            for server in [&lab.publisher, &lab.subscriber] {
+                scope.spawn(|| {
+                    server.restart_with(&vec![]);
+                    server.load(TEMPLATE, &script)
+                });
+            }
+        });
+        Self(lab)
+    }
+
+    /// Starts replicating, and returns once a transaction has gone through.
+    pub fn connect(&self, variant: &Variant, topology: &Topology) -> Live<'a> {
+        let lab = self.0;
+        let mut publisher = [variant.publisher_settings(), topology.settings.clone()].concat();
+        let mut subscriber = [variant.subscriber_settings(), topology.settings.clone()].concat();
+        if topology.is_synchronous {
+            publisher.push(("synchronous_standby_names", NAME));
+        }
+        if topology.is_bidirectional {
+            publisher.push(PRELOAD);
+            subscriber.push(("wal_level", "logical"));
+        }
+        let [source, mut target] = thread::scope(|scope| {
+            let sides = [(&lab.publisher, publisher), (&lab.subscriber, subscriber)];
+            let threads = sides.map(|(server, settings)| {
+                scope.spawn(move || {
+                    let database = server.copy_database(TEMPLATE, NAME);
+                    server.restart_with(&settings);
+                    database
+                })
+            });
+            threads.map(|thread| thread.join().expect("the server restarts"))
+        });
+
+        let (mut subscriptions, mut standby) = (Vec::new(), None);
+        if variant.receiver == Receiver::PhysicalStandby {
+            let node = lab.publisher.start_standby(NAME, Config::default());
+            target = node.sibling(NAME);
+            standby = Some(node);
+        } else {
+            target.execute(topology.subscriber_script);
+            subscriptions.push(subscribe(variant, topology, &source, &target));
+            if topology.is_bidirectional {
+                subscriptions.push(subscribe(variant, topology, &target, &source));
+            }
+        }
+        subscriptions.iter().for_each(Subscription::enable);
+        let (is_bidirectional, markers) = (topology.is_bidirectional, Cell::new(0));
+        let live = Live { source, target, subscriptions, lab, standby, is_bidirectional, markers };
+        live.catch_up();
+        live
+    }
+}
+
+impl Drop for Templates<'_> {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            self.0.publisher.drop_database(TEMPLATE);
+            self.0.subscriber.drop_database(TEMPLATE);
+        }
+    }
+}
+
+fn subscribe(
+    variant: &Variant,
+    topology: &Topology,
+    from: &Database,
+    to: &Database,
+) -> Subscription {
+    let tables = if topology.is_bidirectional { "ALL TABLES" } else { "TABLES IN SCHEMA public" };
+    from.execute(&format!("CREATE PUBLICATION {NAME} FOR {tables}"));
+    from.execute(&format!("SELECT pg_create_logical_replication_slot('{NAME}', 'pgoutput')"));
+    variant.subscribe(from, to, topology.parameters)
+}
+
+pub struct Live<'a> {
+    pub source: Database,
+    pub target: Database,
+    pub subscriptions: Vec<Subscription>,
+    lab: &'a Lab,
+    standby: Option<Node>,
+    is_bidirectional: bool,
+    markers: Cell<u32>,
+}
+
+impl Live<'_> {
+    /// Waits until all that has been committed so far is applied.
+    pub fn catch_up(&self) {
+        self.send_marker(&self.source, &self.target);
+        if self.is_bidirectional {
+            self.send_marker(&self.target, &self.source);
+        }
+    }
+
+    fn send_marker(&self, from: &Database, to: &Database) {
+        self.markers.update(|count| count + 1);
+        let id = self.markers.get();
+        from.execute(&format!("INSERT INTO marker VALUES ({id})"));
+        to.wait_until(&format!("SELECT count(*) = 1 FROM marker WHERE id = {id}"));
+    }
+
+    /// Checks that each subscription applied that many transactions, and takes everything down.
+    pub fn finish(self, variant: &Variant, transactions: u64) {
+        for subscription in &self.subscriptions {
+            variant.assert_did_the_work(subscription, transactions);
+        }
+        self.subscriptions.iter().for_each(Subscription::remove);
+        drop(self.standby);
+        self.lab.publisher.drop_database(NAME);
+        self.lab.subscriber.drop_database(NAME);
+    }
+}
+
+/// A timed run of pgbench.
+#[derive(Clone, Copy)]
+pub struct Clients {
+    pub bank: Bank,
+    pub count: u32,
+    pub seconds: u64,
+    pub schema: &'static str,
+    pub synchronous_commit: &'static str,
+    /// A cap on transactions a second.
+    pub rate: Option<u32>,
+}
+
+impl Clients {
+    pub fn start(self, database: &Database) -> Load {
+        let mut script = NamedTempFile::new().expect("a temporary file");
+        script.write_all(self.bank.script().as_bytes()).expect("the file is writable");
+        let Self { count, seconds, schema, synchronous_commit, .. } = self;
+        let options = format!("-c search_path={schema} -c synchronous_commit={synchronous_commit}");
+        let mut command = database.command("pgbench");
+        command
+            .env("PGOPTIONS", options)
+            .args(["--no-vacuum", "--protocol=prepared"])
+            .args([format!("--client={count}"), format!("--time={seconds}")])
+            .args(self.rate.map(|rate| format!("--rate={rate}")))
+            .arg("--file")
+            .arg(script.path());
+        Load { pgbench: Background::spawn(&mut command), _script: script }
+    }
+}
+
+pub struct Load {
+    pgbench: Background,
+    _script: NamedTempFile,
+}
+
+pub struct Throughput {
+    pub transactions: u64,
+    pub per_second: f64,
+}
+
+impl Load {
+    pub fn is_running(&mut self) -> bool {
+        self.pgbench.is_running()
+    }
+
+    pub fn wait(self) -> Throughput {
+        let report = self.pgbench.wait();
+        let figure = |label: &str| -> f64 {
+            let rest = report.split_once(label).map_or("", |(_, rest)| rest);
+            let figure = rest.split_whitespace().next().and_then(|word| word.parse().ok());
+            figure.unwrap_or_else(|| panic!("pgbench did not print {label:?}:\n{report}"))
+        };
+        Throughput {
+            transactions: figure("actually processed:") as u64,
+            per_second: figure("tps ="),
+        }
+    }
+}
+
+impl std::fmt::Display for Throughput {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{:6.0} TPS", self.per_second)
+    }
+}

@@ -1,0 +1,124 @@
+//! The demo and the benchmarks. `docs/performance.md` describes the method.
+
+mod backlog;
+mod check;
+mod demo;
+mod lab;
+mod live;
+mod profiler;
+mod report;
+mod schema;
+mod server;
+mod sink;
+mod usage;
+mod variant;
+mod workloads;
+
+use std::error::Error;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::{Parser, Subcommand};
+
+use lab::{Lab, Plan, Scale};
+use profiler::Profiler;
+use report::Results;
+
+/// Compares parallel_apply with stock apply, on throwaway servers.
+#[derive(Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// Multiplies the size of each backlog and the length of each timed run
+    #[arg(long, global = true, default_value = "1")]
+    scale: Scale,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Drains one backlog with stock apply and with parallel_apply
+    Demo,
+    /// Lists the workloads
+    List,
+    /// Measures workloads, and writes a table and plots to target/bench
+    Run {
+        /// Names, or their first parts such as "bulk"; all by default
+        workloads: Vec<String>,
+        /// How often to run each variant
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+        repeats: u32,
+        /// Also replaces these workloads' figures in docs/
+        #[arg(long)]
+        write_docs: bool,
+    },
+    /// Runs one variant of a workload once, under a profiler
+    Profile {
+        workload: String,
+        /// As `run` prints it, such as "stock" or "4w+batch"
+        variant: String,
+        /// Runs beside the measured part and then gets SIGINT; without it, waits for Enter instead
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let Arguments { action, scale } = Arguments::parse();
+    match perform(action, scale) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn perform(action: Action, scale: Scale) -> Result<(), Box<dyn Error>> {
+    match action {
+        Action::Demo => demo::run(scale),
+        Action::List => {
+            for workload in workloads::ALL {
+                println!("{:<18} {}", workload.name, workload.summary);
+            }
+        }
+        Action::Run { workloads, repeats, write_docs } => {
+            measure(&workloads, scale, repeats, write_docs)?;
+        }
+        Action::Profile { workload, variant, command } => {
+            let [workload] = workloads::select(&[workload])?[..] else {
+                return Err("profile takes one workload, by its full name".into());
+            };
+            let lab = Lab::start(scale, Plan::Profile(Profiler::new(variant, command)));
+            (workload.run)(&lab);
+            lab.profiler().map_or(Ok(()), Profiler::confirm_ran)?;
+        }
+    }
+    Ok(())
+}
+
+fn measure(
+    names: &[String],
+    scale: Scale,
+    repeats: u32,
+    write_docs: bool,
+) -> Result<(), Box<dyn Error>> {
+    let selected = workloads::select(names)?;
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("no workspace")?;
+    let output = root.join("target/bench");
+    let lab = Lab::start(scale, Plan::Repeat(repeats));
+    let mut results = Results::default();
+    for workload in selected {
+        eprintln!("{}: {}", workload.name, workload.summary);
+        let start = Instant::now();
+        results.set(workload.name, lab.conditions(), (workload.run)(&lab));
+        eprintln!("  done in {:.0} s", start.elapsed().as_secs_f64());
+        // After each workload, so that a failure or Ctrl-C loses only the one under way.
+        results.write_to(&output)?;
+        if write_docs {
+            results.merge_into_docs(&root.join("docs"))?;
+        }
+    }
+    println!("\n{}\nThis table and the plots are in {}", results.markdown(), output.display());
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! The tables and the transactions of the workloads.
+//!
+//! Initial data is deterministic, so that both servers can make it at once and need no table sync.
+
+/// A row here follows all other changes, so its arrival shows that they are applied.
+pub const MARKER: &str = "CREATE TABLE marker (id int PRIMARY KEY)";
+
+/// Makes each account row take 5 ms, like a read from slow storage would, without using a core.
+pub const SLOW_ROWS: &str = "
+    CREATE FUNCTION slowly(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(0.005); RETURN true; END';
+    ALTER TABLE pgbench_accounts ADD CHECK (slowly(abalance)) NOT VALID";
+
+/// Lets a subscriber catch up quickly once the measuring is over.
+pub const END_SLOW_ROWS: &str = "
+    CREATE OR REPLACE FUNCTION slowly(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN true; END'";
+
+pub const REPLICA_TRIGGER: &str = "
+    CREATE SCHEMA audit;
+    CREATE TABLE audit.change (aid int, delta int);
+    CREATE FUNCTION audit.record() RETURNS trigger LANGUAGE plpgsql AS '
+        BEGIN
+            INSERT INTO audit.change VALUES (NEW.aid, NEW.abalance - OLD.abalance);
+            RETURN NULL;
+        END';
+    CREATE TRIGGER audit AFTER UPDATE ON pgbench_accounts
+        FOR EACH ROW EXECUTE FUNCTION audit.record();
+    ALTER TABLE pgbench_accounts ENABLE REPLICA TRIGGER audit";
+
+/// pgbench's tables and its default transaction, with a choice of how many accounts there are.
+#[derive(Clone, Copy)]
+pub struct Bank {
+    /// What pgbench calls the scale.
+    pub branches: u64,
+    pub accounts_per_branch: u64,
+}
+
+impl Bank {
+    fn sizes(self) -> [u64; 3] {
+        [self.branches, self.branches * 10, self.branches * self.accounts_per_branch]
+    }
+
+    pub fn tables(self) -> String {
+        let ([branches, tellers, accounts], per_branch) = (self.sizes(), self.accounts_per_branch);
+        format!(
+            "CREATE TABLE pgbench_branches AS
+                 SELECT n AS bid, 0 AS bbalance, NULL::char(88) AS filler
+                 FROM generate_series(1, {branches}) n;
+             CREATE TABLE pgbench_tellers AS
+                 SELECT n AS tid, (n + 9) / 10 AS bid, 0 AS tbalance, NULL::char(84) AS filler
+                 FROM generate_series(1, {tellers}) n;
+             CREATE TABLE pgbench_accounts AS
+                 SELECT n AS aid, (n - 1) / {per_branch} + 1 AS bid, 0 AS abalance,
+                        ''::char(84) AS filler
+                 FROM generate_series(1, {accounts}) n;
+             CREATE TABLE pgbench_history
+                 (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
+             ALTER TABLE pgbench_branches ADD PRIMARY KEY (bid);
+             ALTER TABLE pgbench_tellers ADD PRIMARY KEY (tid);
+             ALTER TABLE pgbench_accounts ADD PRIMARY KEY (aid)"
+        )
+    }
+
+    /// As a PL/pgSQL block. A loop in the server writes the same WAL as clients would, far sooner.
+    pub fn transaction(self) -> String {
+        let [branch, teller, account] =
+            self.sizes().map(|count| format!("1 + floor(random() * {count})"));
+        format!(
+            "DECLARE
+                 b int := {branch}; t int := {teller}; a int := {account};
+                 d int := floor(random() * 10001) - 5000;
+             BEGIN
+                 UPDATE pgbench_accounts SET abalance = abalance + d WHERE aid = a;
+                 UPDATE pgbench_tellers SET tbalance = tbalance + d WHERE tid = t;
+                 UPDATE pgbench_branches SET bbalance = bbalance + d WHERE bid = b;
+                 INSERT INTO pgbench_history VALUES (t, b, a, d, now());
+             END"
+        )
+    }
+
+    /// As a script for pgbench.
+    pub fn script(self) -> String {
+        let [branches, tellers, accounts] = self.sizes();
+        format!(
+            "\\set b random(1, {branches})
+             \\set t random(1, {tellers})
+             \\set a random(1, {accounts})
+             \\set d random(-5000, 5000)
+             BEGIN;
+             UPDATE pgbench_accounts SET abalance = abalance + :d WHERE aid = :a;
+             SELECT abalance FROM pgbench_accounts WHERE aid = :a;
+             UPDATE pgbench_tellers SET tbalance = tbalance + :d WHERE tid = :t;
+             UPDATE pgbench_branches SET bbalance = bbalance + :d WHERE bid = :b;
+             INSERT INTO pgbench_history VALUES (:t, :b, :a, :d, now());
+             END;\n"
+        )
+    }
+}
+
+/// A table with three secondary indexes.
+pub fn orders(rows: u64) -> String {
+    format!(
+        "CREATE TABLE orders AS
+             SELECT n::int8 AS id, abs(hashint4(n) % 50000) AS customer, n % 5 AS status,
+                    timestamp '2020-01-01' + n * interval '1 min' AS changed_at,
+                    (n % 9973 / 100.0)::numeric(10, 2) AS amount, md5(n::text) AS note
+             FROM generate_series(1, {rows}) n;
+         ALTER TABLE orders ADD PRIMARY KEY (id);
+         CREATE INDEX ON orders (customer);
+         CREATE INDEX ON orders (status, changed_at);
+         CREATE INDEX ON orders (note)"
+    )
+}
+
+/// Inserts two orders, updates an indexed column and a plain one, and deletes the oldest order.
+pub fn orders_transaction(rows: u64) -> String {
+    format!(
+        "DECLARE
+             moved int8 := i + 1 + floor(random() * {rows});
+             repriced int8 := i + 1 + floor(random() * {rows});
+         BEGIN
+             INSERT INTO orders
+                 SELECT {rows} + 2 * i - n, floor(random() * 50000), 0, now(), random() * 100,
+                        md5(random()::text)
+                 FROM generate_series(0, 1) n;
+             UPDATE orders SET status = status + 1, changed_at = now() WHERE id = moved;
+             UPDATE orders SET amount = amount + 1 WHERE id = repriced;
+             DELETE FROM orders WHERE id = i;
+         END"
+    )
+}
+
+pub const ITEMS: &str = "CREATE TABLE item (id int PRIMARY KEY, amount int, note text)";
+pub const UPDATE_ITEMS: &str = "UPDATE item SET amount = amount + 1";
+pub const DELETE_ITEMS: &str = "DELETE FROM item";
+
+pub fn insert_items(first: u64, last: u64) -> String {
+    format!("INSERT INTO item SELECT n, 0, 'item ' || n FROM generate_series({first}, {last}) n")
+}

@@ -1,0 +1,71 @@
+//! A replication client that drops what it reads. No subscriber can be done sooner.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::variant::NAME;
+
+const PROTOCOL_VERSION: u32 = 3 << 16;
+
+/// A reader that wakes for each message slows the sender, which pays for the wake-ups.
+struct Gulps {
+    socket: TcpStream,
+    last_size: usize,
+}
+
+impl Read for Gulps {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.last_size < 256 << 10 {
+            thread::sleep(Duration::from_millis(2));
+        }
+        self.last_size = self.socket.read(buffer)?;
+        Ok(self.last_size)
+    }
+}
+
+/// Streams the slot until past position `end`, and returns the time from the start of streaming.
+pub fn receive(port: u16, database: &str, end: u64) -> io::Result<Duration> {
+    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    // This client never reports its position, so the server must not expect it to.
+    let parameters = format!(
+        "user\0postgres\0database\0{database}\0replication\0database\0wal_sender_timeout\x000\0\0"
+    );
+    socket
+        .write_all(&framed(&[&PROTOCOL_VERSION.to_be_bytes(), parameters.as_bytes()].concat()))?;
+    let command = format!(
+        "START_REPLICATION SLOT {NAME} LOGICAL 0/0
+         (proto_version '4', streaming 'parallel', publication_names '{NAME}')\0"
+    );
+    socket.write_all(&[b"Q".as_slice(), &framed(command.as_bytes())].concat())?;
+
+    let mut input = BufReader::with_capacity(4 << 20, Gulps { socket, last_size: 0 });
+    let (mut body, mut start) = (Vec::new(), Instant::now());
+    loop {
+        match (read_message(&mut input, &mut body)?, body.as_slice()) {
+            (b'W', _) => start = Instant::now(),
+            (b'E', fields) => return Err(io::Error::other(String::from_utf8_lossy(fields))),
+            (b'd', [b'w', rest @ ..])
+                if rest.first_chunk().is_some_and(|lsn| u64::from_be_bytes(*lsn) > end) =>
+            {
+                return Ok(start.elapsed());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn framed(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32 + 4).to_be_bytes(), body].concat()
+}
+
+/// Returns the type of the next message.
+fn read_message(input: &mut impl BufRead, body: &mut Vec<u8>) -> io::Result<u8> {
+    let mut header = [0; 5];
+    input.read_exact(&mut header)?;
+    let [kind, length @ ..] = header;
+    body.resize(u32::from_be_bytes(length).saturating_sub(4) as usize, 0);
+    input.read_exact(body)?;
+    Ok(kind)
+}

@@ -1,0 +1,114 @@
+//! The ways to replicate that are compared with each other.
+
+use pg_test::{Database, Subscription, quote_literal};
+
+use crate::server::{PRELOAD, Settings};
+
+/// The name of every publication, subscription and slot in use.
+pub const NAME: &str = "bench";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Receiver {
+    /// PostgreSQL's own apply, on a server without the library.
+    Stock,
+    Workers(u32),
+    /// A client that drops what it reads.
+    Sink,
+    PhysicalStandby,
+}
+
+#[derive(Clone)]
+pub struct Variant {
+    pub receiver: Receiver,
+    /// Without it, the publisher does not load the library.
+    pub batch_sends: bool,
+    tags: Vec<&'static str>,
+    options: Settings,
+}
+
+impl Variant {
+    pub fn new(receiver: Receiver) -> Self {
+        Self { receiver, batch_sends: false, tags: Vec::new(), options: Vec::new() }
+    }
+
+    pub fn stock() -> Self {
+        Self::new(Receiver::Stock)
+    }
+
+    pub fn workers(count: u32) -> Self {
+        Self::new(Receiver::Workers(count))
+    }
+
+    pub fn batched(self) -> Self {
+        Self { batch_sends: true, ..self }.tagged("batch")
+    }
+
+    pub fn ungrouped(self) -> Self {
+        self.option("group_transactions", "off").tagged("ungrouped")
+    }
+
+    /// Sets one of the extension's options on the subscription.
+    pub fn option(mut self, name: &'static str, value: &'static str) -> Self {
+        self.options.push((name, value));
+        self
+    }
+
+    /// Adds to the name. A workload may look for its own tags with [`Variant::has`].
+    pub fn tagged(mut self, tag: &'static str) -> Self {
+        self.tags.push(tag);
+        self
+    }
+
+    pub fn has(&self, tag: &str) -> bool {
+        self.tags.contains(&tag)
+    }
+
+    pub fn name(&self) -> String {
+        let receiver = match self.receiver {
+            Receiver::Stock => "stock".to_owned(),
+            Receiver::Workers(count) => format!("{count}w"),
+            Receiver::Sink => "limit".to_owned(),
+            Receiver::PhysicalStandby => "physical".to_owned(),
+        };
+        self.tags.iter().fold(receiver, |name, tag| format!("{name}+{tag}"))
+    }
+
+    pub fn uses_extension(&self) -> bool {
+        matches!(self.receiver, Receiver::Workers(_))
+    }
+
+    pub fn publisher_settings(&self) -> Settings {
+        if self.batch_sends { vec![PRELOAD, ("parallel_apply.batch_sends", "on")] } else { vec![] }
+    }
+
+    pub fn subscriber_settings(&self) -> Settings {
+        if self.uses_extension() { vec![PRELOAD] } else { vec![] }
+    }
+
+    /// Creates a disabled subscription to the slot and the publication that `from` has already.
+    pub fn subscribe(&self, from: &Database, to: &Database, parameters: &str) -> Subscription {
+        to.execute(&format!(
+            "CREATE SUBSCRIPTION {NAME} CONNECTION {} PUBLICATION {NAME}
+             WITH (enabled = false, create_slot = false, copy_data = false, {parameters})",
+            quote_literal(&from.conninfo())
+        ));
+        let subscription = Subscription::named(NAME, from, to);
+        if let Receiver::Workers(count) = self.receiver {
+            to.execute("CREATE EXTENSION parallel_apply");
+            subscription.set_workers(count);
+            for (name, value) in &self.options {
+                subscription.set_option(name, value);
+            }
+        }
+        subscription
+    }
+
+    /// Fails after an apply error, or if the extension was to apply `transactions` and has not.
+    pub fn assert_did_the_work(&self, subscription: &Subscription, transactions: u64) {
+        if self.uses_extension() {
+            subscription.assert_applied_by_extension();
+            subscription.wait_for_status(&format!("transactions >= {transactions}"));
+        }
+        subscription.assert_no_apply_error();
+    }
+}
