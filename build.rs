@@ -40,6 +40,7 @@ const ITEMS: &[&str] = &[
     "RegisterTimeout",
     "ReplicationOriginNameForLogicalRep",
     "RestoreUserContext",
+    "SLOT_CONTROL_LOCK_INDEX",
     "SUBREL_STATE_.*",
     "SharedSecLabelObjectIndexId",
     "SharedSecLabelRelationId",

@@ -1,6 +1,9 @@
 //! The leader's replication connection, made through `libpqwalreceiver`.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
+use std::mem::ManuallyDrop;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::FromRawFd;
 use std::time::Duration;
 
 use pgoutput::Lsn;
@@ -26,6 +29,15 @@ pub enum Received<'a> {
     /// Nothing more until the socket is readable.
     Nothing(Socket),
     End,
+}
+
+/// The server that a connection reached, as libpq's parameters name it.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub(super) host: CString,
+    /// A Unix-domain socket has none.
+    pub(super) address: Option<CString>,
+    pub(super) port: CString,
 }
 
 /// It stays open until the process exits.
@@ -109,6 +121,28 @@ impl Connection {
                 len @ 1.. => Received::Frame(std::slice::from_raw_parts(data.cast(), len as usize)),
                 _ => Received::End,
             }
+        }
+    }
+
+    /// `socket` is this connection's, from [`Received::Nothing`].
+    pub fn peer(&self, socket: Socket) -> Peer {
+        let describe =
+            self.functions.walrcv_get_senderinfo.expect("libpqwalreceiver sets them all");
+        let (mut host, mut port) = (std::ptr::null_mut(), 0);
+        // SAFETY: the connection is open, and the call sets `host` to null or a C string. The
+        // socket is only borrowed.
+        let (host, address) = unsafe {
+            guarded(|| describe(self.raw, &mut host, &mut port));
+            (Text::from_ptr(host), ManuallyDrop::new(TcpStream::from_raw_fd(socket.0)).peer_addr())
+        };
+        let address = address.ok().map(|address| match address {
+            SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
+            _ => address.ip().to_string(),
+        });
+        Peer {
+            host: host.to_c_string(),
+            address: address.map(|address| text![address].to_c_string()),
+            port: text![port].to_c_string(),
         }
     }
 

@@ -178,6 +178,40 @@ pub enum TableSync {
     Finishing,
 }
 
+pub struct Listed {
+    pub oid: Oid,
+    pub name: Text,
+}
+
+/// The subscriptions of all databases, unless reading them or their options would mean waiting for
+/// a lock. Call it in a transaction. Unlike [`Subscription::read`] it uses no index, and so works
+/// without a database.
+pub fn try_list_all() -> Option<Vec<Listed>> {
+    let catalogs = [sys::SubscriptionRelationId, sys::SharedSecLabelRelationId].map(Oid::from);
+    // SAFETY: the catalog is locked, and each tuple is read before the next is fetched.
+    unsafe {
+        let lock = |catalog| sys::ConditionalLockRelationOid(catalog, sys::AccessShareLock as i32);
+        if !catalogs.into_iter().all(lock) {
+            return None;
+        }
+        let catalog = sys::table_open(catalogs[0], sys::NoLock as i32);
+        let scan = sys::table_beginscan_catalog(catalog, 0, std::ptr::null_mut());
+        let next = || {
+            let row = sys::heap_getnext(scan, sys::ScanDirection::ForwardScanDirection);
+            let column =
+                |number| sys::heap_getattr(row, number as i32, (*catalog).rd_att, &mut false);
+            (!row.is_null()).then(|| Listed {
+                oid: Oid::from(column(sys::Anum_pg_subscription_oid).value() as u32),
+                name: Text::from_ptr(column(sys::Anum_pg_subscription_subname).cast_mut_ptr()),
+            })
+        };
+        let all = std::iter::from_fn(next).collect();
+        sys::heap_endscan(scan);
+        sys::table_close(catalog, sys::NoLock as i32);
+        Some(all)
+    }
+}
+
 pub fn max_sync_workers() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::max_sync_workers_per_subscription as usize }

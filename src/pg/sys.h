@@ -27,3 +27,9 @@
 #include "libpq/libpq.h"
 
 static const size_t PortSocketOffset = offsetof(Port, sock);
+
+/* A named lock is a macro for an address in MainLWLockArray, which bindgen cannot follow. */
+#define MainLWLockArray ((LWLockPadded *) 0)
+static const size_t SLOT_CONTROL_LOCK_INDEX =
+	(size_t) ReplicationSlotControlLock / sizeof(LWLockPadded);
+#undef MainLWLockArray

@@ -22,6 +22,8 @@ pub enum Standing {
     /// Retention is not wanted, or the launcher has yet to see that it is.
     #[default]
     Off,
+    /// The launcher has seen that it is wanted, and is about to start it.
+    Starting,
     /// It is wanted, but the conflict slot cannot be had.
     Unprotected,
     Active(Horizon),
@@ -30,6 +32,13 @@ pub enum Standing {
         /// When the last round that has ended since then began.
         proven: Option<Timestamp>,
     },
+}
+
+impl Standing {
+    /// Whether the leader has rounds to run. Stopped retention needs one to resume.
+    pub fn is_in_force(self) -> bool {
+        matches!(self, Self::Active(_) | Self::Stopped { .. })
+    }
 }
 
 /// What keeps the horizon where it is.
@@ -43,6 +52,7 @@ pub enum WaitingFor {
     SameSystem,
     NewerPublisher,
     Primary,
+    Answer,
     Clock,
     PublisherTransactions,
     TableSync,
@@ -60,6 +70,7 @@ impl WaitingFor {
             Self::SameSystem => "both connections to reach the same publisher",
             Self::NewerPublisher => "a publisher of version 13 or later",
             Self::Primary => "a publisher that is not a standby",
+            Self::Answer => "an answer from the publisher",
             Self::Clock => "the publisher's clock",
             Self::PublisherTransactions => "transactions on the publisher",
             Self::TableSync => "table sync",
@@ -85,6 +96,7 @@ impl WaitingFor {
             Self::SameSystem => "Make the subscription's connection string lead to one server.",
             Self::NewerPublisher => "Upgrade the publisher, or turn off \"retain_dead_tuples\".",
             Self::Primary => "Subscribe to the primary, or turn off \"retain_dead_tuples\".",
+            Self::Answer => "Check the publisher's load, and the network to it.",
             Self::Clock => "Synchronize the clocks of the publisher and the subscriber.",
             Self::PublisherTransactions => {
                 "End the oldest transactions in pg_stat_activity and pg_prepared_xacts on the \
@@ -156,7 +168,7 @@ impl Retention {
             ..RetentionStatus::default()
         };
         match state.standing {
-            Standing::Off => RetentionStatus::default(),
+            Standing::Off | Standing::Starting => RetentionStatus::default(),
             Standing::Unprotected => inactive(WaitingFor::ConflictSlot),
             Standing::Stopped { .. } => inactive(state.waiting_for),
             Standing::Active(horizon) => {
@@ -188,7 +200,7 @@ impl Retention {
         self.update(|standing| match standing {
             Standing::Active(horizon) => Standing::Active(horizon.advanced_to(proven)),
             Standing::Stopped { .. } => Standing::Stopped { proven: Some(proven.time) },
-            Standing::Off | Standing::Unprotected => standing,
+            Standing::Off | Standing::Starting | Standing::Unprotected => standing,
         });
     }
 

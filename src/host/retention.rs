@@ -1,0 +1,46 @@
+//! Holds `last_update_wins` back until deleted rows are being kept.
+
+use std::time::{Duration, Instant};
+
+use schedule::resolution::Resolution;
+
+use crate::api::settings::Settings;
+use crate::pg::SqlState;
+use crate::pg::error::Report;
+use crate::pg::subscription::Subscription;
+use crate::pg::wait::{self, WaitEvent};
+use crate::shared::registry;
+use crate::shared::retention::{Standing, WaitingFor};
+
+/// Long enough for a launcher that has died to come back.
+const PATIENCE: Duration = Duration::from_secs(3);
+const NAP: Duration = Duration::from_millis(20);
+
+/// Why the subscription must not be applied yet, if the launcher does not soon start its retention.
+///
+/// Retention that has stalled or stopped is no obstacle: only applying can get it going again.
+pub fn obstacle(subscription: &Subscription, settings: &Settings) -> Option<Report> {
+    if settings.conflict_resolution != Resolution::LastUpdateWins {
+        return None;
+    }
+    let began = Instant::now();
+    let unfit = |message| Report::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message);
+    loop {
+        let slot = registry::find(subscription.oid);
+        match slot.map_or(Standing::Off, |slot| slot.retention.standing()) {
+            Standing::Active(_) | Standing::Stopped { .. } => return None,
+            Standing::Unprotected => {
+                let problem = unfit("there is no replication slot for retaining dead tuples");
+                return Some(problem.hint(WaitingFor::ConflictSlot.hint()));
+            }
+            Standing::Off | Standing::Starting if began.elapsed() > PATIENCE => {
+                let problem = unfit("retention of dead tuples has not started");
+                return Some(problem.hint("Check that the parallel_apply launcher is running."));
+            }
+            Standing::Off | Standing::Starting => {
+                registry::launcher().wake();
+                wait::wait(WaitEvent::HostMain, NAP);
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The physical replication slot whose `xmin` keeps deleted rows from being removed.
+
+use std::ffi::CStr;
+use std::ptr::NonNull;
+
+use schedule::retention::LocalXid;
+
+use super::error::Report;
+use super::text::text;
+use super::{SqlState, sys};
+
+pub const NAME: &CStr = c"parallel_apply_conflict_detection";
+
+/// The slot, held by this process so that nobody else can use or drop it. The server releases it
+/// when the process exits.
+pub struct ConflictSlot(NonNull<sys::ReplicationSlot>);
+
+/// What goes by the slot's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    Nothing,
+    Ours {
+        has_xmin: bool,
+    },
+    /// A slot that someone made for another purpose.
+    Foreign,
+}
+
+pub fn find() -> Found {
+    // SAFETY: slots lie in an array that is never unmapped, and their mutex guards `data`.
+    let data = unsafe {
+        let slot = sys::SearchNamedReplicationSlot(NAME.as_ptr(), true);
+        if slot.is_null() {
+            return Found::Nothing;
+        }
+        sys::SpinLockAcquire(&raw mut (*slot).mutex);
+        let data = (*slot).data;
+        sys::SpinLockRelease(&raw mut (*slot).mutex);
+        data
+    };
+    let is_ours = data.database == sys::Oid::INVALID
+        && data.restart_lsn == 0
+        && data.persistency == sys::ReplicationSlotPersistency::RS_PERSISTENT
+        && data.invalidated == sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE;
+    if is_ours {
+        Found::Ours { has_xmin: data.xmin != sys::TransactionId::INVALID }
+    } else {
+        Found::Foreign
+    }
+}
+
+/// The oldest transaction that has an ID and has not ended, or else the next to get one.
+pub fn oldest_running_xid() -> LocalXid {
+    // SAFETY: takes no pointers.
+    LocalXid(unsafe { sys::GetOldestActiveTransactionId() }.into_inner())
+}
+
+impl ConflictSlot {
+    /// Takes the slot, making it if there is none.
+    pub fn acquire() -> Self {
+        let (name, persistent) = (NAME.as_ptr(), sys::ReplicationSlotPersistency::RS_PERSISTENT);
+        // SAFETY: the name is copied, and both calls set `MyReplicationSlot` or raise an error.
+        unsafe {
+            assert!(sys::MyReplicationSlot.is_null(), "a process holds one slot at a time");
+            // A server with a slot that these settings forbid would refuse to start.
+            sys::CheckSlotRequirements();
+            match find() {
+                Found::Nothing => cfg_select! {
+                    feature = "pg16" => sys::ReplicationSlotCreate(name, false, persistent, false),
+                    _ => sys::ReplicationSlotCreate(name, false, persistent, false, false, false),
+                },
+                Found::Ours { .. } => cfg_select! {
+                    feature = "pg18" => sys::ReplicationSlotAcquire(name, true, false),
+                    _ => sys::ReplicationSlotAcquire(name, true),
+                },
+                Found::Foreign => {
+                    let message = text!["replication slot \"", NAME, "\" has another use"];
+                    Report::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message).raise()
+                }
+            }
+            Self(NonNull::new(sys::MyReplicationSlot).expect("the slot is acquired"))
+        }
+    }
+
+    pub fn xmin(&self) -> Option<LocalXid> {
+        // SAFETY: only the holder of a slot writes this field.
+        let xmin = unsafe { (*self.0.as_ptr()).data.xmin };
+        (xmin != sys::TransactionId::INVALID).then(|| LocalXid(xmin.into_inner()))
+    }
+
+    /// Gives the slot an `xmin` if it has none. Nothing deleted from that on has been removed.
+    pub fn protect(&mut self) -> LocalXid {
+        if let Some(xmin) = self.xmin() {
+            return xmin;
+        }
+        // Core does this under locks whose protocol has changed between minor releases. Two steps
+        // need none of it: a vacuum that missed the first value has a horizon no later than the
+        // oldest transaction still running after that value took effect.
+        self.set_xmin(Some(oldest_running_xid()));
+        await_slot_scans();
+        recompute();
+        let xmin = oldest_running_xid();
+        self.set_xmin(Some(xmin));
+        recompute();
+        self.save();
+        xmin
+    }
+
+    /// Lets go of what was deleted before `xmin`. It is saved at the next checkpoint: to fall back
+    /// to an older value in a crash does no harm, since nothing in between is needed.
+    pub fn advance(&mut self, xmin: LocalXid) {
+        if self.xmin().is_some_and(|current| current.precedes(xmin)) {
+            self.set_xmin(Some(xmin));
+            recompute();
+        }
+    }
+
+    /// Lets go of all. That is saved first, or a crash would bring back an `xmin` that has not held.
+    pub fn lift(&mut self) {
+        if self.xmin().is_some() {
+            self.set_xmin(None);
+            self.save();
+            recompute();
+        }
+    }
+
+    pub fn remove(self) {
+        // SAFETY: this process holds the slot, and `self` is used up.
+        unsafe {
+            sys::ReplicationSlotRelease();
+            sys::ReplicationSlotDrop(NAME.as_ptr(), true);
+        }
+    }
+
+    fn set_xmin(&mut self, xmin: Option<LocalXid>) {
+        let xmin = xmin.map_or(sys::TransactionId::INVALID, |xid| xid.0.into());
+        let slot = self.0.as_ptr();
+        // SAFETY: this process holds the slot, whose mutex guards both fields.
+        unsafe {
+            sys::SpinLockAcquire(&raw mut (*slot).mutex);
+            ((*slot).data.xmin, (*slot).effective_xmin) = (xmin, xmin);
+            sys::SpinLockRelease(&raw mut (*slot).mutex);
+            sys::ReplicationSlotMarkDirty();
+        }
+    }
+
+    fn save(&self) {
+        // SAFETY: this process holds the slot.
+        unsafe { sys::ReplicationSlotSave() };
+    }
+}
+
+fn recompute() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::ReplicationSlotsComputeRequiredXmin(false) };
+}
+
+/// Waits for any process that is working out the slots' least `xmin` from older values, so that
+/// its result cannot overwrite a newer one.
+fn await_slot_scans() {
+    // SAFETY: the offset is that of a lock in this array.
+    unsafe {
+        let lock = sys::MainLWLockArray.add(sys::SLOT_CONTROL_LOCK_INDEX).cast();
+        sys::LWLockAcquire(lock, sys::LWLockMode::LW_EXCLUSIVE);
+        sys::LWLockRelease(lock);
+    }
+}
