@@ -12,6 +12,7 @@ mod harness;
 mod lifecycle;
 mod old_publisher;
 mod privileges;
+mod retention;
 mod scenarios;
 mod settings;
 mod streaming;
