@@ -2,8 +2,10 @@
 //!
 //! `scripts/cluster-test 17 scenarios` runs those whose names contain `scenarios` on PostgreSQL 17.
 
+mod active_active;
 mod batch_sends;
 mod commit_order;
+mod conflicts;
 mod differential;
 mod errors;
 mod feedback;
