@@ -35,7 +35,12 @@ impl Scale {
     pub(crate) fn parse(&self, text: &[u8], range: RangeInclusive<u32>) -> Result<u32, Invalid> {
         let text = str::from_utf8(text).map_err(|_| Invalid::Number)?;
         let is_space = |c: char| c.is_ascii_whitespace() || c == '\x0b';
-        let (number, unit) = split_number(text.trim_matches(is_space)).ok_or(Invalid::Number)?;
+        let trimmed = text.trim_matches(is_space);
+        // A GUC takes ".5", but not with anything before it.
+        if trimmed.trim_start_matches(['+', '-']).starts_with('.') && !text.starts_with('.') {
+            return Err(Invalid::Number);
+        }
+        let (number, unit) = split_number(trimmed).ok_or(Invalid::Number)?;
         let value = match unit.trim_start_matches(is_space) {
             "" => number,
             _ if self.units.is_empty() => return Err(Invalid::Number),
@@ -90,8 +95,10 @@ fn split_decimal(text: &str) -> Option<(f64, &str)> {
         return (!whole.is_empty()).then(|| (value_of(whole, radix), rest));
     }
     let rest = rest.strip_prefix('.').map_or(rest, |fraction| split_digits(fraction, 10).1);
+    let is_zero = text[..text.len() - rest.len()].bytes().all(|byte| b"0.".contains(&byte));
     let (_, rest) = split_exponent(rest, ['e', 'E']);
-    Some((text[..text.len() - rest.len()].parse().ok()?, rest))
+    let number: f64 = text[..text.len() - rest.len()].parse().ok()?;
+    (is_zero || number >= f64::MIN_POSITIVE).then_some((number, rest))
 }
 
 fn split_hexadecimal(text: &str) -> Option<(f64, &str)> {

@@ -51,7 +51,7 @@ pub(crate) fn show_choice<T: PartialEq>(spellings: &[(&'static str, T)], value: 
 }
 
 /// Takes any prefix of a word that is the prefix of no other.
-pub(crate) fn parse_boolean(text: &[u8]) -> Result<bool, Invalid> {
+pub fn parse_boolean(text: &[u8]) -> Result<bool, Invalid> {
     let text = text.to_ascii_lowercase();
     let begins = |words: [&str; 4]| words.iter().any(|word| word.as_bytes().starts_with(&text));
     match (begins(["on", "true", "yes", "1"]), begins(["off", "false", "no", "0"])) {

@@ -1,0 +1,5 @@
+//! One program, so that it is linked once.
+
+mod labels;
+mod properties;
+mod spellings;
