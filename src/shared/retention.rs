@@ -133,6 +133,10 @@ pub struct PublisherPosition {
     pub lsn: Lsn,
     /// By the local clock.
     pub read_at: Timestamp,
+    /// All that the publisher had written by then is applied.
+    pub applied_as_of: Option<Timestamp>,
+    /// Whether its commits, by its settings, wait for this subscription to report them flushed.
+    pub awaits_flush: bool,
 }
 
 #[derive(Default)]

@@ -6,8 +6,8 @@ use pgoutput::{Lsn, Timestamp};
 
 use crate::api::progress::{Progress, State};
 
-/// The leader asks much more often, so an older answer means that the publisher has gone silent.
-const STALE_AFTER: Duration = Duration::from_secs(10);
+/// The leader asks more often, so an older answer means that the publisher has gone silent.
+const STALE_AFTER: Duration = Duration::from_secs(30);
 
 /// What is `None` is unknown.
 pub(super) struct Lag {
@@ -29,8 +29,11 @@ impl Lag {
             (Some(committed), _) => Some(now.since(committed)),
             _ if *state != State::Applying => None,
             (None, Some(0)) => Some(Duration::ZERO),
-            // What has yet to arrive committed after what has arrived.
-            (None, Some(_)) => readings.newest_received.map(|committed| now.since(committed)),
+            // What has yet to arrive is newer than both of these.
+            (None, Some(_)) => {
+                let applied_as_of = fresh.and_then(|position| position.applied_as_of);
+                readings.newest_received.max(applied_as_of).map(|time| now.since(time))
+            }
             (None, None) => asked.is_none().then_some(Duration::ZERO),
         };
         Self { publisher, bytes, time }

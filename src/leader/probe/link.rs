@@ -29,7 +29,9 @@ const POSITION: &str = "
     SELECT (pg_catalog.pg_control_system()).system_identifier,
            pg_catalog.pg_is_in_recovery(),
            CASE WHEN pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_last_wal_replay_lsn()
-                ELSE pg_catalog.pg_current_wal_lsn() END";
+                ELSE pg_catalog.pg_current_wal_lsn() END,
+           pg_catalog.current_setting('synchronous_commit'),
+           pg_catalog.current_setting('synchronous_standby_names')";
 
 // `now` is from before the snapshot, and `age` and the insert position are from after it. `xmax`
 // only follows the transactions that have ended; its age is how far the next ID is ahead of it.
@@ -48,6 +50,8 @@ pub struct Answer {
     pub is_standby: bool,
     /// The end of the log.
     pub position: Lsn,
+    /// The standbys, as in `synchronous_standby_names`, whose flush its commits wait for.
+    pub awaited_standbys: Vec<u8>,
     /// A standby has none, nor has a publisher that is too old.
     pub sample: Option<Sample>,
 }
@@ -60,16 +64,17 @@ impl Answer {
         };
         let sample = || {
             Some(Sample {
-                clock: Timestamp(number(3)?.cast_signed()),
-                oldest_running: number(4)?,
-                next_xid: number(5)?.checked_add(number(6)?)?,
-                inserted: retention::reachable(Lsn(number(7)?), number(8)?),
+                clock: Timestamp(number(5)?.cast_signed()),
+                oldest_running: number(6)?,
+                next_xid: number(7)?.checked_add(number(8)?)?,
+                inserted: retention::reachable(Lsn(number(9)?), number(10)?),
             })
         };
         Some(Self {
             system_id: number(0)?,
             is_standby: number(1)? != 0,
             position: Lsn(number(2)?),
+            awaited_standbys: if row.get(3)? == b"on" { row.get(4)?.to_vec() } else { Vec::new() },
             sample: sample(),
         })
     }

@@ -1,0 +1,161 @@
+//! Findings about a subscription as a whole: its state, its settings and its publisher.
+
+use std::time::Duration;
+
+use options::Options;
+
+use super::{Case, Finding, Severity};
+use crate::api::progress::{NO_WORKER, Progress, State};
+use crate::api::settings::Grouping;
+use crate::api::{slots, views};
+use crate::pg::text::text;
+use crate::pg::{label, process, xact};
+
+/// Shorter waits for a lock come and go in a healthy subscription.
+const LONG_LOCK_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) fn findings(case: &Case) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(invalid_label(case));
+    if xact::is_in_recovery() {
+        return findings;
+    }
+    let progress = Progress::of(&case.subscription, &case.settings);
+    let checks = [stopped, blocked, retention, awaited_flush];
+    findings.extend(checks.into_iter().filter_map(|check| check(case, &progress)));
+    if case.settings.enabled && case.settings.workers > 0 {
+        let known = findings.len();
+        let shortages = slots::shortages(&case.subscription, &case.settings);
+        findings.extend(shortages.map(|problem| Finding::from_report(Severity::Warning, problem)));
+        if findings.len() == known {
+            findings.extend(understaffed(&progress));
+        }
+        findings.extend(ungrouped(case));
+    }
+    findings
+}
+
+fn invalid_label(case: &Case) -> Option<Finding> {
+    let error = Options::from_label(label::read(case.subscription.oid)?.as_bytes()).err()?;
+    Some(Finding::new(
+        Severity::Warning,
+        format!("part of the subscription's security label is ignored. {error}"),
+        text![
+            "Write the label anew with ",
+            case.set_option("workers", &case.settings.workers.to_string()),
+            "."
+        ],
+    ))
+}
+
+fn stopped(case: &Case, progress: &Progress) -> Option<Finding> {
+    let reason = &progress.reason;
+    if let Some(error) = progress.last_error.filter(|_| progress.failing) {
+        let mut hint = text!["See the server log, and remove the cause."];
+        if error.lsn.is_valid() {
+            let skip = text![case.alter(), " SKIP (lsn = '", error.lsn, "')"];
+            hint.push(&text![" To lose the whole transaction instead, run ", skip, "."]);
+        }
+        if progress.state == State::Disabled {
+            hint.push(&text![" Then run ", case.alter(), " ENABLE."]);
+        }
+        return Some(Finding::new(Severity::Error, text!["apply has failed: ", reason], hint));
+    }
+    match progress.state {
+        State::Waiting => {
+            let problem = case.settings.resolution_problem(&case.subscription);
+            let hint = problem.map(|problem| problem.hint).unwrap_or_else(|| {
+                text![
+                    "Remove the cause. To leave the subscription to stock apply instead, run ",
+                    case.set_option("conflict_resolution", "stock"),
+                    "."
+                ]
+            });
+            Some(Finding::new(Severity::Error, text!["nothing is applied: ", reason], hint))
+        }
+        State::Disabled => Some(Finding::new(
+            Severity::Info,
+            "the subscription is disabled, and its slot keeps WAL on the publisher",
+            text!["Run ", case.alter(), " ENABLE."],
+        )),
+        _ if reason.as_bytes() == NO_WORKER.as_bytes() => Some(Finding::new(
+            Severity::Warning,
+            NO_WORKER,
+            "If this lasts, see the server log: the worker is failing, or cannot reach the \
+             publisher.",
+        )),
+        _ => None,
+    }
+}
+
+fn blocked(_: &Case, progress: &Progress) -> Option<Finding> {
+    let (since, holders) = views::lock_holders(&progress.slot?.pool)?;
+    let (waited, holder) = (process::now().since(since), holders.first()?.0);
+    let (who, hint) = match holder {
+        0 => (text!["a prepared transaction"], text!["Finish it: see pg_prepared_xacts."]),
+        pid => (
+            text!["process ", pid],
+            text!["End its transaction, or run SELECT pg_terminate_backend(", pid, ")."],
+        ),
+    };
+    let problem = text!["apply has waited ", waited.as_secs(), " s for a lock, behind ", who];
+    (waited >= LONG_LOCK_WAIT).then(|| Finding::new(Severity::Warning, problem, hint))
+}
+
+/// The limits would do, but something else has taken the room.
+fn understaffed(progress: &Progress) -> Option<Finding> {
+    let effect = match progress.state {
+        _ if progress.reason.is_empty() => return None,
+        State::Stock => "the subscription is left to stock apply: ",
+        State::Applying => "the subscription has fewer workers than it wants: ",
+        _ => return None,
+    };
+    let hint = "Increase \"max_worker_processes\", which parallel queries and other extensions \
+                draw on too.";
+    Some(Finding::new(Severity::Warning, text![effect, progress.reason], hint))
+}
+
+fn ungrouped(case: &Case) -> Option<Finding> {
+    let settings = &case.settings;
+    let why =
+        settings.why_not_grouping().filter(|_| settings.group_transactions == Grouping::Auto)?;
+    let hint = if settings.retain_dead_tuples {
+        text!["No action is needed: retention needs a commit for each transaction."]
+    } else {
+        text![
+            "If consecutive transactions may share a commit time, and be decoded as one, run ",
+            case.set_option("group_transactions", "on"),
+            "."
+        ]
+    };
+    let problem = text!["group_transactions = auto has turned grouping off, because ", why];
+    Some(Finding::new(Severity::Info, problem, hint))
+}
+
+fn retention(case: &Case, progress: &Progress) -> Option<Finding> {
+    if let Some(problem) = case.settings.retention_problem() {
+        return Some(Finding::from_report(Severity::Error, problem));
+    }
+    let status = progress.slot?.retention.status();
+    let cause = status.waiting_for.filter(|_| status.stalled)?;
+    let problem = match status.age {
+        Some(age) => {
+            text!["retention is stalled, and has held back vacuum for ", age.as_secs(), " s"]
+        }
+        None => text!["retention is not active"],
+    };
+    let severity = if status.active { Severity::Warning } else { Severity::Error };
+    Some(Finding::new(severity, text![problem, ": it is waiting for ", cause.name()], cause.hint()))
+}
+
+fn awaited_flush(case: &Case, progress: &Progress) -> Option<Finding> {
+    let is_awaited = progress.slot?.retention.publisher_position()?.awaits_flush;
+    let level = options::parse_boolean(case.subscription.synchronous_commit.as_bytes());
+    (is_awaited && level == Ok(false)).then(|| {
+        Finding::new(
+            Severity::Warning,
+            "commits on the publisher wait for this subscription to flush, which with \
+             synchronous_commit = off it does only every wal_writer_delay",
+            text!["Run ", case.alter(), " SET (synchronous_commit = local)."],
+        )
+    })
+}

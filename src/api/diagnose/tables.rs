@@ -1,0 +1,120 @@
+//! Findings about the subscribed tables.
+
+use schedule::Class;
+use schedule::resolution::Resolution;
+
+use super::{Case, Finding, Severity, sequences};
+use crate::api::views::{self, Table};
+use crate::pg::catalog::TableFacts;
+use crate::pg::query;
+use crate::pg::text::{Text, text};
+use crate::shared::shapes::Identity;
+
+pub(super) fn findings(case: &Case) -> Vec<Finding> {
+    let is_active_active = case.settings.conflict_resolution == Resolution::LastUpdateWins;
+    let mut findings = Vec::new();
+    for table in views::subscribed_tables(&case.subscription) {
+        let Some(facts) = &table.facts else { continue };
+        // Until the publisher has described the table, it is taken to mirror this one.
+        let is_full =
+            table.shape.map_or(facts.full_identity, |shape| shape.identity == Identity::Full);
+        findings.extend(class(&table));
+        if is_full {
+            findings.extend(unindexed(&table, facts));
+        } else if is_active_active {
+            findings.extend(unchanged_toast(&table, facts));
+        }
+        // Each node of a pair hands out values of its own, and there is no cutover.
+        if !is_active_active {
+            findings.extend(sequences::lagging(&table));
+        }
+    }
+    findings
+}
+
+fn class(table: &Table) -> Option<Finding> {
+    let (severity, effect, hint) = match table.class {
+        Class::Free | Class::Keyed => return None,
+        Class::Ordered => (
+            Severity::Info,
+            " has its changes applied in order: ",
+            text![
+                "Give the table a primary key whose values are integers, text or UUIDs, with ",
+                "ALTER TABLE ",
+                table.name,
+                " ADD PRIMARY KEY, and keep other unique values from moving between rows."
+            ],
+        ),
+        Class::Serial => (
+            Severity::Warning,
+            " forces serial apply: ",
+            text![
+                "If replicated rows need not run that code, use ALTER TABLE ",
+                table.name,
+                " with ENABLE TRIGGER (which fires for local changes only), DROP DEFAULT or DROP ",
+                "CONSTRAINT. If it depends on its arguments alone, declare the function IMMUTABLE."
+            ],
+        ),
+    };
+    Some(Finding::new(severity, text!["table ", table.name, effect, table.reason], hint))
+}
+
+/// Apply can use an index that is not partial, and whose first key is a column that the publisher
+/// sends: a B-tree, or from PostgreSQL 17 on a hash index.
+fn unindexed(table: &Table, facts: &TableFacts) -> Option<Finding> {
+    let sent = facts.columns.iter();
+    let sent = sent.filter(|column| table.shape.is_none_or(|shape| shape.is_sent(column.number)));
+    let [leaf] = query::rows(text![
+        "SELECT c.oid::regclass FROM pg_class c
+         WHERE c.oid IN (",
+        members(facts),
+        ") AND c.relkind = 'r' AND NOT EXISTS (
+             SELECT FROM pg_index i
+             JOIN pg_class x ON x.oid = i.indexrelid
+             JOIN pg_am m ON m.oid = x.relam
+             JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[0]
+             WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL
+               AND (m.amname = 'btree'
+                    OR m.amname = 'hash' AND current_setting('server_version_num')::int >= 170000)
+               AND a.attname = ANY (ARRAY[",
+        join(sent.map(|column| query::literal(&column.name))),
+        "]::name[])) LIMIT 1"
+    ])
+    .pop()?;
+    Some(Finding::new(
+        Severity::Warning,
+        text![
+            "table ",
+            leaf,
+            " has no usable index for REPLICA IDENTITY FULL, so each update or delete scans it"
+        ],
+        text!["Run CREATE INDEX ON ", table.name, " (column), for a selective published column."],
+    ))
+}
+
+fn unchanged_toast(table: &Table, facts: &TableFacts) -> Option<Finding> {
+    let [] = query::rows(text![
+        "SELECT FROM pg_class WHERE reltoastrelid <> 0 AND oid IN (",
+        members(facts),
+        ") LIMIT 1"
+    ])
+    .pop()?;
+    Some(Finding::new(
+        Severity::Warning,
+        text![
+            "table ",
+            table.name,
+            " may not converge under last_update_wins, because an update does not send the TOAST ",
+            "values that it leaves unchanged"
+        ],
+        text!["Run ALTER TABLE ", table.name, " REPLICA IDENTITY FULL on both nodes."],
+    ))
+}
+
+fn members(facts: &TableFacts) -> Text {
+    join(facts.members.iter().map(|member| text![member.to_u32()]))
+}
+
+fn join(items: impl Iterator<Item = Text>) -> Text {
+    items.reduce(|list, item| text![list, ", ", item]).unwrap_or_default()
+}
