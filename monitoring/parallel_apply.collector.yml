@@ -1,0 +1,150 @@
+# A collector for sql_exporter. Connect to each database that has subscriptions, as a member of
+# pg_monitor. A figure that is unknown has no sample.
+collector_name: parallel_apply
+
+metrics:
+  - metric_name: parallel_apply_state
+    type: gauge
+    help: 1 for the state that the subscription is in, and 0 for the others.
+    key_labels: [datname, subname, state]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname, known AS state, (state = known)::int AS value
+      FROM parallel_apply.status,
+           unnest('{stock, disabled, starting, applying, waiting, error}'::text[]) AS known
+
+  - metric_name: parallel_apply_bottleneck
+    type: gauge
+    help: 1 for what holds apply back.
+    key_labels: [datname, subname, bottleneck]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname, bottleneck, 1 AS value
+      FROM parallel_apply.status WHERE bottleneck IS NOT NULL
+
+  - metric_name: parallel_apply_lag_seconds
+    type: gauge
+    help: Age of the oldest publisher commit that is not yet applied.
+    key_labels: [datname, subname]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname, extract(epoch FROM lag)::float8 AS value
+      FROM parallel_apply.status WHERE lag IS NOT NULL
+
+  - metric_name: parallel_apply_lag_bytes
+    type: gauge
+    help: Publisher WAL that is not yet applied.
+    key_labels: [datname, subname]
+    values: [lag_bytes]
+    query: |
+      SELECT current_database() AS datname, subname, lag_bytes
+      FROM parallel_apply.status WHERE lag_bytes IS NOT NULL
+
+  - metric_name: parallel_apply_lock_wait_seconds
+    type: gauge
+    help: How long the worker that is next to commit has waited for a lock.
+    key_labels: [datname, subname]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname,
+             extract(epoch FROM clock_timestamp() - waiting_since)::float8 AS value
+      FROM parallel_apply.workers WHERE is_oldest AND waiting_for = 'lock'
+
+  - metric_name: parallel_apply_workers_wanted
+    type: gauge
+    help: Workers that the subscription is set to have.
+    key_labels: [datname, subname]
+    values: [workers_wanted]
+    query_ref: status
+
+  - metric_name: parallel_apply_workers_running
+    type: gauge
+    help: Workers that the subscription has.
+    key_labels: [datname, subname]
+    values: [workers_running]
+    query_ref: status
+
+  - metric_name: parallel_apply_transactions_total
+    type: counter
+    help: Publisher transactions applied.
+    key_labels: [datname, subname]
+    values: [transactions]
+    query_ref: status
+
+  - metric_name: parallel_apply_commits_total
+    type: counter
+    help: Local commits.
+    key_labels: [datname, subname]
+    values: [commits]
+    query_ref: status
+
+  - metric_name: parallel_apply_changes_total
+    type: counter
+    help: Row changes applied.
+    key_labels: [datname, subname]
+    values: [changes]
+    query_ref: status
+
+  - metric_name: parallel_apply_changes_folded_total
+    type: counter
+    help: Updates folded into a later one of the same row.
+    key_labels: [datname, subname]
+    values: [changes_folded]
+    query_ref: status
+
+  - metric_name: parallel_apply_retries_total
+    type: counter
+    help: Times that work was rolled back and done again in order.
+    key_labels: [datname, subname]
+    values: [retries]
+    query_ref: status
+
+  - metric_name: parallel_apply_conflicts_total
+    type: counter
+    help: Conflicts, by type.
+    key_labels: [datname, subname]
+    value_label: type
+    values:
+      - insert_exists
+      - update_origin_differs
+      - update_exists
+      - update_deleted
+      - update_missing
+      - delete_origin_differs
+      - delete_missing
+      - multiple_unique_conflicts
+    query_ref: status
+
+  - metric_name: parallel_apply_retention_active
+    type: gauge
+    help: 1 while deleted rows are retained. Only for subscriptions that ask for it.
+    key_labels: [datname, subname]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname, retention_active::int AS value
+      FROM parallel_apply.status JOIN parallel_apply.options USING (subname)
+      WHERE option = 'retain_dead_tuples' AND value = 'on'
+
+  - metric_name: parallel_apply_retention_age_seconds
+    type: gauge
+    help: Age of the horizon that holds back vacuum.
+    key_labels: [datname, subname]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname, extract(epoch FROM retention_age)::float8 AS value
+      FROM parallel_apply.status WHERE retention_age IS NOT NULL
+
+queries:
+  - query_name: status
+    query: |
+      SELECT current_database() AS datname, subname, workers_wanted, workers_running,
+             transactions, commits, changes, changes_folded, retries,
+             confl_insert_exists AS insert_exists,
+             confl_update_origin_differs AS update_origin_differs,
+             confl_update_exists AS update_exists,
+             confl_update_deleted AS update_deleted,
+             confl_update_missing AS update_missing,
+             confl_delete_origin_differs AS delete_origin_differs,
+             confl_delete_missing AS delete_missing,
+             confl_multiple_unique_conflicts AS multiple_unique_conflicts
+      FROM parallel_apply.status

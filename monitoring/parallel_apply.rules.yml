@@ -1,0 +1,87 @@
+# Prometheus alert rules for the metrics of parallel_apply.collector.yml. The thresholds are a
+# starting point. docs/troubleshooting.md says what to do about each symptom.
+groups:
+  - name: parallel_apply
+    rules:
+      - alert: ParallelApplyStopped
+        expr: sum without (state) (parallel_apply_state{state=~"error|waiting|starting"}) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Subscription {{ $labels.subname }} applies nothing
+          description: See state_reason and last_error in parallel_apply.status.
+
+      - alert: ParallelApplyDisabled
+        expr: parallel_apply_state{state="disabled"} == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} is disabled
+          description: Its slot keeps WAL on the publisher. disable_on_error may have done this.
+
+      - alert: ParallelApplyLagging
+        expr: parallel_apply_lag_seconds > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} is more than five minutes behind
+          description: See bottleneck in parallel_apply.status.
+
+      - alert: ParallelApplyBacklog
+        expr: parallel_apply_lag_bytes > 10 * 2 ^ 30
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} is more than 10 GB behind
+          description: The publisher keeps all of that WAL.
+
+      - alert: ParallelApplyBlocked
+        expr: parallel_apply_lock_wait_seconds > 60
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} waits for a lock
+          description: See blocked_by in parallel_apply.workers.
+
+      - alert: ParallelApplyShortOfWorkers
+        expr: |
+          parallel_apply_workers_running < parallel_apply_workers_wanted
+          and sum without (state) (parallel_apply_state{state=~"applying|stock"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} has fewer workers than it wants
+          description: parallel_apply.diagnose() names the limit that is too low.
+
+      - alert: ParallelApplyConflicts
+        expr: increase(parallel_apply_conflicts_total[10m]) > 0
+        for: 0m
+        labels:
+          severity: info
+        annotations:
+          summary: Subscription {{ $labels.subname }} had {{ $labels.type }} conflicts
+          description: See parallel_apply.conflicts and the server log.
+
+      - alert: ParallelApplyRetentionStalled
+        expr: parallel_apply_retention_age_seconds > 600
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} holds back vacuum in the whole cluster
+          description: See retention_waiting_for in parallel_apply.status.
+
+      - alert: ParallelApplyRetentionInactive
+        expr: parallel_apply_retention_active == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Subscription {{ $labels.subname }} does not retain deleted rows
+          description: A late update of a deleted row is taken for update_missing.
