@@ -13,6 +13,7 @@ mod groups;
 mod harness;
 mod lifecycle;
 mod old_publisher;
+mod operations;
 mod privileges;
 mod retention;
 mod scenarios;
