@@ -52,3 +52,18 @@ install_cargo_pgrx() {
     CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug \
         --root "${cargo_pgrx%/bin/*}" "cargo-pgrx@$1" >&2
 }
+
+# Sets $pgspot, which looks for ways to hijack an extension's script.
+need_pgspot() {
+    local version=0.9.4
+    pgspot=$cache/pgspot-$version/bin/pgspot
+    exclusively pgspot install_pgspot "$version"
+}
+
+install_pgspot() {
+    [[ ! -x $pgspot ]] || return 0
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    say "installing pgspot $1"
+    python3 -m venv "${pgspot%/bin/*}"
+    "${pgspot%/*}/pip" install --quiet --disable-pip-version-check "pgspot==$1" >&2
+}
