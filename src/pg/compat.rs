@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
 
+use schedule::resolution::ConflictKind;
+
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
 #[cfg(not(feature = "pg18"))]
 pub(super) use super::sys::pqsignal;
@@ -168,6 +170,61 @@ pub(super) unsafe fn before_delete_triggers(
                 sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure, false)
             }
             _ => sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure),
+        }
+    }
+}
+
+/// Whether stock apply detects conflicts, and words its errors as such.
+pub(super) const REPORTS_CONFLICTS: bool = cfg!(feature = "pg18");
+
+/// Counts a conflict in `pg_stat_subscription_stats`, where that has columns for them.
+pub fn count_conflict(subscription: Oid, kind: ConflictKind) {
+    cfg_select! {
+        feature = "pg18" => {
+            use sys::ConflictType as Stock;
+            let stock = match kind {
+                ConflictKind::InsertExists => Stock::CT_INSERT_EXISTS,
+                ConflictKind::UpdateOriginDiffers => Stock::CT_UPDATE_ORIGIN_DIFFERS,
+                ConflictKind::UpdateExists => Stock::CT_UPDATE_EXISTS,
+                // Stock cannot tell these two apart.
+                ConflictKind::UpdateDeleted | ConflictKind::UpdateMissing => Stock::CT_UPDATE_MISSING,
+                ConflictKind::DeleteOriginDiffers => Stock::CT_DELETE_ORIGIN_DIFFERS,
+                ConflictKind::DeleteMissing => Stock::CT_DELETE_MISSING,
+                ConflictKind::MultipleUniqueConflicts => Stock::CT_MULTIPLE_UNIQUE_CONFLICTS,
+            };
+            // SAFETY: takes no pointers.
+            unsafe { sys::pgstat_report_subscription_conflict(subscription, stock) };
+        }
+        _ => _ = (subscription, kind),
+    }
+}
+
+/// A row as PostgreSQL's messages show it, if the current user may see it. Where the function for
+/// that is not exported, `fallback` does it.
+///
+/// # Safety
+/// `row` is in the format of the open `relation`.
+pub(super) unsafe fn describe_row(
+    relation: sys::Relation,
+    row: *mut sys::TupleTableSlot,
+    value_bytes: usize,
+    fallback: impl FnOnce() -> Text,
+) -> Option<Text> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let relid = (*relation).rd_id;
+        cfg_select! {
+            feature = "pg18" => {
+                _ = fallback;
+                let (descriptor, limit) = ((*relation).rd_att, value_bytes as c_int);
+                let described = sys::ExecBuildSlotValueDescription(relid, row, descriptor, null_mut(), limit);
+                (!described.is_null()).then(|| Text::from_ptr(described))
+            }
+            _ => {
+                _ = (row, value_bytes);
+                let verdict = sys::pg_class_aclcheck(relid, sys::GetUserId(), sys::ACL_SELECT.into());
+                (verdict == sys::AclResult::ACLCHECK_OK).then(fallback)
+            }
         }
     }
 }

@@ -1,0 +1,144 @@
+//! Turning the publisher's values into datums.
+
+use std::cell::UnsafeCell;
+
+use pgoutput::{Tuple, Value};
+
+use super::target::{Target, column_positions};
+use crate::pg::error::Report;
+use crate::pg::text::text;
+use crate::pg::{Oid, SqlState, compat, sys, xact};
+
+/// A tuple, and another that may hold the out-of-line values that it leaves out.
+#[derive(Clone, Copy, Debug)]
+pub struct Incoming<'a> {
+    pub tuple: Tuple<'a>,
+    pub spare: Option<Tuple<'a>>,
+}
+
+impl<'a> From<Tuple<'a>> for Incoming<'a> {
+    fn from(tuple: Tuple<'a>) -> Self {
+        Self { tuple, spare: None }
+    }
+}
+
+impl<'a> Incoming<'a> {
+    #[inline]
+    pub fn values(self) -> impl Iterator<Item = Value<'a>> {
+        self.tuple.values().enumerate().map(move |(column, value)| match value {
+            Value::Unchanged => {
+                let spare = self.spare.and_then(|spare| spare.get(column));
+                spare.filter(|spare| *spare != Value::Null).unwrap_or(value)
+            }
+            _ => value,
+        })
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.values().all(|value| value != Value::Unchanged)
+    }
+}
+
+/// The input functions for one of the publisher's tables. They outlast transactions, and are good
+/// until the local table is invalidated or a transaction aborts.
+pub struct Inputs {
+    memory: sys::MemoryContext,
+    columns: Vec<Input>,
+}
+
+struct Input {
+    type_oid: Oid,
+    modifier: i32,
+    /// Each is looked up on first use: a type need not have a binary input function.
+    text: UnsafeCell<Option<Function>>,
+    binary: UnsafeCell<Option<Function>>,
+}
+
+struct Function {
+    info: sys::FmgrInfo,
+    parameter: Oid,
+}
+
+impl Inputs {
+    pub fn new(target: &Target) -> Self {
+        // SAFETY: the table is open, and the positions are its columns'.
+        unsafe {
+            let columns = column_positions(target.entry).into_iter().map(|position| {
+                let attribute = compat::attribute((*target.relation).rd_att, position);
+                let (type_oid, modifier) = (attribute.atttypid, attribute.atttypmod);
+                Input { type_oid, modifier, text: None.into(), binary: None.into() }
+            });
+            let memory = xact::new_memory_context(sys::TopMemoryContext, c"parallel_apply inputs");
+            Self { memory, columns: columns.collect() }
+        }
+    }
+
+    /// The datum for a value of the publisher's column `column`, in the current memory context.
+    /// `None` for NULL, and for a value that was left out.
+    #[inline]
+    pub(super) fn read(&self, column: usize, value: Value<'_>) -> Option<sys::Datum> {
+        let input = &self.columns[column];
+        // SAFETY: each function is the one for the column's type, and gets a copy of the value
+        // that ends in a NUL, as it expects.
+        unsafe {
+            match value {
+                Value::Null | Value::Unchanged => None,
+                Value::Text(bytes) => {
+                    let function = self.function(input, &input.text, sys::getTypeInputInfo);
+                    let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
+                    Some(sys::InputFunctionCall(info, terminated(bytes), parameter, input.modifier))
+                }
+                Value::Binary(bytes) => {
+                    let function = self.function(input, &input.binary, sys::getTypeBinaryInputInfo);
+                    let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
+                    let len = bytes.len() as i32;
+                    let mut buffer = sys::StringInfoData { data: terminated(bytes), len, maxlen: len + 1, cursor: 0 };
+                    let datum = sys::ReceiveFunctionCall(info, &mut buffer, parameter, input.modifier);
+                    if buffer.cursor != len {
+                        let message = text!["incorrect binary data format in logical replication column ", column + 1];
+                        Report::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message).raise();
+                    }
+                    Some(datum)
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn function(
+        &self,
+        input: &Input,
+        cell: &UnsafeCell<Option<Function>>,
+        find: unsafe fn(Oid, *mut Oid, *mut Oid),
+    ) -> *mut Function {
+        // SAFETY: an input function cannot call back into this module, so the cell is not in use.
+        unsafe {
+            (*cell.get()).get_or_insert_with(|| {
+                let (mut oid, mut parameter, mut info) = Default::default();
+                find(input.type_oid, &mut oid, &mut parameter);
+                sys::fmgr_info_cxt(oid, &mut info, self.memory);
+                Function { info, parameter }
+            })
+        }
+    }
+}
+
+impl Drop for Inputs {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: `self` owns the context, which only its functions refer to.
+            unsafe { sys::MemoryContextDelete(self.memory) };
+        }
+    }
+}
+
+#[inline]
+fn terminated(bytes: &[u8]) -> *mut std::ffi::c_char {
+    // SAFETY: the allocation has room for the bytes and the NUL.
+    unsafe {
+        let copy = sys::palloc(bytes.len() + 1).cast::<u8>();
+        copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        copy.add(bytes.len()).write(0);
+        copy.cast()
+    }
+}

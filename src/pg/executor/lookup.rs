@@ -1,0 +1,194 @@
+//! Finding the row that an update or a delete means, alive or dead.
+
+use super::index_column;
+use super::leaf::Leaf;
+use super::row::{LazySlot, Row, SlotKind, Stamp};
+use super::scan::{DirtySnapshot, IndexKeys, Scan, are_equal};
+use crate::pg::{Oid, compat, sys, xact};
+
+pub(super) struct Finder {
+    keys: Option<IndexKeys>,
+    /// Whether the index is the table's key. If not, only the whole row tells rows apart.
+    by_key: bool,
+    /// The columns that identify a row.
+    columns: Vec<usize>,
+    snapshot: DirtySnapshot,
+    scan: Scan,
+    found: LazySlot,
+    other: LazySlot,
+}
+
+impl Leaf {
+    #[inline]
+    fn finder(&self) -> &Finder {
+        let index = self.mapping().index;
+        self.state.enter();
+        // SAFETY: the index and the scan are made in the state's memory, and are closed with it.
+        self.finder.get_or_init(|| unsafe {
+            let keys = (index != Oid::INVALID).then(|| {
+                let index = sys::index_open(index, sys::RowExclusiveLock as i32);
+                IndexKeys::new(index, |key| index_column(index, key).is_some())
+            });
+            let by_key = self.identity_index() == Some(index);
+            let columns = match keys.as_ref().filter(|_| by_key) {
+                Some(IndexKeys { index, .. }) => {
+                    (0..(*(**index).rd_index).indnkeyatts as usize).filter_map(|key| index_column(*index, key)).collect()
+                }
+                None => (0..(*(*self.relation).rd_att).natts as usize)
+                    .filter(|column| {
+                        let attribute = compat::attribute((*self.relation).rd_att, *column);
+                        !attribute.attisdropped && attribute.attgenerated == 0
+                    })
+                    .collect(),
+            };
+            let snapshot = DirtySnapshot::new();
+            let scan = Scan::begin(self.relation, keys.as_ref(), snapshot.as_ptr());
+            Finder { keys, by_key, columns, snapshot, scan, found: LazySlot::default(), other: LazySlot::default() }
+        })
+    }
+
+    /// The current version of the row that `search` identifies, once no other transaction is
+    /// writing it. It is not locked.
+    #[inline]
+    pub fn find(&self, search: Row<'_>) -> Option<Row<'_>> {
+        let finder = self.finder();
+        let found = self.slot(&finder.found, SlotKind::Stored);
+        let keys = self.aim(search);
+        loop {
+            found.clear();
+            finder.scan.restart(keys);
+            if self.next_match(&finder.scan, search, found) {
+                if !finder.snapshot.await_writer() {
+                    return Some(found);
+                }
+            } else if !self.exists(search) {
+                return None;
+            }
+        }
+    }
+
+    /// A dirty scan misses a row if an update commits after it has passed the place of the new
+    /// version and before it reaches the old. An MVCC scan sees exactly one of the two.
+    fn exists(&self, search: Row<'_>) -> bool {
+        let finder = self.finder();
+        let other = self.slot(&finder.other, SlotKind::Stored);
+        // SAFETY: the snapshot is active, and the memory current, until the scan has ended.
+        xact::with_scratch_memory(|| unsafe {
+            sys::CommandCounterIncrement();
+            sys::PushActiveSnapshot(sys::GetLatestSnapshot());
+            let scan = Scan::begin(self.relation, finder.keys.as_ref(), sys::GetActiveSnapshot());
+            scan.restart(finder.keys.as_ref());
+            let exists = self.next_match(&scan, search, other);
+            other.clear();
+            scan.end();
+            sys::PopActiveSnapshot();
+            exists
+        })
+    }
+
+    /// Who last deleted a row that `search` identifies, among the deletes that `horizon` retains.
+    pub fn find_deleted(&self, search: Row<'_>, horizon: u32) -> Option<Stamp> {
+        let finder = self.finder();
+        let other = self.slot(&finder.other, SlotKind::Stored);
+        other.in_heap()?;
+        let horizon = sys::TransactionId::from(horizon);
+        // SAFETY: the memory is current until the scan has ended. A row's visibility is judged
+        // under its buffer's lock.
+        unsafe {
+            // An index has no entries for rows that were dead when it was built.
+            let is_old = |keys: &&IndexKeys| {
+                let created = sys::HeapTupleHeaderGetXmin((*(*keys.index).rd_indextuple).t_data);
+                sys::TransactionIdPrecedes(created, horizon)
+            };
+            let keys = self.aim(search).filter(is_old);
+            xact::with_scratch_memory(|| {
+                let scan = Scan::begin(self.relation, keys, &raw mut sys::SnapshotAnyData);
+                scan.restart(keys);
+                let mut latest: Option<Stamp> = None;
+                while self.next_match(&scan, search, other) {
+                    let (tuple, buffer) = other.in_heap()?;
+                    sys::LockBuffer(buffer, sys::BUFFER_LOCK_SHARE as i32);
+                    let is_retained = sys::HeapTupleSatisfiesVacuum(tuple, horizon, buffer)
+                        == sys::HTSV_Result::HEAPTUPLE_RECENTLY_DEAD;
+                    let deleter = is_retained.then(|| deleter((*tuple).t_data));
+                    sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
+                    let stamps = latest.into_iter().chain(deleter.map(Stamp::of));
+                    latest = stamps.max_by_key(|stamp| stamp.commit.map(|(time, _)| time));
+                }
+                other.clear();
+                scan.end();
+                latest
+            })
+        }
+    }
+
+    /// Whether two rows have one key. Without a key, a row keeps its identity whatever changes.
+    pub fn same_key(&self, left: Row<'_>, right: Row<'_>) -> bool {
+        !self.finder().by_key || self.identical(left, right)
+    }
+
+    /// Unpins the last row found, so that others can prune its page.
+    #[inline]
+    pub fn let_go(&self) {
+        if let Some(finder) = self.finder.get() {
+            finder.found.existing().into_iter().for_each(Row::clear);
+            finder.scan.let_go();
+        }
+    }
+
+    /// # Safety
+    /// The leaf is not used again.
+    pub(super) unsafe fn end_scans(&self) {
+        if let Some(finder) = self.finder.get() {
+            // SAFETY: by the caller's promise.
+            unsafe {
+                finder.scan.end();
+                finder.keys.iter().for_each(|keys| sys::index_close(keys.index, sys::NoLock as i32));
+            }
+        }
+    }
+
+    #[inline]
+    fn aim(&self, search: Row<'_>) -> Option<&IndexKeys> {
+        let keys = self.finder().keys.as_ref()?;
+        // SAFETY: the keys are on plain columns of the open index.
+        keys.set(|key| search.get(unsafe { index_column(keys.index, key) }?));
+        Some(keys)
+    }
+
+    #[inline]
+    fn next_match(&self, scan: &Scan, search: Row<'_>, row: Row<'_>) -> bool {
+        let is_exact = matches!(scan, Scan::Index(_)) && self.finder.get().is_some_and(|finder| finder.by_key);
+        while scan.next(row) {
+            if is_exact || self.identical(row, search) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn identical(&self, left: Row<'_>, right: Row<'_>) -> bool {
+        let columns = &self.finder.get().expect("callers have made the finder").columns;
+        // Comparing may detoast, and a scan may compare any number of rows.
+        xact::with_scratch_memory(|| {
+            columns.iter().all(|column| {
+                // SAFETY: the column is one of the open relation's.
+                let attribute = unsafe { compat::attribute((*self.relation).rd_att, *column) };
+                are_equal(attribute.atttypid, attribute.attcollation, [left.get(*column), right.get(*column)])
+            })
+        })
+    }
+}
+
+/// # Safety
+/// `header` is that of a deleted or updated tuple, whose buffer is locked.
+unsafe fn deleter(header: sys::HeapTupleHeader) -> sys::TransactionId {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if u32::from((*header).t_infomask) & sys::HEAP_XMAX_IS_MULTI != 0 {
+            sys::HeapTupleGetUpdateXid(header)
+        } else {
+            (*header).t_choice.t_heap.t_xmax
+        }
+    }
+}
