@@ -34,7 +34,6 @@ const ITEMS: &[&str] = &[
     "MyLogicalRepWorker",
     "MySubscription",
     "PQcommMethods",
-    "PartitionTupleRouting",
     "PortSocketOffset",
     "PqCommMethods",
     "RegisterTimeout",

@@ -93,6 +93,10 @@ impl SettingsVersion {
         let current = Self(epoch(Topic::Subscription), super::signals::config_load_time());
         std::mem::replace(self, current) != current
     }
+
+    pub fn is_current(mut self) -> bool {
+        !self.update()
+    }
 }
 
 /// The tables that have changed since the last call.

@@ -287,3 +287,8 @@ pub fn exit() -> ! {
     unsafe { sys::proc_exit(0) };
     unreachable!("proc_exit does not return");
 }
+
+pub fn system_identifier() -> u64 {
+    // SAFETY: takes no pointers.
+    unsafe { sys::GetSystemIdentifier() }
+}

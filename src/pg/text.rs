@@ -130,3 +130,10 @@ impl<const N: usize> FixedText<N> {
         Text(self.bytes[..self.len].to_vec())
     }
 }
+
+impl Piece for pgoutput::Timestamp {
+    fn append_to(&self, bytes: &mut Vec<u8>) {
+        // SAFETY: the result is a C string in a static buffer.
+        unsafe { CStr::from_ptr(sys::timestamptz_to_str(self.0)) }.append_to(bytes);
+    }
+}

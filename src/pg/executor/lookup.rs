@@ -3,7 +3,7 @@
 use super::index_column;
 use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind, Stamp};
-use super::scan::{DirtySnapshot, IndexKeys, Scan, are_equal};
+use super::scan::{DirtySnapshot, Equality, IndexKeys, Scan};
 use crate::pg::{Oid, compat, sys, xact};
 
 pub(super) struct Finder {
@@ -11,7 +11,7 @@ pub(super) struct Finder {
     /// Whether the index is the table's key. If not, only the whole row tells rows apart.
     by_key: bool,
     /// The columns that identify a row.
-    columns: Vec<usize>,
+    columns: Vec<Equality>,
     snapshot: DirtySnapshot,
     scan: Scan,
     found: LazySlot,
@@ -30,7 +30,7 @@ impl Leaf {
                 IndexKeys::new(index, |key| index_column(index, key).is_some())
             });
             let by_key = self.identity_index() == Some(index);
-            let columns = match keys.as_ref().filter(|_| by_key) {
+            let columns: Vec<usize> = match keys.as_ref().filter(|_| by_key) {
                 Some(IndexKeys { index, .. }) => {
                     (0..(*(**index).rd_index).indnkeyatts as usize).filter_map(|key| index_column(*index, key)).collect()
                 }
@@ -41,6 +41,8 @@ impl Leaf {
                     })
                     .collect(),
             };
+            let equality = |column| Equality::new(column, compat::attribute((*self.relation).rd_att, column));
+            let columns = columns.into_iter().map(equality).collect();
             let snapshot = DirtySnapshot::new();
             let scan = Scan::begin(self.relation, keys.as_ref(), snapshot.as_ptr());
             Finder { keys, by_key, columns, snapshot, scan, found: LazySlot::default(), other: LazySlot::default() }
@@ -97,7 +99,7 @@ impl Leaf {
         unsafe {
             // An index has no entries for rows that were dead when it was built.
             let is_old = |keys: &&IndexKeys| {
-                let created = sys::HeapTupleHeaderGetXmin((*(*keys.index).rd_indextuple).t_data);
+                let created = sys::submodules::htup::HeapTupleHeaderGetXmin((*(*keys.index).rd_indextuple).t_data);
                 sys::TransactionIdPrecedes(created, horizon)
             };
             let keys = self.aim(search).filter(is_old);
@@ -169,14 +171,7 @@ impl Leaf {
 
     fn identical(&self, left: Row<'_>, right: Row<'_>) -> bool {
         let columns = &self.finder.get().expect("callers have made the finder").columns;
-        // Comparing may detoast, and a scan may compare any number of rows.
-        xact::with_scratch_memory(|| {
-            columns.iter().all(|column| {
-                // SAFETY: the column is one of the open relation's.
-                let attribute = unsafe { compat::attribute((*self.relation).rd_att, *column) };
-                are_equal(attribute.atttypid, attribute.attcollation, [left.get(*column), right.get(*column)])
-            })
-        })
+        self.state.per_change(|_| columns.iter().all(|column| column.holds(left, right)))
     }
 }
 

@@ -41,6 +41,12 @@ impl Row<'_> {
         Stamp::of(self.xmin())
     }
 
+    /// The same, if it is known to have come from anywhere but this subscription.
+    #[inline]
+    pub fn foreign_stamp(self) -> Option<Stamp> {
+        xact::tracks_commit_timestamps().then(|| self.stamp()).filter(Stamp::is_foreign)
+    }
+
     /// Whether both are the same stored version.
     pub fn is(self, other: Row<'_>) -> bool {
         // SAFETY: both slots are live.

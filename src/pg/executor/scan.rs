@@ -1,6 +1,6 @@
 //! Scans for rows that equal given values, with or without an index.
 
-use std::cell::{RefCell, UnsafeCell};
+use std::cell::{OnceCell, RefCell, UnsafeCell};
 use std::ptr::null_mut;
 
 use super::row::Row;
@@ -150,17 +150,43 @@ impl DirtySnapshot {
     }
 }
 
-/// Whether two values are equal as their type's default operator has it, or both NULL.
-pub(super) fn are_equal(type_oid: Oid, collation: Oid, values: [Option<sys::Datum>; 2]) -> bool {
-    let [Some(left), Some(right)] = values else { return values.iter().all(Option::is_none) };
-    // SAFETY: the values are of that type, and type cache entries last.
-    unsafe {
-        let equal = &raw mut (*sys::lookup_type_cache(type_oid, sys::TYPECACHE_EQ_OPR_FINFO as i32)).eq_opr_finfo;
-        if (*equal).fn_oid == Oid::INVALID {
-            let name = Text::from_ptr(sys::format_type_be(type_oid));
-            let message = text!["could not identify an equality operator for type ", name];
-            Report::new(SqlState::ERRCODE_UNDEFINED_FUNCTION, message).raise();
+/// Compares one column of two rows as its type's default operator does, except that NULL equals
+/// NULL.
+pub(super) struct Equality {
+    column: usize,
+    type_oid: Oid,
+    collation: Oid,
+    /// Looked up on first use: a type without one is an error only if it has to be compared.
+    operator: OnceCell<*mut sys::FmgrInfo>,
+}
+
+impl Equality {
+    pub(super) fn new(column: usize, attribute: &sys::FormData_pg_attribute) -> Self {
+        Self { column, type_oid: attribute.atttypid, collation: attribute.attcollation, operator: OnceCell::new() }
+    }
+
+    #[inline]
+    pub(super) fn holds(&self, left: Row<'_>, right: Row<'_>) -> bool {
+        match (left.get(self.column), right.get(self.column)) {
+            (Some(left), Some(right)) => {
+                let operator = *self.operator.get_or_init(|| self.find_operator());
+                // SAFETY: the values are of the operator's type.
+                unsafe { sys::FunctionCall2Coll(operator, self.collation, left, right).value() as u8 != 0 }
+            }
+            (left, right) => left.is_none() && right.is_none(),
         }
-        sys::FunctionCall2Coll(equal, collation, left, right).value() as u8 != 0
+    }
+
+    fn find_operator(&self) -> *mut sys::FmgrInfo {
+        // SAFETY: type cache entries last as long as the process.
+        unsafe {
+            let entry = sys::lookup_type_cache(self.type_oid, sys::TYPECACHE_EQ_OPR_FINFO as i32);
+            if (*entry).eq_opr_finfo.fn_oid == Oid::INVALID {
+                let name = Text::from_ptr(sys::format_type_be(self.type_oid));
+                let message = text!["could not identify an equality operator for type ", name];
+                Report::new(SqlState::ERRCODE_UNDEFINED_FUNCTION, message).raise();
+            }
+            &raw mut (*entry).eq_opr_finfo
+        }
     }
 }

@@ -129,7 +129,7 @@ impl Table {
         self.target.close();
     }
 
-    /// Frees what one change needed, and lets go of its buffers so that they can be pruned.
+    /// Frees what one change needed.
     #[inline]
     pub fn end_change(&self) {
         // SAFETY: virtual rows may point into this memory, but are refilled before they are read.
@@ -244,6 +244,11 @@ impl Table {
     pub fn leaves(&self) -> impl Iterator<Item = &Leaf> {
         // SAFETY: a leaf stays where it is until the table is dropped.
         (0..).map_while(|index| self.leaves.borrow().get(index).map(|leaf| unsafe { &*Rc::as_ptr(leaf) }))
+    }
+
+    #[inline]
+    pub fn has_staged_rows(&self) -> bool {
+        self.leaves.borrow().iter().any(|leaf| leaf.has_staged_rows())
     }
 
     pub fn leaf_count(&self) -> usize {

@@ -83,6 +83,10 @@ impl Leaf {
         self.staging.has_inserted.get()
     }
 
+    pub(super) fn has_staged_rows(&self) -> bool {
+        self.staging.rows.get() > 0
+    }
+
     /// Copies a row of about `bytes` into the batch, and says whether that is now full.
     #[inline]
     pub fn stage(&self, row: Row<'_>, bytes: usize) -> bool {
@@ -155,6 +159,12 @@ impl Leaf {
             let (mut tid, snapshot) = (*row.tid(), sys::GetActiveSnapshot());
             sys::table_tuple_lock(self.relation, &mut tid, snapshot, row.0, command, mode, wait, 0, &mut Default::default())
         })
+    }
+
+    /// Whether this transaction has left alone a row that it has locked.
+    pub fn is_current(&self, row: Row<'_>) -> bool {
+        // SAFETY: `row` was found in this leaf.
+        unsafe { sys::table_tuple_satisfies_snapshot(self.relation, row.0, &raw mut sys::SnapshotSelfData) }
     }
 
     /// A command that can see `row`. Starting one for every change would cost a combo command ID

@@ -1,0 +1,280 @@
+//! Applies changes in a local transaction, and recovers when that fails.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use pgoutput::{Change, ChangeKind};
+use schedule::Turn;
+use schedule::resolution::Resolution;
+
+use super::attempt::{Attempt, Footing};
+use super::rows::RowWriter;
+use super::tables::Tables;
+use crate::pg::error::{self, Level, Report};
+use crate::pg::executor::{self, Readiness, Snapshot, Target};
+use crate::pg::text::{Text, text};
+use crate::pg::wait::{self, WaitEvent};
+use crate::pg::{Oid, SqlState, invalidation, origin, process, signals, xact};
+use crate::shared::pool::WorkerState;
+use crate::shared::record::{Begin, Record, TableVersion};
+
+/// How often an exact attempt is made before a deadlock counts as an error. Its other party may be
+/// a later worker, if `deadlock_timeout` is too short for that to have yielded.
+const DEADLOCK_ATTEMPTS: usize = 3;
+
+/// The attempt was rolled back, and the work is still to be done.
+pub struct StartOver;
+
+/// What the open local transaction holds.
+#[derive(Default)]
+pub struct Local {
+    pub is_open: bool,
+    /// The transaction is the one that `ALTER SUBSCRIPTION ... SKIP` names.
+    pub is_skipped: bool,
+    pub changes: u64,
+    pub folded: u64,
+    /// The position of the open table that the last change went to.
+    last_table: Option<usize>,
+}
+
+pub struct Applier {
+    pub attempt: Attempt,
+    pub local: Local,
+    tables: Tables,
+    origin_name: Rc<Text>,
+}
+
+impl Applier {
+    pub fn new(attempt: Attempt) -> Self {
+        let origin_name = Rc::new(origin::name_for(attempt.view.subscription.oid));
+        Self { attempt, local: Local::default(), tables: Tables::default(), origin_name }
+    }
+
+    pub fn begin_job(&mut self) {
+        self.attempt.enter(WorkerState::Applying);
+        self.tables.begin_job();
+    }
+
+    /// Runs `body` as an attempt. A real error ends the session, and the process.
+    pub fn try_as(&mut self, footing: Footing, body: impl FnOnce(&mut Self)) -> Result<(), StartOver> {
+        self.try_forgiving(footing, false, body)
+    }
+
+    /// Waits until `turn` is the oldest, and applies it as stock would.
+    pub fn exactly(&mut self, turn: Turn, mut body: impl FnMut(&mut Self)) {
+        self.attempt.await_turn(turn.previous(), WorkerState::CommitOrder);
+        for attempt in 1..=DEADLOCK_ATTEMPTS {
+            if self.try_forgiving(Footing::Exact, attempt < DEADLOCK_ATTEMPTS, &mut body).is_ok() {
+                return;
+            }
+        }
+    }
+
+    fn try_forgiving(&mut self, footing: Footing, forgive_deadlock: bool, body: impl FnOnce(&mut Self)) -> Result<(), StartOver> {
+        signals::reload_if_asked();
+        invalidation::accept();
+        self.attempt.view.refresh();
+
+        let (location, origin_name) = (Rc::clone(&self.attempt.location), Rc::clone(&self.origin_name));
+        let result = error::catch(|| {
+            self.attempt.start(footing);
+            error::with_context(|| location.describe(&origin_name), || body(self));
+        });
+        self.attempt.allow_yield(false);
+        location.nowhere();
+        let Err(report) = result else { return Ok(()) };
+
+        self.roll_back();
+        let is_forgiven = forgive_deadlock && report.is(SqlState::ERRCODE_T_R_DEADLOCK_DETECTED);
+        if self.attempt.is_sealed() || (self.attempt.footing() == Footing::Exact && !is_forgiven) {
+            self.attempt.ticket.fail(&report, location.transaction.get().final_lsn);
+            process::exit();
+        }
+        self.note_retry(&report);
+        Err(StartOver)
+    }
+
+    pub fn roll_back(&mut self) {
+        self.attempt.allow_yield(false);
+        xact::abort();
+        self.tables.after_abort();
+        self.local = Local::default();
+        self.attempt.me.set_awaited(None);
+        self.attempt.enter(WorkerState::Applying);
+    }
+
+    fn note_retry(&self, report: &Report) {
+        self.attempt.slot().counters.retries.add(1);
+        if let Some(table) = self.attempt.me.table().filter(|_| report.is(SqlState::ERRCODE_EXCLUSION_VIOLATION)) {
+            self.attempt.me.blame(table);
+        }
+        let message = text!["parallel_apply worker will redo its work in commit order: ", report.message];
+        Report { context: report.context.clone(), ..Report::plain(message) }.log(Level::Debug);
+    }
+
+    /// Starts on one of the publisher's transactions.
+    pub fn begin(&mut self, begin: Begin) {
+        self.attempt.location.transaction.set(begin);
+        self.attempt.location.at("BEGIN", None);
+        self.attempt.me.set_position(begin.xid, Oid::INVALID);
+        let skip_lsn = self.attempt.view.subscription.skip_lsn;
+        if skip_lsn.is_valid() {
+            self.attempt.require_exact("a transaction is to be skipped");
+            // The transaction that this one has just waited for may have used it up.
+            invalidation::accept();
+            self.attempt.view.refresh();
+            self.local.is_skipped = self.attempt.view.subscription.skip_lsn == begin.final_lsn && begin.final_lsn.is_valid();
+            if self.local.is_skipped {
+                Report::plain(text!["logical replication starts skipping transaction at LSN ", begin.final_lsn]).log(Level::Log);
+            }
+        }
+        if self.attempt.resolution() == Resolution::LastUpdateWins {
+            if matches!(self.attempt.footing(), Footing::Merged(_) | Footing::Early) {
+                self.attempt.start_over("conflicts are resolved by each transaction's commit time");
+            }
+            self.await_clock(begin);
+        }
+    }
+
+    /// Whatever is written locally after this transaction must count as later than it.
+    fn await_clock(&mut self, begin: Begin) {
+        if process::now() > begin.time {
+            return;
+        }
+        self.attempt.enter(WorkerState::Clock);
+        while process::now() <= begin.time {
+            wait::wait(WaitEvent::ClockSkew, begin.time.since(process::now()).min(Duration::from_secs(1)));
+        }
+        self.attempt.enter(WorkerState::Applying);
+    }
+
+    /// Applies a record from inside a transaction.
+    #[inline]
+    pub fn apply(&mut self, record: &Record<'_>) {
+        match *record {
+            Record::Table { version, signature, relation } => self.tables.declare(version, signature, relation),
+            Record::Change { table, kind, body } => self.change(table, kind, body, 0),
+            Record::Truncate { restart_identity, ref tables } => self.truncate(tables, restart_identity),
+            Record::Begin(begin) => self.begin(begin),
+            Record::Subtransaction(_) | Record::Abort(_) | Record::Finish(_) => {}
+        }
+    }
+
+    /// Applies a change that stands in for `folded` earlier ones.
+    pub fn change(&mut self, version: TableVersion, kind: ChangeKind, body: &[u8], folded: u32) {
+        if self.local.is_skipped {
+            return;
+        }
+        signals::check_for_interrupts();
+        self.open_transaction();
+        let position = self.open_table(version, kind);
+        let open = &self.tables.open[position];
+        let (relid, is_serial, readiness) = (open.table.target.relid(), open.is_serial, open.table.target.readiness);
+        let transaction = self.attempt.location.transaction.get();
+        match self.attempt.footing() {
+            Footing::Early if is_serial || !matches!(readiness, Readiness::Ready | Readiness::Unsubscribed) => {
+                self.attempt.start_over("the table cannot be changed ahead of the commit")
+            }
+            Footing::Ahead(_) | Footing::Merged(_) if open.signature != open.remote.signature => {
+                self.attempt.require_exact("the table was altered after the change was scheduled");
+            }
+            _ => {}
+        }
+
+        if readiness.covers(transaction.final_lsn) {
+            // Only a merged commit may write its rows out of order.
+            let previous = self.local.last_table.replace(position).filter(|previous| *previous != position);
+            if let Some(previous) = previous.filter(|_| !matches!(self.attempt.footing(), Footing::Merged(_))) {
+                self.write_staged(previous);
+            }
+            if kind != ChangeKind::Insert {
+                self.write_staged(position);
+            }
+            self.attempt.me.set_position(transaction.xid, relid);
+            let change = Change::parse(kind, body).expect("the scanner has checked it");
+            self.writer(position, kind).apply(&change, folded > 0);
+            self.local.changes += 1 + u64::from(folded);
+            self.local.folded += u64::from(folded);
+        }
+        if is_serial {
+            self.close_tables();
+        }
+    }
+
+    pub fn open_transaction(&mut self) {
+        if !std::mem::replace(&mut self.local.is_open, true) {
+            xact::begin();
+        }
+    }
+
+    #[inline]
+    fn open_table(&mut self, version: TableVersion, kind: ChangeKind) -> usize {
+        if self.tables.is_due_for_closing() {
+            self.close_tables();
+        }
+        if let Some(position) = self.tables.position(version) {
+            return position;
+        }
+        if self.tables.has_other_version_open(version) {
+            self.close_tables();
+        }
+        self.attempt.location.at(kind.name(), None);
+        let locked = self.tables.lock(version, self.attempt.view.subscription.binary);
+        if self.tables.is_in_the_way(&locked) {
+            self.close_tables();
+        }
+        self.tables.add(locked)
+    }
+
+    /// Becomes the user that the table's code runs as.
+    #[inline]
+    fn writer(&mut self, position: usize, kind: ChangeKind) -> RowWriter<'_> {
+        let open = &self.tables.open[position];
+        self.attempt.location.at(kind.name(), Some(&open.remote));
+        let owner = open.table.target.owner();
+        self.tables.run_as((!self.attempt.view.subscription.run_as_owner).then_some(owner));
+        RowWriter::new(&mut self.attempt, &self.tables.open[position])
+    }
+
+    #[inline]
+    fn write_staged(&mut self, position: usize) {
+        if self.tables.open[position].table.has_staged_rows() {
+            self.writer(position, ChangeKind::Insert).write_staged();
+        }
+    }
+
+    pub fn write_all_staged(&mut self) {
+        (0..self.tables.open.len()).for_each(|position| self.write_staged(position));
+    }
+
+    /// Writes what is staged, and fires AFTER triggers.
+    pub fn close_tables(&mut self) {
+        self.write_all_staged();
+        while let Some(open) = self.tables.open.pop() {
+            if open.table.leaves().any(|leaf| leaf.has_triggers()) && !self.attempt.view.subscription.run_as_owner {
+                self.tables.run_as(Some(open.table.target.owner()));
+            }
+            open.table.close();
+        }
+        self.tables.all_closed();
+        self.local.last_table = None;
+    }
+
+    fn truncate(&mut self, versions: &[TableVersion], restart_identity: bool) {
+        if self.local.is_skipped {
+            return;
+        }
+        self.attempt.require_exact("the transaction truncates a table");
+        self.open_transaction();
+        self.close_tables();
+        self.attempt.location.at("TRUNCATE", None);
+        let final_lsn = self.attempt.location.transaction.get().final_lsn;
+        let snapshot = Snapshot::take();
+        let targets = versions.iter().map(|version| Target::for_truncate(self.tables.define(*version)));
+        let (ours, others): (Vec<Target>, Vec<Target>) = targets.partition(|target| target.readiness.covers(final_lsn));
+        others.into_iter().for_each(Target::close);
+        executor::truncate(ours, restart_identity, !self.attempt.view.subscription.run_as_owner);
+        snapshot.release();
+        self.local.changes += 1;
+    }
+}

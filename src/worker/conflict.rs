@@ -1,0 +1,144 @@
+//! Describes a conflict for the log, in PostgreSQL 18's words, and for the `conflicts` view.
+
+use schedule::resolution::{ConflictKind, Outcome, Resolution};
+
+use super::attempt::Attempt;
+use crate::pg::error::{Level, Report};
+use crate::pg::executor::{Clash, Leaf, Row, Stamp};
+use crate::pg::origin::OriginId;
+use crate::pg::text::{FixedText, Text, text};
+use crate::pg::{SqlState, compat, process};
+use crate::shared::conflicts::{self, KEY_BYTES, ROW_BYTES};
+use crate::shared::registry::Slot;
+
+#[derive(Clone, Copy)]
+pub struct Conflict<'t> {
+    pub kind: ConflictKind,
+    pub outcome: Outcome,
+    pub leaf: &'t Leaf,
+    /// What identified the row, for an update or a delete.
+    pub search: Option<Row<'t>>,
+    pub remote: Option<Row<'t>>,
+    pub local: Local<'t>,
+}
+
+/// What was found on the subscriber.
+#[derive(Clone, Copy)]
+pub enum Local<'t> {
+    Missing,
+    Deleted(Stamp),
+    Row(Row<'t>, Stamp),
+    Clashes(&'t [Clash<'t>]),
+}
+
+/// A conflict in words, which outlast its rows.
+pub struct Finding {
+    report: Report,
+    entry: conflicts::Conflict,
+}
+
+impl Finding {
+    pub fn log(&self, slot: &Slot) {
+        self.record(slot);
+        self.report.log(Level::Log);
+    }
+
+    /// Stops apply, with `instead` as the error if given.
+    pub fn raise(&self, slot: &Slot, instead: Option<Report>) -> ! {
+        self.record(slot);
+        instead.as_ref().unwrap_or(&self.report).raise()
+    }
+
+    fn record(&self, slot: &Slot) {
+        slot.counters.conflicts(self.entry.kind).add(1);
+        compat::count_conflict(self.entry.subscription, self.entry.kind);
+        conflicts::record(&self.entry);
+    }
+}
+
+impl Conflict<'_> {
+    pub fn describe(&self, attempt: &Attempt) -> Finding {
+        let leaf = self.leaf;
+        let (local_row, stamp, clash) = match self.local {
+            Local::Missing => (None, None, None),
+            Local::Deleted(stamp) => (None, Some(stamp), None),
+            Local::Row(row, stamp) => (Some(row), Some(stamp), None),
+            Local::Clashes(all) => (Some(all[0].holder), Some(all[0].holder.stamp()), all.first()),
+        };
+        let row_json = |row: Option<Row<'_>>| FixedText::new(&row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default());
+        let key = clash.map(|clash| clash.holder).or(self.search).map(|row| leaf.key_json(row, clash, KEY_BYTES));
+        let transaction = attempt.location.transaction.get();
+        let entry = conflicts::Conflict {
+            subscription: attempt.view.subscription.oid,
+            detected_at: process::now(),
+            relid: leaf.relid(),
+            kind: self.kind,
+            outcome: self.outcome,
+            remote_lsn: transaction.final_lsn,
+            remote_commit_time: transaction.time,
+            local_commit_time: stamp.and_then(|stamp| stamp.commit).map(|(time, _)| time),
+            key: FixedText::new(&key.unwrap_or_default()),
+            local_row: row_json(local_row),
+            remote_row: row_json(self.remote),
+        };
+
+        let code = if clash.is_some() { SqlState::ERRCODE_UNIQUE_VIOLATION } else { SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE };
+        let message = text!["conflict detected on relation \"", leaf.qualified_name(), "\": conflict=", self.kind.name()];
+        let mut detail = self.detail();
+        if attempt.resolution() != Resolution::Stock && self.outcome != Outcome::Error {
+            detail.push(&text!["\nThe remote change was ", self.outcome.name(), "."]);
+        }
+        Finding { report: Report::new(code, message).detail(detail), entry }
+    }
+
+    fn detail(&self) -> Text {
+        let is_update = self.remote.is_some();
+        match self.local {
+            Local::Missing => {
+                let verb = if is_update { "updated" } else { "deleted" };
+                text!["Could not find the row to be ", verb, ".", self.rows(None, None)]
+            }
+            Local::Deleted(stamp) => {
+                text!["The row to be updated was deleted ", by_whom(stamp, "a different origin"), ".", self.rows(None, None)]
+            }
+            Local::Row(row, stamp) => {
+                let (verb, by) = (if is_update { "Updating" } else { "Deleting" }, by_whom(stamp, "a different origin"));
+                text![verb, " the row that was modified ", by, ".", self.rows(None, Some(row))]
+            }
+            Local::Clashes(clashes) => clashes.iter().fold(Text::default(), |lines, clash| {
+                let (separator, by) = (if lines.is_empty() { "" } else { "\n" }, by_whom(clash.holder.stamp(), "origin"));
+                let rows = self.rows(self.leaf.describe_clash(clash), Some(clash.holder));
+                text![lines, separator, "Key already exists in unique index \"", clash.index_name(), "\", modified ", by, ".", rows]
+            }),
+        }
+    }
+
+    /// A line with those of the rows that the current user may see.
+    fn rows(&self, key: Option<Text>, local: Option<Row<'_>>) -> Text {
+        let leaf = self.leaf;
+        let whole = |row: Option<Row<'_>>| leaf.describe_row(row?);
+        let identity = match leaf.has_key() {
+            true => ("replica identity", self.search.and_then(|row| leaf.describe_key(row))),
+            false => ("replica identity full", whole(self.search)),
+        };
+        let parts = [("key", key), ("existing local row", whole(local)), ("remote row", whole(self.remote)), identity];
+        let mut line = Text::default();
+        for (label, value) in parts.into_iter().filter_map(|(label, value)| Some((label, value?))) {
+            line = match line.is_empty() {
+                true => text!["\n", label[..1].to_ascii_uppercase(), label[1..], " ", value],
+                false => text![line, "; ", label, " ", value],
+            };
+        }
+        if line.is_empty() { line } else { text![line, "."] }
+    }
+}
+
+fn by_whom(Stamp { xid, commit }: Stamp, other_origin: &str) -> Text {
+    let Some((time, origin)) = commit else { return text!["in transaction ", xid] };
+    let who = match (origin != OriginId::LOCAL).then(|| origin.name()) {
+        None => text!["locally"],
+        Some(Some(name)) => text!["by ", other_origin, " \"", name, "\""],
+        Some(None) => text!["by a non-existent origin"],
+    };
+    text![who, " in transaction ", xid, " at ", time]
+}

@@ -1,0 +1,137 @@
+//! Ends local transactions, in the publisher's order, and advances the origin with each.
+
+use std::ffi::CString;
+
+use pgoutput::{Ending, Finish, Lsn, Xid};
+use schedule::Turn;
+
+use super::applier::Applier;
+use super::attempt::Footing;
+use crate::pg::error::{Level, Report};
+use crate::pg::executor::Snapshot;
+use crate::pg::text::text;
+use crate::pg::{origin, xact};
+
+/// What one ending covers.
+#[derive(Clone, Copy)]
+pub struct Covered {
+    /// The last of the turns.
+    pub turn: Turn,
+    pub transactions: u64,
+    pub is_streamed: bool,
+}
+
+impl Covered {
+    pub fn one(turn: Turn, finish: &Finish) -> Self {
+        // The first turn of a session only marks its start, and a decision is not a transaction.
+        let is_transaction = finish.xid != Xid::INVALID && matches!(finish.ending, Ending::Commit | Ending::Prepare);
+        Self { turn, transactions: is_transaction.into(), is_streamed: false }
+    }
+}
+
+impl Applier {
+    pub fn end(&mut self, finish: &Finish, covered: Covered) {
+        self.close_tables();
+        self.attempt.location.transaction.set((*finish).into());
+        self.attempt.location.at(message_name(finish.ending, covered.is_streamed), None);
+        let local_end = match finish.ending {
+            Ending::Commit => self.commit(finish),
+            Ending::Prepare => self.prepare(finish),
+            Ending::CommitPrepared | Ending::RollbackPrepared { .. } => self.decide(finish),
+        };
+
+        let (slot, me, local) = (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.local));
+        slot.order.finish(covered.turn, local_end);
+        slot.pool.wake_waiters(covered.turn);
+        slot.counters.transactions.add(covered.transactions);
+        slot.counters.commits.add(local.is_open.into());
+        slot.counters.changes.add(local.changes);
+        slot.counters.changes_folded.add(local.folded);
+        slot.counters.streams_applied_early.add((self.attempt.footing() == Footing::Early).into());
+        me.transactions.add(covered.transactions);
+        me.changes.add(local.changes);
+    }
+
+    /// Returns the end of the local log that the commit needs to be durable.
+    fn commit(&mut self, finish: &Finish) -> Lsn {
+        if self.local.is_skipped {
+            self.log_skipped(finish);
+            self.open_transaction();
+        }
+        if !self.local.is_open {
+            self.attempt.seal();
+            return Lsn::INVALID;
+        }
+        self.clear_skip_lsn(finish.final_lsn);
+        xact::fire_deferred_triggers();
+        // A transaction that came to change nothing advances the origin too. If it were sent
+        // again, the rows that it missed might be there by then.
+        xact::assign_xid();
+        self.attempt.seal();
+        origin::at(finish.end_lsn, finish.time, xact::commit_without_waiting);
+        xact::last_commit_end()
+    }
+
+    /// The steps of two-phase commit flush their own records.
+    fn prepare(&mut self, finish: &Finish) -> Lsn {
+        self.open_transaction();
+        xact::begin_block();
+        xact::fire_deferred_triggers();
+        self.attempt.seal();
+        origin::at(finish.end_lsn, finish.time, || xact::prepare(&self.gid(finish.xid)));
+        if self.local.is_skipped {
+            self.log_skipped(finish);
+        }
+        self.clear_skip_lsn(finish.final_lsn);
+        xact::flushed()
+    }
+
+    fn decide(&mut self, finish: &Finish) -> Lsn {
+        self.attempt.seal();
+        let gid = self.gid(finish.xid);
+        if let Ending::RollbackPrepared { prepare_end_lsn, prepare_time } = finish.ending
+            && !xact::is_prepared(&gid, prepare_end_lsn, prepare_time)
+        {
+            return Lsn::INVALID;
+        }
+        self.open_transaction();
+        let snapshot = Snapshot::take();
+        let commit = finish.ending == Ending::CommitPrepared;
+        origin::at(finish.end_lsn, finish.time, || xact::finish_prepared(&gid, commit));
+        snapshot.release();
+        xact::commit();
+        self.clear_skip_lsn(finish.end_lsn);
+        xact::flushed()
+    }
+
+    /// Stock's name for it, so that stock apply can finish what was prepared here.
+    fn gid(&self, xid: Xid) -> CString {
+        text!["pg_gid_", self.attempt.view.subscription.oid.to_u32(), "_", xid].to_c_string()
+    }
+
+    fn log_skipped(&self, finish: &Finish) {
+        Report::plain(text!["logical replication completed skipping transaction at LSN ", finish.final_lsn]).log(Level::Log);
+    }
+
+    /// A skip LSN is for the very next transaction, and is used up whether it matches or not.
+    fn clear_skip_lsn(&self, reached: Lsn) {
+        let subscription = &self.attempt.view.subscription;
+        let wanted = subscription.skip_lsn;
+        if wanted.is_valid() && xact::ensure(|| subscription.clear_skip_lsn()) && wanted != reached {
+            Report::plain(text!["skip-LSN of subscription \"", subscription.name, "\" cleared"])
+                .detail(text!["Remote transaction's finish WAL location (LSN) ", reached, " did not match skip-LSN ", wanted, "."])
+                .log(Level::Warning);
+        }
+    }
+}
+
+fn message_name(ending: Ending, is_streamed: bool) -> &'static str {
+    match (ending, is_streamed) {
+        (Ending::Commit, false) => "COMMIT",
+        (Ending::Commit, true) => "STREAM COMMIT",
+        (Ending::Prepare, false) => "PREPARE",
+        (Ending::Prepare, true) => "STREAM PREPARE",
+        (Ending::CommitPrepared, _) => "COMMIT PREPARED",
+        (Ending::RollbackPrepared { .. }, _) => "ROLLBACK PREPARED",
+    }
+}

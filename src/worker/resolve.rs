@@ -1,0 +1,213 @@
+//! What happens when the local rows are not as the publisher's change expects.
+
+use schedule::resolution::{Challenger, ConflictKind, Outcome, Resolution, Writer};
+
+use super::conflict::{Conflict, Local};
+use super::rows::{RowWriter, Update};
+use crate::pg::error::{Level, Report};
+use crate::pg::executor::{self, Clash, Leaf, Row, Stamp};
+use crate::pg::origin::OriginId;
+use crate::pg::process;
+use crate::pg::text::text;
+
+/// An update whose row was not there, and which is being applied as an insert.
+#[derive(Clone, Copy)]
+pub(super) struct Revival {
+    deleted: Option<Stamp>,
+}
+
+impl<'a> RowWriter<'a> {
+    /// Whether the change goes ahead on the row that it found. `None` if that is no longer
+    /// current. `remote` is the new row of an update.
+    #[inline]
+    pub(super) fn contest(&mut self, leaf: &'a Leaf, found: Row<'a>, search: Row<'a>, remote: Option<Row<'a>>) -> Option<bool> {
+        let foreign = found.foreign_stamp();
+        if (foreign.is_some() || leaf.has_triggers()) && !leaf.lock(found) {
+            return None;
+        }
+        let Some(stamp) = foreign else { return Some(true) };
+        let wins = self.overrides(stamp);
+        let kind = if remote.is_some() { ConflictKind::UpdateOriginDiffers } else { ConflictKind::DeleteOriginDiffers };
+        let (outcome, search, local) = (outcome(wins), Some(search), Local::Row(found, stamp));
+        self.report(Conflict { kind, outcome, leaf, search, remote, local });
+        Some(wins)
+    }
+
+    pub(super) fn update_missing(&mut self, update: Update<'a, '_>) {
+        let Update { leaf, search, remote, decoded, incoming } = update;
+        let revival = Revival { deleted: self.find_deleted(leaf, search) };
+        let is_revived = self.attempt.resolution().upserts()
+            && revival.deleted.is_none_or(|stamp| self.overrides(stamp))
+            && self.can_insert(leaf, incoming.is_whole());
+        if !is_revived {
+            return self.report(revival.conflict(leaf, search, remote, Outcome::Skipped));
+        }
+        self.table.fill_defaults(decoded);
+        if let Some((leaf, row)) = self.prepare_insert(decoded) {
+            self.upsert(leaf, row, Some(revival));
+        }
+    }
+
+    /// Under `last_update_wins` each key has its own history, so a new key is a delete and an
+    /// insert, which win or lose by themselves.
+    pub(super) fn change_key(&mut self, Update { leaf, search, remote, decoded, incoming }: Update<'a, '_>) {
+        let (row, revival) = loop {
+            let Some(found) = self.find(leaf, search) else {
+                let revival = Revival { deleted: self.find_deleted(leaf, search) };
+                if !self.can_insert(leaf, incoming.is_whole()) {
+                    return self.report(revival.conflict(leaf, search, remote, Outcome::Skipped));
+                }
+                self.table.fill_defaults(decoded);
+                break (decoded, Some(revival));
+            };
+            let Some(wins) = self.contest(leaf, found, search, Some(remote)) else { continue };
+            let row = self.table.lift(leaf, leaf.merge(found, remote, Some(incoming)));
+            if !wins || self.remove(leaf, found) {
+                break (row, None);
+            }
+        };
+        if let Some((leaf, row)) = self.prepare_insert(row) {
+            self.upsert(leaf, row, revival);
+        }
+    }
+
+    /// An update that lacks a value cannot become an insert: NULL must never stand in for it.
+    fn can_insert(&mut self, leaf: &Leaf, is_whole: bool) -> bool {
+        if !is_whole {
+            self.attempt.require_exact("an update cannot become an insert");
+            Report::plain(text!["could not restore a row of relation \"", leaf.qualified_name(), "\""])
+                .detail("The update left a TOASTed value unchanged, so the publisher did not send it.")
+                .hint("Set REPLICA IDENTITY FULL on the published table.")
+                .log(Level::Warning);
+        }
+        is_whole
+    }
+
+    /// Inserts a complete row, or resolves its conflict with the row that has or had its key.
+    pub(super) fn upsert(&mut self, leaf: &'a Leaf, row: Row<'a>, revival: Option<Revival>) {
+        loop {
+            let clashes = self.attempt.believe(|| leaf.clashes(row, false), |clashes| !clashes.is_empty());
+            if let Some(existing) = clashes.iter().find(|clash| clash.on_key) {
+                if self.try_replace(leaf, row, existing, &clashes) {
+                    return;
+                }
+                continue;
+            }
+            // The check is made again once the key is held: in between, a local transaction may
+            // insert and delete it.
+            let newer_delete = |writer: &Self| {
+                let is_timed = writer.attempt.resolution() == Resolution::LastUpdateWins && leaf.has_key();
+                is_timed.then(|| writer.find_deleted(leaf, row))?.filter(|stamp| !writer.overrides(*stamp))
+            };
+            if let deleted @ Some(_) = newer_delete(self) {
+                return self.report(Revival { deleted }.conflict(leaf, row, row, Outcome::Skipped));
+            }
+            if let Some(suspects) = leaf.insert_tentatively(row, || newer_delete(self).is_none()) {
+                if let Some(revival) = revival {
+                    self.report(revival.conflict(leaf, row, row, Outcome::Applied));
+                }
+                if suspects.any {
+                    self.settle_clashes(leaf, row, None);
+                }
+                return leaf.after_insert(row, suspects);
+            }
+        }
+    }
+
+    /// Turns an insert into an update of the row that has its key, if it wins. False if any of the
+    /// rows in its way is no longer current.
+    fn try_replace(&mut self, leaf: &'a Leaf, row: Row<'a>, existing: &Clash<'a>, clashes: &[Clash<'a>]) -> bool {
+        if !clashes.iter().all(|clash| leaf.lock(clash.holder)) {
+            return false;
+        }
+        let others: Vec<Clash<'a>> = clashes.iter().filter(|clash| !clash.holder.is(existing.holder)).copied().collect();
+        let wins = existing.holder.foreign_stamp().is_none_or(|stamp| self.overrides(stamp));
+        let (kind, local) = match wins && !others.is_empty() {
+            true => (ConflictKind::MultipleUniqueConflicts, Local::Clashes(clashes)),
+            false => (ConflictKind::InsertExists, Local::Clashes(std::slice::from_ref(existing))),
+        };
+        let conflict = Conflict { kind, outcome: outcome(wins), leaf, search: None, remote: Some(row), local };
+        if kind == ConflictKind::MultipleUniqueConflicts {
+            self.evict_or_fail(conflict, row, &others);
+        } else {
+            self.report(conflict);
+        }
+        self.table.declare_updated_columns(None);
+        !wins || self.overwrite(leaf, existing.holder, leaf.merge(existing.holder, row, None))
+    }
+
+    /// Deals with any other row that holds a unique value of `row`, which has just been inserted,
+    /// or has replaced `old`.
+    pub(super) fn settle_clashes(&mut self, leaf: &'a Leaf, row: Row<'_>, old: Option<Row<'_>>) {
+        let clashes = loop {
+            let clashes = self.attempt.believe(|| leaf.clashes(row, true), |clashes| !clashes.is_empty());
+            if !self.attempt.resolution().evicts() || clashes.iter().all(|clash| leaf.lock(clash.holder)) {
+                break clashes;
+            }
+        };
+        let kind = match (clashes.len(), old) {
+            (0, _) => return,
+            (1, None) => ConflictKind::InsertExists,
+            (1, Some(_)) => ConflictKind::UpdateExists,
+            _ => ConflictKind::MultipleUniqueConflicts,
+        };
+        let (remote, local) = (Some(row), Local::Clashes(&clashes));
+        self.evict_or_fail(Conflict { kind, outcome: Outcome::Applied, leaf, search: old, remote, local }, row, &clashes);
+    }
+
+    /// Deletes the locked rows in `row`'s way, where the resolution allows, or else stops apply.
+    fn evict_or_fail(&mut self, conflict: Conflict<'_>, row: Row<'_>, clashes: &[Clash<'_>]) {
+        self.attempt.require_exact("a unique value is taken");
+        let leaf = conflict.leaf;
+        if self.attempt.resolution().evicts() {
+            for (index, clash) in clashes.iter().enumerate() {
+                if !clashes[..index].iter().any(|earlier| earlier.holder.is(clash.holder)) {
+                    self.remove(leaf, clash.holder);
+                }
+            }
+            // A trigger may have kept a row from being deleted.
+            if !leaf.has_triggers() || clashes.iter().all(|clash| !leaf.is_current(clash.holder)) {
+                return self.report(conflict);
+            }
+        }
+        let finding = Conflict { outcome: Outcome::Error, ..conflict }.describe(self.attempt);
+        finding.raise(self.attempt.slot(), executor::duplicate_key(leaf, row, &clashes[0]))
+    }
+
+    fn find_deleted(&self, leaf: &Leaf, search: Row<'_>) -> Option<Stamp> {
+        let horizon = self.attempt.slot().retention.horizon()?;
+        leaf.find_deleted(search, horizon).filter(Stamp::is_foreign)
+    }
+
+    /// Whether the publisher's change replaces what a foreign transaction did.
+    fn overrides(&self, stamp: Stamp) -> bool {
+        let resolution = self.attempt.resolution();
+        resolution != Resolution::LastUpdateWins || {
+            let time = self.attempt.location.transaction.get().time;
+            let wins_ties = self.attempt.slot().control.lock().publisher > process::system_identifier();
+            resolution.overrides(Challenger { time, wins_ties }, writer(stamp))
+        }
+    }
+}
+
+impl Revival {
+    fn conflict<'t>(self, leaf: &'t Leaf, search: Row<'t>, remote: Row<'t>, outcome: Outcome) -> Conflict<'t> {
+        let (kind, local) = match self.deleted {
+            Some(stamp) => (ConflictKind::UpdateDeleted, Local::Deleted(stamp)),
+            None => (ConflictKind::UpdateMissing, Local::Missing),
+        };
+        Conflict { kind, outcome, leaf, search: Some(search), remote: Some(remote), local }
+    }
+}
+
+fn outcome(wins: bool) -> Outcome {
+    if wins { Outcome::Applied } else { Outcome::Skipped }
+}
+
+fn writer(stamp: Stamp) -> Writer {
+    match stamp.commit {
+        Some((time, OriginId::LOCAL)) => Writer::Local(time),
+        Some((time, origin)) if !origin.is_table_sync() => Writer::Peer(time),
+        _ => Writer::Upstream,
+    }
+}

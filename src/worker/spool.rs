@@ -1,0 +1,52 @@
+//! Reads the records in a spool file, which the leader may still be appending to.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+
+use crate::pg::tempfile;
+use crate::shared::record::Record;
+
+const READ_BYTES: usize = 128 << 10;
+
+pub struct SpoolReader<'a> {
+    path: &'a CStr,
+    file: File,
+    buffer: Vec<u8>,
+}
+
+impl<'a> SpoolReader<'a> {
+    pub fn open(path: &'a CStr) -> Self {
+        let file = File::open(OsStr::from_bytes(path.to_bytes()));
+        let file = file.unwrap_or_else(|error| tempfile::fail("open", path, &error));
+        Self { path, file, buffer: Vec::new() }
+    }
+
+    /// One or more whole records from the start of `range`, which is moved past them. The range
+    /// must not be empty, and must start and end between records.
+    pub fn next(&mut self, range: &mut Range<u64>) -> &[u8] {
+        self.fill(range.start, (range.end - range.start).min(READ_BYTES as u64) as usize);
+        let mut whole = 0;
+        while let Some(len) = Record::len_at(&self.buffer[whole..]) {
+            if whole + len > self.buffer.len() {
+                if whole > 0 {
+                    break;
+                }
+                self.fill(range.start, len);
+            }
+            whole += len;
+        }
+        range.start += whole as u64;
+        &self.buffer[..whole]
+    }
+
+    fn fill(&mut self, offset: u64, len: usize) {
+        self.buffer.resize(len, 0);
+        self.buffer.shrink_to(READ_BYTES);
+        if let Err(error) = self.file.read_exact_at(&mut self.buffer, offset) {
+            tempfile::fail("read from", self.path, &error);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Jobs for streamed transactions, which come through a spool file.
+
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pgoutput::Xid;
+use schedule::Turn;
+
+use super::applier::Applier;
+use super::attempt::Footing;
+use super::ending::Covered;
+use super::inbox::Inbox;
+use super::spool::SpoolReader;
+use crate::pg::wait::WaitEvent;
+use crate::pg::{invalidation, xact};
+use crate::shared::job::{Message, Replay};
+use crate::shared::pool::WorkerState;
+use crate::shared::record::{Begin, Record, records};
+
+/// The stream does not say when a subtransaction is released, so savepoints only pile up, each
+/// with a lock. A transaction that needs more than this is replayed at its commit, with none.
+const MAX_SAVEPOINTS: usize = 256;
+
+/// Applies a stream that has ended, leaving out what was undone. Returns its turn.
+pub fn replay(applier: &mut Applier, replay: &Replay) -> Turn {
+    applier.exactly(replay.turn, |applier| {
+        applier.begin(replay.finish.into());
+        let mut spool = SpoolReader::open(&replay.path);
+        for mut range in replay.live.iter().cloned() {
+            while !range.is_empty() {
+                records(spool.next(&mut range)).for_each(|record| applier.apply(&record));
+            }
+        }
+        end(applier, replay);
+    });
+    replay.turn
+}
+
+fn end(applier: &mut Applier, Replay { turn, finish, .. }: &Replay) {
+    applier.end(finish, Covered { is_streamed: true, ..Covered::one(*turn, finish) });
+}
+
+/// How the leader has ended the job.
+enum Verdict {
+    Release,
+    Replay(Replay),
+}
+
+fn receive_verdict(inbox: &mut Inbox, verdict: &mut Option<Verdict>) -> bool {
+    if verdict.is_none() && inbox.poll() {
+        *verdict = Some(match inbox.message() {
+            Message::Release => Verdict::Release,
+            Message::Replay(replay) => Verdict::Replay(replay),
+            _ => unreachable!("a worker that has a stream gets no other job"),
+        });
+    }
+    verdict.is_some()
+}
+
+/// Applies a stream as it arrives. Returns its turn, if it came to have one on this worker.
+pub fn apply_early(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inbox) -> Option<Turn> {
+    let mut verdict = None;
+    let result = applier.try_as(Footing::Early, |applier| follow(applier, xid, path, inbox, &mut verdict));
+    if result.is_err() {
+        applier.attempt.me.stream.abandoned.store(true, SeqCst);
+        applier.attempt.slot().leader.wake();
+        applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || receive_verdict(inbox, &mut verdict));
+    }
+    match verdict? {
+        Verdict::Release => None,
+        Verdict::Replay(ended) if result.is_ok() => Some(ended.turn),
+        Verdict::Replay(ended) => Some(replay(applier, &ended)),
+    }
+}
+
+fn follow(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inbox, verdict: &mut Option<Verdict>) {
+    let progress = &applier.attempt.me.stream;
+    let (mut spool, mut unread) = (SpoolReader::open(path), 0..0);
+    let mut savepoints = Savepoints { top: xid, stack: Vec::new() };
+    applier.begin(Begin { xid, ..Begin::default() });
+    let ended = loop {
+        receive_verdict(inbox, verdict);
+        // The leader publishes the whole spool before it sends the verdict.
+        let after;
+        (unread.end, after) = progress.get();
+        match verdict {
+            Some(Verdict::Release) => return applier.roll_back(),
+            Some(Verdict::Replay(ended)) if unread.is_empty() => break ended,
+            None if unread.is_empty() => {
+                // A stream may stay open for hours, and pinned buffers would hold up VACUUM.
+                applier.close_tables();
+                let has_news = || receive_verdict(inbox, verdict) || progress.get().0 > unread.end;
+                applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, has_news);
+            }
+            _ => {
+                // Its keys are not tracked, so it may depend on all that committed before it.
+                applier.attempt.await_turn(after, WorkerState::Dependency);
+                for record in records(spool.next(&mut unread)) {
+                    savepoints.apply(applier, &record);
+                }
+            }
+        }
+    };
+    applier.close_tables();
+    savepoints.stack.iter().for_each(|_| xact::release_savepoint());
+    applier.attempt.take_turn(ended.turn);
+    invalidation::accept();
+    if !applier.attempt.view.is_current() {
+        applier.attempt.start_over("the subscription may have been altered");
+    }
+    end(applier, ended);
+}
+
+struct Savepoints {
+    top: Xid,
+    /// The subtransactions that have made changes, in the order of their first.
+    stack: Vec<Xid>,
+}
+
+impl Savepoints {
+    fn apply(&mut self, applier: &mut Applier, record: &Record<'_>) {
+        match *record {
+            Record::Subtransaction(xid) if xid != self.top && !self.stack.contains(&xid) => {
+                if self.stack.len() == MAX_SAVEPOINTS {
+                    applier.attempt.start_over("the transaction has many subtransactions");
+                }
+                applier.open_transaction();
+                applier.close_tables();
+                xact::push_savepoint();
+                self.stack.push(xid);
+            }
+            Record::Abort(xid) => {
+                if let Some(depth) = self.stack.iter().position(|other| *other == xid) {
+                    applier.close_tables();
+                    self.stack.drain(depth..).for_each(|_| xact::roll_back_savepoint());
+                }
+            }
+            _ => applier.apply(record),
+        }
+    }
+}
