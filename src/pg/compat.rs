@@ -228,3 +228,14 @@ pub(super) unsafe fn describe_row(
         }
     }
 }
+
+/// A set that is never freed.
+pub(super) fn new_wait_event_set(events: c_int) -> *mut sys::WaitEventSet {
+    // SAFETY: the set belongs to the top memory context, or to no resource owner.
+    unsafe {
+        cfg_select! {
+            feature = "pg16" => sys::CreateWaitEventSet(sys::TopMemoryContext, events),
+            _ => sys::CreateWaitEventSet(null_mut(), events),
+        }
+    }
+}

@@ -64,6 +64,11 @@ impl Report {
         Self { hint: text![hint], ..self }
     }
 
+    /// Another message, with this one as its DETAIL.
+    pub fn as_reason_for(&self, message: Text) -> Self {
+        Self { message, detail: text!["The reason is that ", self.message, "."], ..self.clone() }
+    }
+
     pub fn is(&self, code: SqlState) -> bool {
         self.code == code as i32
     }

@@ -27,13 +27,17 @@ impl OriginId {
     pub fn name(self) -> Option<Text> {
         let mut name = std::ptr::null_mut();
         // SAFETY: the function sets `name` to a C string if it succeeds.
-        super::xact::with_scratch_memory(|| unsafe { sys::replorigin_by_oid(self.0, true, &mut name).then(|| Text::from_ptr(name)) })
+        super::xact::with_scratch_memory(|| unsafe {
+            sys::replorigin_by_oid(self.0, true, &mut name).then(|| Text::from_ptr(name))
+        })
     }
 
     /// Whether it is a table sync's: named `pg_<subscription>_<table>`, or gone, as those are
     /// once the copy is done. Call it in a transaction.
     pub fn is_table_sync(self) -> bool {
-        self.name().is_none_or(|name| name.as_bytes().strip_prefix(b"pg_").is_some_and(|rest| rest.contains(&b'_')))
+        self.name().is_none_or(|name| {
+            name.as_bytes().strip_prefix(b"pg_").is_some_and(|rest| rest.contains(&b'_'))
+        })
     }
 }
 

@@ -62,11 +62,12 @@ impl Sender {
     }
 
     /// Sends without waiting, and says whether all was sent. If not, the latch is set when there
-    /// is room, and the next call must pass the same bytes.
-    pub fn try_send(&mut self, message: &[u8]) -> Result<bool, Detached> {
+    /// is room, and the next call must pass the same bytes. The receiver is woken if `wake` is set,
+    /// and as the queue fills.
+    pub fn try_send(&mut self, message: &[u8], wake: bool) -> Result<bool, Detached> {
         let (len, data) = (message.len(), message.as_ptr().cast());
         // SAFETY: the function reads `len` bytes.
-        match unsafe { sys::shm_mq_send(self.0.queue, len, data, true, true) } {
+        match unsafe { sys::shm_mq_send(self.0.queue, len, data, true, wake) } {
             sys::shm_mq_result::SHM_MQ_DETACHED => Err(Detached),
             result => Ok(result == sys::shm_mq_result::SHM_MQ_SUCCESS),
         }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_long};
+use std::ptr::null_mut;
 use std::time::Duration;
 
 use super::{compat, signals, sys};
@@ -59,26 +60,73 @@ impl WaitEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Socket(pub(super) sys::pgsocket);
 
+impl Socket {
+    pub fn is_unix(self) -> bool {
+        let (mut domain, mut len): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
+        // SAFETY: the function writes at most `len` bytes.
+        unsafe {
+            libc::getsockopt(
+                self.0,
+                libc::SOL_SOCKET,
+                libc::SO_DOMAIN,
+                (&raw mut domain).cast(),
+                &mut len,
+            )
+        };
+        domain == libc::AF_UNIX
+    }
+}
+
 /// Sleeps until the latch is set or the time is up, and then acts on interrupts. Callers test
 /// their condition in a loop around it.
 pub fn wait(event: WaitEvent, timeout: Duration) {
-    wait_or_read(event, timeout, None);
+    const EVENTS: u32 = sys::WL_LATCH_SET | sys::WL_TIMEOUT | sys::WL_EXIT_ON_PM_DEATH;
+    // SAFETY: the latch is this process's own.
+    unsafe { sys::WaitLatch(sys::MyLatch, EVENTS as c_int, millis(timeout), event.id()) };
+    after_waking();
 }
 
-/// As [`wait`], but also until `socket` has data.
-pub fn wait_or_read(event: WaitEvent, timeout: Duration, socket: Option<Socket>) {
-    const EVENTS: u32 = sys::WL_LATCH_SET | sys::WL_TIMEOUT | sys::WL_EXIT_ON_PM_DEATH;
-    let millis = timeout.as_micros().div_ceil(1000).min(i32::MAX as u128) as c_long;
-    // SAFETY: the latch is this process's own.
-    unsafe {
-        match socket {
-            Some(Socket(socket)) => {
-                let events = (EVENTS | sys::WL_SOCKET_READABLE) as c_int;
-                sys::WaitLatchOrSocket(sys::MyLatch, events, socket, millis, event.id())
-            }
-            None => sys::WaitLatch(sys::MyLatch, EVENTS as c_int, millis, event.id()),
-        };
-        sys::ResetLatch(sys::MyLatch);
+/// Waits for one socket again and again, without setting the wait up anew each time.
+#[derive(Default)]
+pub struct Sleeper(Option<(Socket, *mut sys::WaitEventSet)>);
+
+impl Sleeper {
+    /// As [`wait`], but also until `socket` has data.
+    pub fn wait_or_read(&mut self, event: WaitEvent, timeout: Duration, socket: Socket) {
+        // SAFETY: the set has room for the three events, and lasts as long as the process.
+        unsafe {
+            let (known, set) = *self.0.get_or_insert_with(|| {
+                let (set, none) = (compat::new_wait_event_set(3), sys::PGINVALID_SOCKET);
+                sys::AddWaitEventToSet(set, sys::WL_LATCH_SET, none, sys::MyLatch, null_mut());
+                sys::AddWaitEventToSet(set, sys::WL_EXIT_ON_PM_DEATH, none, null_mut(), null_mut());
+                sys::AddWaitEventToSet(
+                    set,
+                    sys::WL_SOCKET_READABLE,
+                    socket.0,
+                    null_mut(),
+                    null_mut(),
+                );
+                (socket, set)
+            });
+            assert_eq!(known, socket, "a connection keeps its socket");
+            sys::WaitEventSetWait(
+                set,
+                millis(timeout),
+                &mut sys::WaitEvent::default(),
+                1,
+                event.id(),
+            );
+        }
+        after_waking();
     }
+}
+
+fn millis(timeout: Duration) -> c_long {
+    timeout.as_micros().div_ceil(1000).min(i32::MAX as u128) as c_long
+}
+
+fn after_waking() {
+    // SAFETY: the latch is this process's own.
+    unsafe { sys::ResetLatch(sys::MyLatch) };
     signals::check_for_interrupts();
 }

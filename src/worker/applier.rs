@@ -56,7 +56,11 @@ impl Applier {
     }
 
     /// Runs `body` as an attempt. A real error ends the session, and the process.
-    pub fn try_as(&mut self, footing: Footing, body: impl FnOnce(&mut Self)) -> Result<(), StartOver> {
+    pub fn try_as(
+        &mut self,
+        footing: Footing,
+        body: impl FnOnce(&mut Self),
+    ) -> Result<(), StartOver> {
         self.try_forgiving(footing, false, body)
     }
 
@@ -70,12 +74,18 @@ impl Applier {
         }
     }
 
-    fn try_forgiving(&mut self, footing: Footing, forgive_deadlock: bool, body: impl FnOnce(&mut Self)) -> Result<(), StartOver> {
+    fn try_forgiving(
+        &mut self,
+        footing: Footing,
+        forgive_deadlock: bool,
+        body: impl FnOnce(&mut Self),
+    ) -> Result<(), StartOver> {
         signals::reload_if_asked();
         invalidation::accept();
         self.attempt.view.refresh();
 
-        let (location, origin_name) = (Rc::clone(&self.attempt.location), Rc::clone(&self.origin_name));
+        let (location, origin_name) =
+            (Rc::clone(&self.attempt.location), Rc::clone(&self.origin_name));
         let result = error::catch(|| {
             self.attempt.start(footing);
             error::with_context(|| location.describe(&origin_name), || body(self));
@@ -105,10 +115,13 @@ impl Applier {
 
     fn note_retry(&self, report: &Report) {
         self.attempt.slot().counters.retries.add(1);
-        if let Some(table) = self.attempt.me.table().filter(|_| report.is(SqlState::ERRCODE_EXCLUSION_VIOLATION)) {
+        if let Some(table) =
+            self.attempt.me.table().filter(|_| report.is(SqlState::ERRCODE_EXCLUSION_VIOLATION))
+        {
             self.attempt.me.blame(table);
         }
-        let message = text!["parallel_apply worker will redo its work in commit order: ", report.message];
+        let message =
+            text!["parallel_apply worker will redo its work in commit order: ", report.message];
         Report { context: report.context.clone(), ..Report::plain(message) }.log(Level::Debug);
     }
 
@@ -123,9 +136,14 @@ impl Applier {
             // The transaction that this one has just waited for may have used it up.
             invalidation::accept();
             self.attempt.view.refresh();
-            self.local.is_skipped = self.attempt.view.subscription.skip_lsn == begin.final_lsn && begin.final_lsn.is_valid();
+            self.local.is_skipped = self.attempt.view.subscription.skip_lsn == begin.final_lsn
+                && begin.final_lsn.is_valid();
             if self.local.is_skipped {
-                Report::plain(text!["logical replication starts skipping transaction at LSN ", begin.final_lsn]).log(Level::Log);
+                Report::plain(text![
+                    "logical replication starts skipping transaction at LSN ",
+                    begin.final_lsn
+                ])
+                .log(Level::Log);
             }
         }
         if self.attempt.resolution() == Resolution::LastUpdateWins {
@@ -143,7 +161,10 @@ impl Applier {
         }
         self.attempt.enter(WorkerState::Clock);
         while process::now() <= begin.time {
-            wait::wait(WaitEvent::ClockSkew, begin.time.since(process::now()).min(Duration::from_secs(1)));
+            wait::wait(
+                WaitEvent::ClockSkew,
+                begin.time.since(process::now()).min(Duration::from_secs(1)),
+            );
         }
         self.attempt.enter(WorkerState::Applying);
     }
@@ -152,9 +173,13 @@ impl Applier {
     #[inline]
     pub fn apply(&mut self, record: &Record<'_>) {
         match *record {
-            Record::Table { version, signature, relation } => self.tables.declare(version, signature, relation),
+            Record::Table { version, signature, relation } => {
+                self.tables.declare(version, signature, relation)
+            }
             Record::Change { table, kind, body } => self.change(table, kind, body, 0),
-            Record::Truncate { restart_identity, ref tables } => self.truncate(tables, restart_identity),
+            Record::Truncate { restart_identity, ref tables } => {
+                self.truncate(tables, restart_identity)
+            }
             Record::Begin(begin) => self.begin(begin),
             Record::Subtransaction(_) | Record::Abort(_) | Record::Finish(_) => {}
         }
@@ -169,10 +194,14 @@ impl Applier {
         self.open_transaction();
         let position = self.open_table(version, kind);
         let open = &self.tables.open[position];
-        let (relid, is_serial, readiness) = (open.table.target.relid(), open.is_serial, open.table.target.readiness);
+        let (relid, is_serial, readiness) =
+            (open.table.target.relid(), open.is_serial, open.table.target.readiness);
         let transaction = self.attempt.location.transaction.get();
         match self.attempt.footing() {
-            Footing::Early if is_serial || !matches!(readiness, Readiness::Ready | Readiness::Unsubscribed) => {
+            Footing::Early
+                if is_serial
+                    || !matches!(readiness, Readiness::Ready | Readiness::Unsubscribed) =>
+            {
                 self.attempt.start_over("the table cannot be changed ahead of the commit")
             }
             Footing::Ahead(_) | Footing::Merged(_) if open.signature != open.remote.signature => {
@@ -183,8 +212,11 @@ impl Applier {
 
         if readiness.covers(transaction.final_lsn) {
             // Only a merged commit may write its rows out of order.
-            let previous = self.local.last_table.replace(position).filter(|previous| *previous != position);
-            if let Some(previous) = previous.filter(|_| !matches!(self.attempt.footing(), Footing::Merged(_))) {
+            let previous =
+                self.local.last_table.replace(position).filter(|previous| *previous != position);
+            if let Some(previous) =
+                previous.filter(|_| !matches!(self.attempt.footing(), Footing::Merged(_)))
+            {
                 self.write_staged(previous);
             }
             if kind != ChangeKind::Insert {
@@ -251,7 +283,9 @@ impl Applier {
     pub fn close_tables(&mut self) {
         self.write_all_staged();
         while let Some(open) = self.tables.open.pop() {
-            if open.table.leaves().any(|leaf| leaf.has_triggers()) && !self.attempt.view.subscription.run_as_owner {
+            if open.table.leaves().any(|leaf| leaf.has_triggers())
+                && !self.attempt.view.subscription.run_as_owner
+            {
                 self.tables.run_as(Some(open.table.target.owner()));
             }
             open.table.close();
@@ -270,8 +304,10 @@ impl Applier {
         self.attempt.location.at("TRUNCATE", None);
         let final_lsn = self.attempt.location.transaction.get().final_lsn;
         let snapshot = Snapshot::take();
-        let targets = versions.iter().map(|version| Target::for_truncate(self.tables.define(*version)));
-        let (ours, others): (Vec<Target>, Vec<Target>) = targets.partition(|target| target.readiness.covers(final_lsn));
+        let targets =
+            versions.iter().map(|version| Target::for_truncate(self.tables.define(*version)));
+        let (ours, others): (Vec<Target>, Vec<Target>) =
+            targets.partition(|target| target.readiness.covers(final_lsn));
         others.into_iter().for_each(Target::close);
         executor::truncate(ours, restart_identity, !self.attempt.view.subscription.run_as_owner);
         snapshot.release();

@@ -136,7 +136,11 @@ impl Attempt {
     #[inline]
     pub fn believe<T>(&mut self, look: impl Fn() -> T, is_surprise: impl Fn(&T) -> bool) -> T {
         let seen = look();
-        if is_surprise(&seen) && self.become_oldest(WorkerState::Dependency) { look() } else { seen }
+        if is_surprise(&seen) && self.become_oldest(WorkerState::Dependency) {
+            look()
+        } else {
+            seen
+        }
     }
 
     /// Gives an open stream its place in the commit order, and waits for it.
@@ -182,7 +186,11 @@ impl Attempt {
         if self.has_finished(turn) {
             return;
         }
-        let event = if state == WorkerState::Dependency { WaitEvent::Dependency } else { WaitEvent::CommitOrder };
+        let event = if state == WorkerState::Dependency {
+            WaitEvent::Dependency
+        } else {
+            WaitEvent::CommitOrder
+        };
         self.me.set_awaited(Some(turn));
         let order = &self.slot().order;
         self.wait_until(state, event, || order.finished() >= turn);
@@ -190,7 +198,12 @@ impl Attempt {
     }
 
     /// Sleeps until whoever makes `is_over` true sets the latch.
-    pub fn wait_until(&mut self, state: WorkerState, event: WaitEvent, mut is_over: impl FnMut() -> bool) {
+    pub fn wait_until(
+        &mut self,
+        state: WorkerState,
+        event: WaitEvent,
+        mut is_over: impl FnMut() -> bool,
+    ) {
         self.enter(state);
         while !is_over() {
             wait::wait(event, NAP);

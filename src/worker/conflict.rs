@@ -65,8 +65,13 @@ impl Conflict<'_> {
             Local::Row(row, stamp) => (Some(row), Some(stamp), None),
             Local::Clashes(all) => (Some(all[0].holder), Some(all[0].holder.stamp()), all.first()),
         };
-        let row_json = |row: Option<Row<'_>>| FixedText::new(&row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default());
-        let key = clash.map(|clash| clash.holder).or(self.search).map(|row| leaf.key_json(row, clash, KEY_BYTES));
+        let row_json = |row: Option<Row<'_>>| {
+            FixedText::new(&row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default())
+        };
+        let key = clash
+            .map(|clash| clash.holder)
+            .or(self.search)
+            .map(|row| leaf.key_json(row, clash, KEY_BYTES));
         let transaction = attempt.location.transaction.get();
         let entry = conflicts::Conflict {
             subscription: attempt.view.subscription.oid,
@@ -82,8 +87,17 @@ impl Conflict<'_> {
             remote_row: row_json(self.remote),
         };
 
-        let code = if clash.is_some() { SqlState::ERRCODE_UNIQUE_VIOLATION } else { SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE };
-        let message = text!["conflict detected on relation \"", leaf.qualified_name(), "\": conflict=", self.kind.name()];
+        let code = if clash.is_some() {
+            SqlState::ERRCODE_UNIQUE_VIOLATION
+        } else {
+            SqlState::ERRCODE_T_R_SERIALIZATION_FAILURE
+        };
+        let message = text![
+            "conflict detected on relation \"",
+            leaf.qualified_name(),
+            "\": conflict=",
+            self.kind.name()
+        ];
         let mut detail = self.detail();
         if attempt.resolution() != Resolution::Stock && self.outcome != Outcome::Error {
             detail.push(&text!["\nThe remote change was ", self.outcome.name(), "."]);
@@ -99,16 +113,36 @@ impl Conflict<'_> {
                 text!["Could not find the row to be ", verb, ".", self.rows(None, None)]
             }
             Local::Deleted(stamp) => {
-                text!["The row to be updated was deleted ", by_whom(stamp, "a different origin"), ".", self.rows(None, None)]
+                text![
+                    "The row to be updated was deleted ",
+                    by_whom(stamp, "a different origin"),
+                    ".",
+                    self.rows(None, None)
+                ]
             }
             Local::Row(row, stamp) => {
-                let (verb, by) = (if is_update { "Updating" } else { "Deleting" }, by_whom(stamp, "a different origin"));
+                let (verb, by) = (
+                    if is_update { "Updating" } else { "Deleting" },
+                    by_whom(stamp, "a different origin"),
+                );
                 text![verb, " the row that was modified ", by, ".", self.rows(None, Some(row))]
             }
             Local::Clashes(clashes) => clashes.iter().fold(Text::default(), |lines, clash| {
-                let (separator, by) = (if lines.is_empty() { "" } else { "\n" }, by_whom(clash.holder.stamp(), "origin"));
+                let (separator, by) = (
+                    if lines.is_empty() { "" } else { "\n" },
+                    by_whom(clash.holder.stamp(), "origin"),
+                );
                 let rows = self.rows(self.leaf.describe_clash(clash), Some(clash.holder));
-                text![lines, separator, "Key already exists in unique index \"", clash.index_name(), "\", modified ", by, ".", rows]
+                text![
+                    lines,
+                    separator,
+                    "Key already exists in unique index \"",
+                    clash.index_name(),
+                    "\", modified ",
+                    by,
+                    ".",
+                    rows
+                ]
             }),
         }
     }
@@ -121,7 +155,12 @@ impl Conflict<'_> {
             true => ("replica identity", self.search.and_then(|row| leaf.describe_key(row))),
             false => ("replica identity full", whole(self.search)),
         };
-        let parts = [("key", key), ("existing local row", whole(local)), ("remote row", whole(self.remote)), identity];
+        let parts = [
+            ("key", key),
+            ("existing local row", whole(local)),
+            ("remote row", whole(self.remote)),
+            identity,
+        ];
         let mut line = Text::default();
         for (label, value) in parts.into_iter().filter_map(|(label, value)| Some((label, value?))) {
             line = match line.is_empty() {

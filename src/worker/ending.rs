@@ -24,7 +24,8 @@ pub struct Covered {
 impl Covered {
     pub fn one(turn: Turn, finish: &Finish) -> Self {
         // The first turn of a session only marks its start, and a decision is not a transaction.
-        let is_transaction = finish.xid != Xid::INVALID && matches!(finish.ending, Ending::Commit | Ending::Prepare);
+        let is_transaction =
+            finish.xid != Xid::INVALID && matches!(finish.ending, Ending::Commit | Ending::Prepare);
         Self { turn, transactions: is_transaction.into(), is_streamed: false }
     }
 }
@@ -40,7 +41,8 @@ impl Applier {
             Ending::CommitPrepared | Ending::RollbackPrepared { .. } => self.decide(finish),
         };
 
-        let (slot, me, local) = (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.local));
+        let (slot, me, local) =
+            (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.local));
         slot.order.finish(covered.turn, local_end);
         slot.pool.wake_waiters(covered.turn);
         slot.counters.transactions.add(covered.transactions);
@@ -110,16 +112,27 @@ impl Applier {
     }
 
     fn log_skipped(&self, finish: &Finish) {
-        Report::plain(text!["logical replication completed skipping transaction at LSN ", finish.final_lsn]).log(Level::Log);
+        Report::plain(text![
+            "logical replication completed skipping transaction at LSN ",
+            finish.final_lsn
+        ])
+        .log(Level::Log);
     }
 
     /// A skip LSN is for the very next transaction, and is used up whether it matches or not.
     fn clear_skip_lsn(&self, reached: Lsn) {
         let subscription = &self.attempt.view.subscription;
         let wanted = subscription.skip_lsn;
-        if wanted.is_valid() && xact::ensure(|| subscription.clear_skip_lsn()) && wanted != reached {
+        if wanted.is_valid() && xact::ensure(|| subscription.clear_skip_lsn()) && wanted != reached
+        {
             Report::plain(text!["skip-LSN of subscription \"", subscription.name, "\" cleared"])
-                .detail(text!["Remote transaction's finish WAL location (LSN) ", reached, " did not match skip-LSN ", wanted, "."])
+                .detail(text![
+                    "Remote transaction's finish WAL location (LSN) ",
+                    reached,
+                    " did not match skip-LSN ",
+                    wanted,
+                    "."
+                ])
                 .log(Level::Warning);
         }
     }

@@ -32,7 +32,9 @@ pub fn apply(applier: &mut Applier, first: Turn, mode: Mode, steps: &[Step], byt
     // What is tried ahead of its turn. The rest is the oldest by the time that it starts.
     let ahead = match mode {
         Mode::Merged if count > 1 => Some((Footing::Merged(predecessor), count)),
-        Mode::Merged if steps.iter().enumerate().any(|(index, step)| step.change as usize != index) => {
+        Mode::Merged
+            if steps.iter().enumerate().any(|(index, step)| step.change as usize != index) =>
+        {
             Some((Footing::Merged(predecessor), 1))
         }
         _ if mode == Mode::Alone || applier.attempt.has_finished(predecessor) => None,
@@ -48,7 +50,9 @@ pub fn apply(applier: &mut Applier, first: Turn, mode: Mode, steps: &[Step], byt
         let turn = first.plus(index);
         applier.exactly(turn, |applier| {
             applier.begin(transaction.finish.into());
-            group.changes[transaction.changes.clone()].iter().for_each(|change| applier.apply(change));
+            group.changes[transaction.changes.clone()]
+                .iter()
+                .for_each(|change| applier.apply(change));
             applier.end(&transaction.finish, Covered::one(turn, &transaction.finish));
         });
     }
@@ -63,7 +67,9 @@ impl<'a> Group<'a> {
                 Record::Table { .. } => applier.apply(&record),
                 Record::Finish(finish) => {
                     let start = group.transactions.last().map_or(0, |last| last.changes.end);
-                    group.transactions.push(Transaction { changes: start..group.changes.len(), finish });
+                    group
+                        .transactions
+                        .push(Transaction { changes: start..group.changes.len(), finish });
                 }
                 Record::Begin(_) => {}
                 _ => group.changes.push(record),
@@ -78,7 +84,9 @@ impl<'a> Group<'a> {
         applier.begin(transactions[0].finish.into());
         for step in steps.iter().take_while(|step| (step.transaction as usize) < count) {
             let transaction = &transactions[step.transaction as usize];
-            let Record::Change { table, kind, body } = self.changes[transaction.changes.start + step.change as usize] else {
+            let Record::Change { table, kind, body } =
+                self.changes[transaction.changes.start + step.change as usize]
+            else {
                 unreachable!("a transaction that truncates runs alone");
             };
             applier.attempt.location.transaction.set(transaction.finish.into());
@@ -89,7 +97,10 @@ impl<'a> Group<'a> {
             applier.change(table, kind, body, step.folded);
         }
         let turn = first.plus(count - 1);
-        let covered = transactions.iter().map(|transaction| Covered::one(turn, &transaction.finish).transactions).sum();
+        let covered = transactions
+            .iter()
+            .map(|transaction| Covered::one(turn, &transaction.finish).transactions)
+            .sum();
         let finish = &transactions[count - 1].finish;
         applier.end(finish, Covered { transactions: covered, ..Covered::one(turn, finish) });
     }

@@ -41,10 +41,22 @@ impl Location {
     /// Stock's line, from which users and tools read the LSN to skip.
     pub fn describe(&self, origin: &Text) -> Option<Text> {
         let message = self.message.get()?;
-        let mut line = text!["processing remote data for replication origin \"", origin, "\" during message type \"", message, "\""];
+        let mut line = text![
+            "processing remote data for replication origin \"",
+            origin,
+            "\" during message type \"",
+            message,
+            "\""
+        ];
         if let Some(table) = self.table.borrow().as_deref() {
             let relation = table.relation();
-            line.push(&text![" for replication target relation \"", relation.namespace, ".", relation.name, "\""]);
+            line.push(&text![
+                " for replication target relation \"",
+                relation.namespace,
+                ".",
+                relation.name,
+                "\""
+            ]);
             if let Some(column) = self.column.get() {
                 line.push(&text![" column \"", relation.columns[column].name, "\""]);
             }

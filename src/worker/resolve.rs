@@ -20,14 +20,24 @@ impl<'a> RowWriter<'a> {
     /// Whether the change goes ahead on the row that it found. `None` if that is no longer
     /// current. `remote` is the new row of an update.
     #[inline]
-    pub(super) fn contest(&mut self, leaf: &'a Leaf, found: Row<'a>, search: Row<'a>, remote: Option<Row<'a>>) -> Option<bool> {
+    pub(super) fn contest(
+        &mut self,
+        leaf: &'a Leaf,
+        found: Row<'a>,
+        search: Row<'a>,
+        remote: Option<Row<'a>>,
+    ) -> Option<bool> {
         let foreign = found.foreign_stamp();
         if (foreign.is_some() || leaf.has_triggers()) && !leaf.lock(found) {
             return None;
         }
         let Some(stamp) = foreign else { return Some(true) };
         let wins = self.overrides(stamp);
-        let kind = if remote.is_some() { ConflictKind::UpdateOriginDiffers } else { ConflictKind::DeleteOriginDiffers };
+        let kind = if remote.is_some() {
+            ConflictKind::UpdateOriginDiffers
+        } else {
+            ConflictKind::DeleteOriginDiffers
+        };
         let (outcome, search, local) = (outcome(wins), Some(search), Local::Row(found, stamp));
         self.report(Conflict { kind, outcome, leaf, search, remote, local });
         Some(wins)
@@ -50,7 +60,10 @@ impl<'a> RowWriter<'a> {
 
     /// Under `last_update_wins` each key has its own history, so a new key is a delete and an
     /// insert, which win or lose by themselves.
-    pub(super) fn change_key(&mut self, Update { leaf, search, remote, decoded, incoming }: Update<'a, '_>) {
+    pub(super) fn change_key(
+        &mut self,
+        Update { leaf, search, remote, decoded, incoming }: Update<'a, '_>,
+    ) {
         let (row, revival) = loop {
             let Some(found) = self.find(leaf, search) else {
                 let revival = Revival { deleted: self.find_deleted(leaf, search) };
@@ -75,10 +88,14 @@ impl<'a> RowWriter<'a> {
     fn can_insert(&mut self, leaf: &Leaf, is_whole: bool) -> bool {
         if !is_whole {
             self.attempt.require_exact("an update cannot become an insert");
-            Report::plain(text!["could not restore a row of relation \"", leaf.qualified_name(), "\""])
-                .detail("The update left a TOASTed value unchanged, so the publisher did not send it.")
-                .hint("Set REPLICA IDENTITY FULL on the published table.")
-                .log(Level::Warning);
+            Report::plain(text![
+                "could not restore a row of relation \"",
+                leaf.qualified_name(),
+                "\""
+            ])
+            .detail("The update left a TOASTed value unchanged, so the publisher did not send it.")
+            .hint("Set REPLICA IDENTITY FULL on the published table.")
+            .log(Level::Warning);
         }
         is_whole
     }
@@ -86,7 +103,8 @@ impl<'a> RowWriter<'a> {
     /// Inserts a complete row, or resolves its conflict with the row that has or had its key.
     pub(super) fn upsert(&mut self, leaf: &'a Leaf, row: Row<'a>, revival: Option<Revival>) {
         loop {
-            let clashes = self.attempt.believe(|| leaf.clashes(row, false), |clashes| !clashes.is_empty());
+            let clashes =
+                self.attempt.believe(|| leaf.clashes(row, false), |clashes| !clashes.is_empty());
             if let Some(existing) = clashes.iter().find(|clash| clash.on_key) {
                 if self.try_replace(leaf, row, existing, &clashes) {
                     return;
@@ -96,8 +114,11 @@ impl<'a> RowWriter<'a> {
             // The check is made again once the key is held: in between, a local transaction may
             // insert and delete it.
             let newer_delete = |writer: &Self| {
-                let is_timed = writer.attempt.resolution() == Resolution::LastUpdateWins && leaf.has_key();
-                is_timed.then(|| writer.find_deleted(leaf, row))?.filter(|stamp| !writer.overrides(*stamp))
+                let is_timed =
+                    writer.attempt.resolution() == Resolution::LastUpdateWins && leaf.has_key();
+                is_timed
+                    .then(|| writer.find_deleted(leaf, row))?
+                    .filter(|stamp| !writer.overrides(*stamp))
             };
             if let deleted @ Some(_) = newer_delete(self) {
                 return self.report(Revival { deleted }.conflict(leaf, row, row, Outcome::Skipped));
@@ -116,17 +137,25 @@ impl<'a> RowWriter<'a> {
 
     /// Turns an insert into an update of the row that has its key, if it wins. False if any of the
     /// rows in its way is no longer current.
-    fn try_replace(&mut self, leaf: &'a Leaf, row: Row<'a>, existing: &Clash<'a>, clashes: &[Clash<'a>]) -> bool {
+    fn try_replace(
+        &mut self,
+        leaf: &'a Leaf,
+        row: Row<'a>,
+        existing: &Clash<'a>,
+        clashes: &[Clash<'a>],
+    ) -> bool {
         if !clashes.iter().all(|clash| leaf.lock(clash.holder)) {
             return false;
         }
-        let others: Vec<Clash<'a>> = clashes.iter().filter(|clash| !clash.holder.is(existing.holder)).copied().collect();
+        let others: Vec<Clash<'a>> =
+            clashes.iter().filter(|clash| !clash.holder.is(existing.holder)).copied().collect();
         let wins = existing.holder.foreign_stamp().is_none_or(|stamp| self.overrides(stamp));
         let (kind, local) = match wins && !others.is_empty() {
             true => (ConflictKind::MultipleUniqueConflicts, Local::Clashes(clashes)),
             false => (ConflictKind::InsertExists, Local::Clashes(std::slice::from_ref(existing))),
         };
-        let conflict = Conflict { kind, outcome: outcome(wins), leaf, search: None, remote: Some(row), local };
+        let conflict =
+            Conflict { kind, outcome: outcome(wins), leaf, search: None, remote: Some(row), local };
         if kind == ConflictKind::MultipleUniqueConflicts {
             self.evict_or_fail(conflict, row, &others);
         } else {
@@ -140,8 +169,11 @@ impl<'a> RowWriter<'a> {
     /// or has replaced `old`.
     pub(super) fn settle_clashes(&mut self, leaf: &'a Leaf, row: Row<'_>, old: Option<Row<'_>>) {
         let clashes = loop {
-            let clashes = self.attempt.believe(|| leaf.clashes(row, true), |clashes| !clashes.is_empty());
-            if !self.attempt.resolution().evicts() || clashes.iter().all(|clash| leaf.lock(clash.holder)) {
+            let clashes =
+                self.attempt.believe(|| leaf.clashes(row, true), |clashes| !clashes.is_empty());
+            if !self.attempt.resolution().evicts()
+                || clashes.iter().all(|clash| leaf.lock(clash.holder))
+            {
                 break clashes;
             }
         };
@@ -152,7 +184,11 @@ impl<'a> RowWriter<'a> {
             _ => ConflictKind::MultipleUniqueConflicts,
         };
         let (remote, local) = (Some(row), Local::Clashes(&clashes));
-        self.evict_or_fail(Conflict { kind, outcome: Outcome::Applied, leaf, search: old, remote, local }, row, &clashes);
+        self.evict_or_fail(
+            Conflict { kind, outcome: Outcome::Applied, leaf, search: old, remote, local },
+            row,
+            &clashes,
+        );
     }
 
     /// Deletes the locked rows in `row`'s way, where the resolution allows, or else stops apply.
@@ -184,14 +220,21 @@ impl<'a> RowWriter<'a> {
         let resolution = self.attempt.resolution();
         resolution != Resolution::LastUpdateWins || {
             let time = self.attempt.location.transaction.get().time;
-            let wins_ties = self.attempt.slot().control.lock().publisher > process::system_identifier();
+            let wins_ties =
+                self.attempt.slot().control.lock().publisher > process::system_identifier();
             resolution.overrides(Challenger { time, wins_ties }, writer(stamp))
         }
     }
 }
 
 impl Revival {
-    fn conflict<'t>(self, leaf: &'t Leaf, search: Row<'t>, remote: Row<'t>, outcome: Outcome) -> Conflict<'t> {
+    fn conflict<'t>(
+        self,
+        leaf: &'t Leaf,
+        search: Row<'t>,
+        remote: Row<'t>,
+        outcome: Outcome,
+    ) -> Conflict<'t> {
         let (kind, local) = match self.deleted {
             Some(stamp) => (ConflictKind::UpdateDeleted, Local::Deleted(stamp)),
             None => (ConflictKind::UpdateMissing, Local::Missing),

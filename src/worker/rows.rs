@@ -98,7 +98,10 @@ impl<'a> RowWriter<'a> {
         let remote = if old.is_some() { leaf.convert(Side::New, decoded) } else { search };
         let update = Update { leaf, search, remote, decoded, incoming };
 
-        if resolution == Resolution::LastUpdateWins && old.is_some() && !leaf.same_key(search, remote) {
+        if resolution == Resolution::LastUpdateWins
+            && old.is_some()
+            && !leaf.same_key(search, remote)
+        {
             self.change_key(update);
         } else {
             while !self.try_update(update) {}
@@ -142,10 +145,20 @@ impl<'a> RowWriter<'a> {
         loop {
             let Some(found) = self.find(leaf, search) else {
                 let (kind, search) = (ConflictKind::DeleteMissing, Some(search));
-                self.report(Conflict { kind, outcome: Outcome::Skipped, leaf, search, remote: None, local: Local::Missing });
+                self.report(Conflict {
+                    kind,
+                    outcome: Outcome::Skipped,
+                    leaf,
+                    search,
+                    remote: None,
+                    local: Local::Missing,
+                });
                 break;
             };
-            if self.contest(leaf, found, search, None).is_some_and(|wins| !wins || self.remove(leaf, found)) {
+            if self
+                .contest(leaf, found, search, None)
+                .is_some_and(|wins| !wins || self.remove(leaf, found))
+            {
                 break;
             }
         }

@@ -58,13 +58,21 @@ fn receive_verdict(inbox: &mut Inbox, verdict: &mut Option<Verdict>) -> bool {
 }
 
 /// Applies a stream as it arrives. Returns its turn, if it came to have one on this worker.
-pub fn apply_early(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inbox) -> Option<Turn> {
+pub fn apply_early(
+    applier: &mut Applier,
+    xid: Xid,
+    path: &CStr,
+    inbox: &mut Inbox,
+) -> Option<Turn> {
     let mut verdict = None;
-    let result = applier.try_as(Footing::Early, |applier| follow(applier, xid, path, inbox, &mut verdict));
+    let result =
+        applier.try_as(Footing::Early, |applier| follow(applier, xid, path, inbox, &mut verdict));
     if result.is_err() {
         applier.attempt.me.stream.abandoned.store(true, SeqCst);
         applier.attempt.slot().leader.wake();
-        applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || receive_verdict(inbox, &mut verdict));
+        applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || {
+            receive_verdict(inbox, &mut verdict)
+        });
     }
     match verdict? {
         Verdict::Release => None,
@@ -73,7 +81,13 @@ pub fn apply_early(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inb
     }
 }
 
-fn follow(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inbox, verdict: &mut Option<Verdict>) {
+fn follow(
+    applier: &mut Applier,
+    xid: Xid,
+    path: &CStr,
+    inbox: &mut Inbox,
+    verdict: &mut Option<Verdict>,
+) {
     let progress = &applier.attempt.me.stream;
     let (mut spool, mut unread) = (SpoolReader::open(path), 0..0);
     let mut savepoints = Savepoints { top: xid, stack: Vec::new() };

@@ -128,10 +128,13 @@ impl Tables {
         let target = Target::for_rows(self.define(version));
         self.catch_up();
         let remote = Rc::clone(&self.remote[&version]);
-        let local = self.local.get(&version).filter(|local| local.members.first() == Some(&target.relid()));
+        let local =
+            self.local.get(&version).filter(|local| local.members.first() == Some(&target.relid()));
         let local = local.cloned().unwrap_or_else(|| {
             let facts = catalog::describe(target.relid());
-            let profile = facts.as_ref().map_or_else(Profile::unknown, |facts| Profile::new(facts, &remote.relation(), binary));
+            let profile = facts.as_ref().map_or_else(Profile::unknown, |facts| {
+                Profile::new(facts, &remote.relation(), binary)
+            });
             let local = LocalTable {
                 inputs: Rc::new(Inputs::new(&target)),
                 members: facts.map(|facts| facts.members).unwrap_or_default().into(),
@@ -152,7 +155,8 @@ impl Tables {
     pub fn is_in_the_way(&self, locked: &LockedTable) -> bool {
         locked.local.is_serial
             || self.open.iter().any(|open| {
-                open.members.contains(&locked.target.relid()) || locked.local.members.contains(&open.table.target.relid())
+                open.members.contains(&locked.target.relid())
+                    || locked.local.members.contains(&open.table.target.relid())
             })
     }
 
@@ -160,7 +164,13 @@ impl Tables {
     pub fn add(&mut self, LockedTable { remote, target, local }: LockedTable) -> usize {
         self.snapshot.get_or_insert_with(Snapshot::take);
         let LocalTable { inputs, members, signature, is_serial } = local;
-        self.open.push(OpenTable { remote, table: Table::new(target, inputs), signature, is_serial, members });
+        self.open.push(OpenTable {
+            remote,
+            table: Table::new(target, inputs),
+            signature,
+            is_serial,
+            members,
+        });
         self.open.len() - 1
     }
 

@@ -35,6 +35,7 @@ const PARSEABLE: [Oid; 11] = [
 pub struct ColumnType {
     pub oid: Oid,
     pub modifier: i32,
+    is_domain: bool,
     is_enum: bool,
     parser: Option<Parser>,
 }
@@ -77,8 +78,22 @@ impl ColumnType {
                     (*sys::lookup_type_cache(oid, sys::TYPECACHE_HASH_PROC as i32)).hash_proc;
                 Parser { input, hash, modifier }
             });
-            Self { oid, modifier, is_enum: sys::type_is_enum(oid), parser }
+            Self {
+                oid,
+                modifier,
+                is_domain: oid != declared,
+                is_enum: sys::type_is_enum(oid),
+                parser,
+            }
         }
+    }
+
+    /// Whether any value that the publisher's column can hold is valid in this one.
+    pub fn accepts_all_of(&self, remote: &Column<'_>) -> bool {
+        !self.is_domain
+            && self.oid.to_u32() == remote.type_oid
+            && remote.type_oid < sys::FirstUnpinnedObjectId
+            && (self.modifier < 0 || self.modifier == remote.type_modifier)
     }
 
     /// How to hash values that the publisher sends from `remote`.

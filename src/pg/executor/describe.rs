@@ -18,7 +18,9 @@ const JSON_VALUE_BYTES: usize = 256;
 impl Leaf {
     fn namespace(&self) -> Text {
         // SAFETY: the relation is open.
-        self.state.per_change(|_| unsafe { Text::from_ptr(sys::get_namespace_name((*(*self.relation).rd_rel).relnamespace)) })
+        self.state.per_change(|_| unsafe {
+            Text::from_ptr(sys::get_namespace_name((*(*self.relation).rd_rel).relnamespace))
+        })
     }
 
     pub fn qualified_name(&self) -> Text {
@@ -34,7 +36,9 @@ impl Leaf {
                 let mut described = Text::default();
                 for (_, column) in self.stored_columns(row) {
                     described.push(if described.is_empty() { "(" } else { ", " });
-                    described.push(&self.output(row, column, LOG_VALUE_BYTES).unwrap_or_else(|| text!["null"]));
+                    described.push(
+                        &self.output(row, column, LOG_VALUE_BYTES).unwrap_or_else(|| text!["null"]),
+                    );
                 }
                 text![described, ")"]
             })
@@ -54,7 +58,11 @@ impl Leaf {
         let (mut values, mut nulls) = self.index_values(index, row)?;
         // SAFETY: the values are the index's.
         let described = self.state.per_change(|_| unsafe {
-            Text::from_ptr(sys::BuildIndexValueDescription(index.relation, values.as_mut_ptr(), nulls.as_mut_ptr()))
+            Text::from_ptr(sys::BuildIndexValueDescription(
+                index.relation,
+                values.as_mut_ptr(),
+                nulls.as_mut_ptr(),
+            ))
         });
         (!described.is_empty()).then_some(described)
     }
@@ -73,9 +81,15 @@ impl Leaf {
         };
         // SAFETY: the index is open.
         let columns: Vec<usize> = unsafe {
-            (0..(*(*index.relation).rd_index).indnkeyatts as usize).filter_map(|key| index_column(index.relation, key)).collect()
+            (0..(*(*index.relation).rd_index).indnkeyatts as usize)
+                .filter_map(|key| index_column(index.relation, key))
+                .collect()
         };
-        self.json(row, self.stored_columns(row).filter(|(_, column)| columns.contains(column)), limit)
+        self.json(
+            row,
+            self.stored_columns(row).filter(|(_, column)| columns.contains(column)),
+            limit,
+        )
     }
 
     /// It uses output functions, since a cast to JSON could run a user's code and fail.
@@ -93,7 +107,8 @@ impl Leaf {
             };
             // SAFETY: a name is a C string.
             let name = unsafe { CStr::from_ptr(attribute.attname.data.as_ptr()) };
-            let member = text![if members.is_empty() { "" } else { "," }, json_string(name), ":", value];
+            let member =
+                text![if members.is_empty() { "" } else { "," }, json_string(name), ":", value];
             if members.as_bytes().len() + member.as_bytes().len() + "{}".len() <= limit {
                 members.push(&member);
             }
@@ -101,9 +116,13 @@ impl Leaf {
         text!["{", members, "}"]
     }
 
-    fn stored_columns(&self, row: Row<'_>) -> impl Iterator<Item = (&sys::FormData_pg_attribute, usize)> {
+    fn stored_columns(
+        &self,
+        row: Row<'_>,
+    ) -> impl Iterator<Item = (&sys::FormData_pg_attribute, usize)> {
         // SAFETY: the columns are those of the open relation.
-        let all = (0..row.width()).map(|column| (unsafe { compat::attribute((*self.relation).rd_att, column) }, column));
+        let all = (0..row.width())
+            .map(|column| (unsafe { compat::attribute((*self.relation).rd_att, column) }, column));
         all.filter(|(attribute, _)| !attribute.attisdropped && attribute.attgenerated as u8 != b'v')
     }
 
@@ -111,22 +130,30 @@ impl Leaf {
         let value = row.get(column)?;
         // SAFETY: the value is of the column's type.
         let whole = self.state.per_change(|_| unsafe {
-            let (mut function, type_oid) = (Oid::INVALID, compat::attribute((*self.relation).rd_att, column).atttypid);
+            let (mut function, type_oid) =
+                (Oid::INVALID, compat::attribute((*self.relation).rd_att, column).atttypid);
             sys::getTypeOutputInfo(type_oid, &mut function, &mut false);
             Text::from_ptr(sys::OidOutputFunctionCall(function, value))
         });
-        Some(if whole.as_bytes().len() > limit { text![whole.clipped(limit), "..."] } else { whole })
+        Some(if whole.as_bytes().len() > limit {
+            text![whole.clipped(limit), "..."]
+        } else {
+            whole
+        })
     }
 }
 
 fn json_value(type_oid: Oid, value: &Text) -> Text {
-    const NUMBERS: [Oid; 6] = [sys::INT2OID, sys::INT4OID, sys::INT8OID, sys::FLOAT4OID, sys::FLOAT8OID, sys::NUMERICOID];
+    const NUMBERS: [Oid; 6] =
+        [sys::INT2OID, sys::INT4OID, sys::INT8OID, sys::FLOAT4OID, sys::FLOAT8OID, sys::NUMERICOID];
     let bytes = value.as_bytes();
     // SAFETY: takes no pointers.
     match unsafe { sys::getBaseType(type_oid) } {
         sys::BOOLOID => text![if bytes == b"t" { "true" } else { "false" }],
         // NaN, the infinities and a number that was cut short all end in something else.
-        base if NUMBERS.contains(&base) && bytes.last().is_some_and(u8::is_ascii_digit) => value.clone(),
+        base if NUMBERS.contains(&base) && bytes.last().is_some_and(u8::is_ascii_digit) => {
+            value.clone()
+        }
         sys::JSONBOID if !bytes.ends_with(b"...") => value.clone(),
         _ => json_string(&value.to_c_string()),
     }
@@ -157,7 +184,8 @@ pub fn duplicate_key(leaf: &Leaf, row: Row<'_>, clash: &Clash<'_>) -> Option<Rep
     if compat::REPORTS_CONFLICTS {
         return None;
     }
-    let message = text!["duplicate key value violates unique constraint \"", clash.index_name(), "\""];
+    let message =
+        text!["duplicate key value violates unique constraint \"", clash.index_name(), "\""];
     let mut report = Report::new(SqlState::ERRCODE_UNIQUE_VIOLATION, message);
     if let Some(key) = leaf.describe_index_entry(clash.index, row) {
         report = report.detail(text!["Key ", key, " already exists."]);

@@ -92,11 +92,21 @@ impl Inputs {
                     let function = self.function(input, &input.binary, sys::getTypeBinaryInputInfo);
                     let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
                     let len = bytes.len() as i32;
-                    let mut buffer = sys::StringInfoData { data: terminated(bytes), len, maxlen: len + 1, cursor: 0 };
-                    let datum = sys::ReceiveFunctionCall(info, &mut buffer, parameter, input.modifier);
+                    let mut buffer = sys::StringInfoData {
+                        data: terminated(bytes),
+                        len,
+                        maxlen: len + 1,
+                        cursor: 0,
+                    };
+                    let datum =
+                        sys::ReceiveFunctionCall(info, &mut buffer, parameter, input.modifier);
                     if buffer.cursor != len {
-                        let message = text!["incorrect binary data format in logical replication column ", column + 1];
-                        Report::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message).raise();
+                        let message = text![
+                            "incorrect binary data format in logical replication column ",
+                            column + 1
+                        ];
+                        Report::new(SqlState::ERRCODE_INVALID_BINARY_REPRESENTATION, message)
+                            .raise();
                     }
                     Some(datum)
                 }

@@ -68,8 +68,14 @@ impl Leaf {
             if is_routed {
                 let class = &*(*relation).rd_rel;
                 let namespace = sys::get_namespace_name(class.relnamespace);
-                sys::CheckSubscriptionRelkind(class.relkind, namespace, class.relname.data.as_ptr());
-                from_root = sys::ExecGetRootToChildMap(info, state.0).as_ref().map_or(from_root, |map| map.attrMap);
+                sys::CheckSubscriptionRelkind(
+                    class.relkind,
+                    namespace,
+                    class.relname.data.as_ptr(),
+                );
+                from_root = sys::ExecGetRootToChildMap(info, state.0)
+                    .as_ref()
+                    .map_or(from_root, |map| map.attrMap);
             } else {
                 sys::ExecOpenIndices(info, false);
             }
@@ -113,8 +119,12 @@ impl Leaf {
         unsafe {
             check_privilege(self.relation, access as u32);
             match access {
-                Access::Update => sys::CheckCmdReplicaIdentity(self.relation, sys::CmdType::CMD_UPDATE),
-                Access::Delete => sys::CheckCmdReplicaIdentity(self.relation, sys::CmdType::CMD_DELETE),
+                Access::Update => {
+                    sys::CheckCmdReplicaIdentity(self.relation, sys::CmdType::CMD_UPDATE)
+                }
+                Access::Delete => {
+                    sys::CheckCmdReplicaIdentity(self.relation, sys::CmdType::CMD_DELETE)
+                }
                 Access::Insert | Access::Select => {}
             }
         }
@@ -132,11 +142,13 @@ impl Leaf {
         let message = if self.identity_index().is_some() {
             text![
                 "publisher did not send replica identity column expected by the logical replication target relation \"",
-                name, "\""
+                name,
+                "\""
             ]
         } else {
             text![
-                "logical replication target relation \"", name,
+                "logical replication target relation \"",
+                name,
                 "\" has neither REPLICA IDENTITY index nor PRIMARY KEY and published relation does not have REPLICA IDENTITY FULL"
             ]
         };
@@ -146,7 +158,8 @@ impl Leaf {
     /// The replica identity index or the primary key.
     pub(super) fn identity_index(&self) -> Option<Oid> {
         // SAFETY: the relation is open.
-        Some(unsafe { sys::GetRelationIdentityOrPK(self.relation) }).filter(|oid| *oid != Oid::INVALID)
+        Some(unsafe { sys::GetRelationIdentityOrPK(self.relation) })
+            .filter(|oid| *oid != Oid::INVALID)
     }
 
     pub fn has_key(&self) -> bool {
@@ -159,7 +172,9 @@ impl Leaf {
         self.mapping.get_or_init(|| unsafe {
             self.state.enter();
             let entry = match self.is_routed {
-                true => sys::logicalrep_partition_open(self.root_entry, self.relation, self.from_root),
+                true => {
+                    sys::logicalrep_partition_open(self.root_entry, self.relation, self.from_root)
+                }
                 false => self.root_entry,
             };
             let (index, is_updatable) = ((*entry).localindexoid, (*entry).updatable);
@@ -190,7 +205,12 @@ impl Leaf {
     /// `local` with the publisher's columns taken from `remote`, except those that `sent`, if
     /// given, left out. It borrows values from both.
     #[inline]
-    pub fn merge<'t>(&'t self, local: Row<'t>, remote: Row<'t>, sent: Option<Incoming<'_>>) -> Row<'t> {
+    pub fn merge<'t>(
+        &'t self,
+        local: Row<'t>,
+        remote: Row<'t>,
+        sent: Option<Incoming<'_>>,
+    ) -> Row<'t> {
         let merged = self.slot(&self.merged, SlotKind::Virtual).fill(|column| local.get(column));
         let mut values = sent.map(Incoming::values);
         for position in &self.mapping().positions {
@@ -224,11 +244,20 @@ pub(super) unsafe fn check_privilege(relation: sys::Relation, privilege: u32) {
     unsafe {
         let (relid, class, user) = ((*relation).rd_id, &*(*relation).rd_rel, sys::GetUserId());
         let verdict = sys::pg_class_aclcheck(relid, user, privilege.into());
-        sys::aclcheck_error(verdict, sys::get_relkind_objtype(class.relkind), class.relname.data.as_ptr());
-        if sys::check_enable_rls(relid, Oid::INVALID, false) == sys::CheckEnableRlsResult::RLS_ENABLED as i32 {
+        sys::aclcheck_error(
+            verdict,
+            sys::get_relkind_objtype(class.relkind),
+            class.relname.data.as_ptr(),
+        );
+        if sys::check_enable_rls(relid, Oid::INVALID, false)
+            == sys::CheckEnableRlsResult::RLS_ENABLED as i32
+        {
             let message = text![
-                "user \"", Text::from_ptr(sys::GetUserNameFromId(user, true)),
-                "\" cannot replicate into relation with row-level security enabled: \"", relation_name(relation), "\""
+                "user \"",
+                Text::from_ptr(sys::GetUserNameFromId(user, true)),
+                "\" cannot replicate into relation with row-level security enabled: \"",
+                relation_name(relation),
+                "\""
             ];
             Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
         }

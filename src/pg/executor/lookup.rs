@@ -31,9 +31,9 @@ impl Leaf {
             });
             let by_key = self.identity_index() == Some(index);
             let columns: Vec<usize> = match keys.as_ref().filter(|_| by_key) {
-                Some(IndexKeys { index, .. }) => {
-                    (0..(*(**index).rd_index).indnkeyatts as usize).filter_map(|key| index_column(*index, key)).collect()
-                }
+                Some(IndexKeys { index, .. }) => (0..(*(**index).rd_index).indnkeyatts as usize)
+                    .filter_map(|key| index_column(*index, key))
+                    .collect(),
                 None => (0..(*(*self.relation).rd_att).natts as usize)
                     .filter(|column| {
                         let attribute = compat::attribute((*self.relation).rd_att, *column);
@@ -41,11 +41,20 @@ impl Leaf {
                     })
                     .collect(),
             };
-            let equality = |column| Equality::new(column, compat::attribute((*self.relation).rd_att, column));
+            let equality =
+                |column| Equality::new(column, compat::attribute((*self.relation).rd_att, column));
             let columns = columns.into_iter().map(equality).collect();
             let snapshot = DirtySnapshot::new();
             let scan = Scan::begin(self.relation, keys.as_ref(), snapshot.as_ptr());
-            Finder { keys, by_key, columns, snapshot, scan, found: LazySlot::default(), other: LazySlot::default() }
+            Finder {
+                keys,
+                by_key,
+                columns,
+                snapshot,
+                scan,
+                found: LazySlot::default(),
+                other: LazySlot::default(),
+            }
         })
     }
 
@@ -99,7 +108,9 @@ impl Leaf {
         unsafe {
             // An index has no entries for rows that were dead when it was built.
             let is_old = |keys: &&IndexKeys| {
-                let created = sys::submodules::htup::HeapTupleHeaderGetXmin((*(*keys.index).rd_indextuple).t_data);
+                let created = sys::submodules::htup::HeapTupleHeaderGetXmin(
+                    (*(*keys.index).rd_indextuple).t_data,
+                );
                 sys::TransactionIdPrecedes(created, horizon)
             };
             let keys = self.aim(search).filter(is_old);
@@ -145,7 +156,10 @@ impl Leaf {
             // SAFETY: by the caller's promise.
             unsafe {
                 finder.scan.end();
-                finder.keys.iter().for_each(|keys| sys::index_close(keys.index, sys::NoLock as i32));
+                finder
+                    .keys
+                    .iter()
+                    .for_each(|keys| sys::index_close(keys.index, sys::NoLock as i32));
             }
         }
     }
@@ -160,7 +174,8 @@ impl Leaf {
 
     #[inline]
     fn next_match(&self, scan: &Scan, search: Row<'_>, row: Row<'_>) -> bool {
-        let is_exact = matches!(scan, Scan::Index(_)) && self.finder.get().is_some_and(|finder| finder.by_key);
+        let is_exact =
+            matches!(scan, Scan::Index(_)) && self.finder.get().is_some_and(|finder| finder.by_key);
         while scan.next(row) {
             if is_exact || self.identical(row, search) {
                 return true;

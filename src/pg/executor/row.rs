@@ -26,7 +26,10 @@ impl Stamp {
         // SAFETY: the function writes the two values.
         let is_known = xact::tracks_commit_timestamps()
             && unsafe { sys::TransactionIdGetCommitTsData(xid, &mut time, &mut origin) };
-        Self { xid: xid.into_inner(), commit: is_known.then_some((Timestamp(time), OriginId(origin))) }
+        Self {
+            xid: xid.into_inner(),
+            commit: is_known.then_some((Timestamp(time), OriginId(origin))),
+        }
     }
 
     /// Whether it is known to have come from anywhere but this subscription.
@@ -55,7 +58,9 @@ impl Row<'_> {
 
     pub(super) fn xmin(self) -> sys::TransactionId {
         // SAFETY: the slot is live; one without system columns raises an error.
-        let xmin = unsafe { sys::slot_getsysattr(self.0, sys::MinTransactionIdAttributeNumber, &mut false) };
+        let xmin = unsafe {
+            sys::slot_getsysattr(self.0, sys::MinTransactionIdAttributeNumber, &mut false)
+        };
         (xmin.value() as u32).into()
     }
 
@@ -138,16 +143,25 @@ impl LazySlot {
     /// # Safety
     /// The same `estate` and open `relation` are passed each time, and both outlive `self`.
     #[inline]
-    pub(super) unsafe fn get(&self, estate: *mut sys::EState, relation: sys::Relation, kind: SlotKind) -> Row<'_> {
+    pub(super) unsafe fn get(
+        &self,
+        estate: *mut sys::EState,
+        relation: sys::Relation,
+        kind: SlotKind,
+    ) -> Row<'_> {
         if self.0.get().is_null() {
             // SAFETY: by the caller's promise. The executor state drops the slot with its others.
             unsafe {
                 let previous = sys::MemoryContextSwitchTo((*estate).es_query_cxt);
                 self.0.set(match kind {
-                    SlotKind::Virtual => {
-                        sys::ExecInitExtraTupleSlot(estate, (*relation).rd_att, &raw const sys::TTSOpsVirtual)
+                    SlotKind::Virtual => sys::ExecInitExtraTupleSlot(
+                        estate,
+                        (*relation).rd_att,
+                        &raw const sys::TTSOpsVirtual,
+                    ),
+                    SlotKind::Stored => {
+                        sys::table_slot_create(relation, &raw mut (*estate).es_tupleTable)
                     }
-                    SlotKind::Stored => sys::table_slot_create(relation, &raw mut (*estate).es_tupleTable),
                 });
                 sys::MemoryContextSwitchTo(previous);
             }

@@ -24,11 +24,23 @@ impl IndexKeys {
         unsafe {
             let columns = (0..(*(*index).rd_index).indnkeyatts as usize).filter(|key| wanted(*key));
             let keys = columns.map(|column| {
-                let (family, input) = (*(*index).rd_opfamily.add(column), *(*index).rd_opcintype.add(column));
+                let (family, input) =
+                    (*(*index).rd_opfamily.add(column), *(*index).rd_opcintype.add(column));
                 let strategy = compat::equality_strategy((*(*index).rd_rel).relam, family);
-                let function = sys::get_opcode(sys::get_opfamily_member(family, input, input, strategy as i16));
+                let function = sys::get_opcode(sys::get_opfamily_member(
+                    family,
+                    input,
+                    input,
+                    strategy as i16,
+                ));
                 let mut key = sys::ScanKeyData::default();
-                sys::ScanKeyInit(&mut key, column as i16 + 1, strategy, function, sys::Datum::null());
+                sys::ScanKeyInit(
+                    &mut key,
+                    column as i16 + 1,
+                    strategy,
+                    function,
+                    sys::Datum::null(),
+                );
                 key.sk_collation = *(*index).rd_indcollation.add(column);
                 key
             });
@@ -42,7 +54,8 @@ impl IndexKeys {
         for key in self.keys.borrow_mut().iter_mut() {
             let value = value(key.sk_attno as usize - 1);
             key.sk_argument = value.unwrap_or(sys::Datum::null());
-            key.sk_flags = if value.is_some() { 0 } else { (sys::SK_ISNULL | sys::SK_SEARCHNULL) as i32 };
+            key.sk_flags =
+                if value.is_some() { 0 } else { (sys::SK_ISNULL | sys::SK_SEARCHNULL) as i32 };
         }
     }
 }
@@ -56,11 +69,20 @@ impl Scan {
     /// # Safety
     /// `table` is open and `keys` are of one of its indexes. They, `snapshot` and the current
     /// memory context outlive the scan, and the same `keys` are passed to [`Scan::restart`].
-    pub(super) unsafe fn begin(table: sys::Relation, keys: Option<&IndexKeys>, snapshot: sys::Snapshot) -> Self {
+    pub(super) unsafe fn begin(
+        table: sys::Relation,
+        keys: Option<&IndexKeys>,
+        snapshot: sys::Snapshot,
+    ) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
             match keys {
-                Some(keys) => Self::Index(compat::begin_index_scan(table, keys.index, snapshot, keys.keys.borrow().len())),
+                Some(keys) => Self::Index(compat::begin_index_scan(
+                    table,
+                    keys.index,
+                    snapshot,
+                    keys.keys.borrow().len(),
+                )),
                 None => Self::Table(sys::table_beginscan(table, snapshot, 0, null_mut())),
             }
         }
@@ -162,7 +184,12 @@ pub(super) struct Equality {
 
 impl Equality {
     pub(super) fn new(column: usize, attribute: &sys::FormData_pg_attribute) -> Self {
-        Self { column, type_oid: attribute.atttypid, collation: attribute.attcollation, operator: OnceCell::new() }
+        Self {
+            column,
+            type_oid: attribute.atttypid,
+            collation: attribute.attcollation,
+            operator: OnceCell::new(),
+        }
     }
 
     #[inline]
@@ -171,7 +198,9 @@ impl Equality {
             (Some(left), Some(right)) => {
                 let operator = *self.operator.get_or_init(|| self.find_operator());
                 // SAFETY: the values are of the operator's type.
-                unsafe { sys::FunctionCall2Coll(operator, self.collation, left, right).value() as u8 != 0 }
+                unsafe {
+                    sys::FunctionCall2Coll(operator, self.collation, left, right).value() as u8 != 0
+                }
             }
             (left, right) => left.is_none() && right.is_none(),
         }

@@ -88,7 +88,11 @@ impl Table {
             (*entry).rellockmode = sys::AccessShareLock as i32;
             let mut all_permissions = null_mut();
             let permissions = sys::addRTEPermissionInfo(&mut all_permissions, entry);
-            compat::init_range_table(estate, sys::lappend(null_mut(), entry.cast()), all_permissions);
+            compat::init_range_table(
+                estate,
+                sys::lappend(null_mut(), entry.cast()),
+                all_permissions,
+            );
 
             let root = new_node::<sys::ResultRelInfo>(sys::NodeTag::T_ResultRelInfo);
             sys::InitResultRelInfo(root, target.relation, 1, null_mut(), 0);
@@ -143,17 +147,28 @@ impl Table {
 
     /// Columns that the publisher does not send are NULL, as are values that it left out. While a
     /// column's input function runs, `column` says which.
-    pub fn decode(&self, side: Side, incoming: Incoming<'_>, column: &Cell<Option<usize>>) -> Row<'_> {
+    pub fn decode(
+        &self,
+        side: Side,
+        incoming: Incoming<'_>,
+        column: &Cell<Option<usize>>,
+    ) -> Row<'_> {
         let received = incoming.tuple.column_count();
         if received < self.positions.len() {
             let message = text![
-                "logical replication column ", received + 1, " not found in tuple: only ", received, " column(s) received"
+                "logical replication column ",
+                received + 1,
+                " not found in tuple: only ",
+                received,
+                " column(s) received"
             ];
             Report::new(SqlState::ERRCODE_PROTOCOL_VIOLATION, message).raise();
         }
         let row = self.slot(&self.decoded[side as usize]).fill(|_| None);
         self.state.per_change(|_| {
-            for (index, (position, value)) in self.positions.iter().zip(incoming.values()).enumerate() {
+            for (index, (position, value)) in
+                self.positions.iter().zip(incoming.values()).enumerate()
+            {
                 column.set(Some(index));
                 row.set(*position, self.inputs.read(index, value));
             }
@@ -174,15 +189,18 @@ impl Table {
                     return None;
                 }
                 let default = sys::build_column_default(self.target.relation, column as i32 + 1);
-                (!default.is_null())
-                    .then(|| (column, sys::ExecInitExpr(sys::expression_planner(default.cast()), null_mut())))
+                (!default.is_null()).then(|| {
+                    (column, sys::ExecInitExpr(sys::expression_planner(default.cast()), null_mut()))
+                })
             };
             unsent.filter_map(compile).collect()
         });
         for (column, default) in defaults {
             let mut is_null = false;
             // SAFETY: the expression was compiled in this state's memory.
-            let value = self.state.per_change(|context| unsafe { sys::ExecEvalExpr(*default, context, &mut is_null) });
+            let value = self.state.per_change(|context| unsafe {
+                sys::ExecEvalExpr(*default, context, &mut is_null)
+            });
             row.set(*column, (!is_null).then_some(value));
         }
     }
@@ -243,7 +261,9 @@ impl Table {
     /// The leaves that rows have been routed to.
     pub fn leaves(&self) -> impl Iterator<Item = &Leaf> {
         // SAFETY: a leaf stays where it is until the table is dropped.
-        (0..).map_while(|index| self.leaves.borrow().get(index).map(|leaf| unsafe { &*Rc::as_ptr(leaf) }))
+        (0..).map_while(|index| {
+            self.leaves.borrow().get(index).map(|leaf| unsafe { &*Rc::as_ptr(leaf) })
+        })
     }
 
     #[inline]
@@ -280,5 +300,11 @@ impl Table {
 /// `entry` is defined.
 pub(super) unsafe fn remote_name(entry: *const sys::LogicalRepRelMapEntry) -> Text {
     // SAFETY: by the caller's promise.
-    unsafe { text![Text::from_ptr((*entry).remoterel.nspname), ".", Text::from_ptr((*entry).remoterel.relname)] }
+    unsafe {
+        text![
+            Text::from_ptr((*entry).remoterel.nspname),
+            ".",
+            Text::from_ptr((*entry).remoterel.relname)
+        ]
+    }
 }

@@ -14,7 +14,8 @@ pub fn define(relation: &[u8]) {
     // SAFETY: the scanner has checked the message, which is only read. The map copies it.
     xact::with_scratch_memory(|| unsafe {
         let (data, len) = (relation.as_ptr().cast_mut().cast(), relation.len() as i32);
-        let remote = sys::logicalrep_read_rel(&mut sys::StringInfoData { data, len, maxlen: 0, cursor: 0 });
+        let remote =
+            sys::logicalrep_read_rel(&mut sys::StringInfoData { data, len, maxlen: 0, cursor: 0 });
         sys::logicalrep_relmap_update(remote);
         sys::logicalrep_partmap_reset_relmap(remote);
     });
@@ -142,7 +143,14 @@ pub fn truncate(targets: Vec<Target>, restart_identity: bool, as_table_owner: bo
         // TRUNCATE refuses a table that has a second reference.
         targets.into_iter().for_each(Target::close);
         let behavior = sys::DropBehavior::DROP_RESTRICT;
-        sys::ExecuteTruncateGuts(relations, relids, logged, behavior, restart_identity, as_table_owner);
+        sys::ExecuteTruncateGuts(
+            relations,
+            relids,
+            logged,
+            behavior,
+            restart_identity,
+            as_table_owner,
+        );
         for relation in list::pointers(relations) {
             sys::table_close(relation, sys::NoLock as i32);
         }

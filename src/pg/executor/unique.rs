@@ -49,7 +49,11 @@ impl Leaf {
                     && (*(*relation).rd_index).indimmediate
                 {
                     unique.oids = sys::lappend_oid(unique.oids, (*relation).rd_id);
-                    unique.indexes.push(UniqueIndex { relation, info, holder: LazySlot::default() });
+                    unique.indexes.push(UniqueIndex {
+                        relation,
+                        info,
+                        holder: LazySlot::default(),
+                    });
                 }
             }
             unique
@@ -67,7 +71,12 @@ impl Leaf {
         clashes.collect()
     }
 
-    fn holder<'t>(&'t self, index: &'t UniqueIndex, row: Row<'_>, is_stored: bool) -> Option<Row<'t>> {
+    fn holder<'t>(
+        &'t self,
+        index: &'t UniqueIndex,
+        row: Row<'_>,
+        is_stored: bool,
+    ) -> Option<Row<'t>> {
         let holder = self.slot(&index.holder, SlotKind::Stored);
         holder.clear();
         let (values, nulls) = self.index_values(index, row)?;
@@ -78,7 +87,8 @@ impl Leaf {
                 return None;
             }
             xact::with_scratch_memory(|| {
-                let (keys, snapshot) = (IndexKeys::new(index.relation, |_| true), DirtySnapshot::new());
+                let (keys, snapshot) =
+                    (IndexKeys::new(index.relation, |_| true), DirtySnapshot::new());
                 keys.set(|key| (!nulls[key]).then_some(values[key]));
                 let scan = Scan::begin(self.relation, Some(&keys), snapshot.as_ptr());
                 scan.restart(Some(&keys));

@@ -62,15 +62,28 @@ impl Leaf {
     /// Inserts a row that others wait for and do not see, and keeps it only if its key is free
     /// and `confirm` agrees. A row that is withdrawn leaves no trace, for decoding or as a dead
     /// row. `confirm` must not wait for another transaction.
-    pub fn insert_tentatively(&self, row: Row<'_>, confirm: impl FnOnce() -> bool) -> Option<Suspects> {
+    pub fn insert_tentatively(
+        &self,
+        row: Row<'_>,
+        confirm: impl FnOnce() -> bool,
+    ) -> Option<Suspects> {
         self.state.enter();
         // SAFETY: the row is in this leaf's format. After an error, the abort releases the token.
         unsafe {
             let (xid, command) = (sys::GetCurrentTransactionId(), sys::GetCurrentCommandId(true));
             let token = sys::SpeculativeInsertionLockAcquire(xid);
-            sys::table_tuple_insert_speculative(self.relation, row.0, command, 0, null_mut(), token);
+            sys::table_tuple_insert_speculative(
+                self.relation,
+                row.0,
+                command,
+                0,
+                null_mut(),
+                token,
+            );
             let suspects = self.index(row);
-            let key_is_taken = self.identity_index().is_some_and(|key| sys::list_member_oid(suspects.recheck, key));
+            let key_is_taken = self
+                .identity_index()
+                .is_some_and(|key| sys::list_member_oid(suspects.recheck, key));
             let keep = !key_is_taken && confirm();
             sys::table_tuple_complete_speculative(self.relation, row.0, token, keep);
             sys::SpeculativeInsertionLockRelease(xid);
@@ -110,7 +123,14 @@ impl Leaf {
         // SAFETY: the slots hold rows in this leaf's format. The function leaks, hence the memory.
         self.state.per_change(|_| unsafe {
             let command = sys::GetCurrentCommandId(true);
-            sys::table_multi_insert(self.relation, batch.as_mut_ptr(), count as i32, command, 0, null_mut());
+            sys::table_multi_insert(
+                self.relation,
+                batch.as_mut_ptr(),
+                count as i32,
+                command,
+                0,
+                null_mut(),
+            );
         });
         for row in rows() {
             if self.index(row).any {
@@ -129,12 +149,25 @@ impl Leaf {
         let result = unsafe {
             let (snapshot, crosscheck) = (sys::GetActiveSnapshot(), null_mut());
             sys::table_tuple_update(
-                self.relation, old.tid(), new.0, command, snapshot, crosscheck, true, &mut failure, &mut lock, &mut indexes,
+                self.relation,
+                old.tid(),
+                new.0,
+                command,
+                snapshot,
+                crosscheck,
+                true,
+                &mut failure,
+                &mut lock,
+                &mut indexes,
             )
         };
         succeeded(result).then(|| match indexes {
             sys::TU_UpdateIndexes::TU_None => Suspects { recheck: null_mut(), any: false },
-            _ => self.insert_index_entries(new, true, indexes == sys::TU_UpdateIndexes::TU_Summarizing),
+            _ => self.insert_index_entries(
+                new,
+                true,
+                indexes == sys::TU_UpdateIndexes::TU_Summarizing,
+            ),
         })
     }
 
@@ -145,7 +178,16 @@ impl Leaf {
         // SAFETY: `old` was found in this leaf.
         succeeded(unsafe {
             let (snapshot, failure) = (sys::GetActiveSnapshot(), &mut Default::default());
-            sys::table_tuple_delete(self.relation, old.tid(), command, snapshot, null_mut(), true, failure, false)
+            sys::table_tuple_delete(
+                self.relation,
+                old.tid(),
+                command,
+                snapshot,
+                null_mut(),
+                true,
+                failure,
+                false,
+            )
         })
     }
 
@@ -153,18 +195,35 @@ impl Leaf {
     /// needed only before doing something that cannot be done twice.
     pub fn lock(&self, row: Row<'_>) -> bool {
         let command = self.command_after(row);
-        let (mode, wait) = (sys::LockTupleMode::LockTupleExclusive, sys::LockWaitPolicy::LockWaitBlock);
+        let (mode, wait) =
+            (sys::LockTupleMode::LockTupleExclusive, sys::LockWaitPolicy::LockWaitBlock);
         // SAFETY: `row` was found in this leaf, and gets the version that is locked.
         succeeded(unsafe {
             let (mut tid, snapshot) = (*row.tid(), sys::GetActiveSnapshot());
-            sys::table_tuple_lock(self.relation, &mut tid, snapshot, row.0, command, mode, wait, 0, &mut Default::default())
+            sys::table_tuple_lock(
+                self.relation,
+                &mut tid,
+                snapshot,
+                row.0,
+                command,
+                mode,
+                wait,
+                0,
+                &mut Default::default(),
+            )
         })
     }
 
     /// Whether this transaction has left alone a row that it has locked.
     pub fn is_current(&self, row: Row<'_>) -> bool {
         // SAFETY: `row` was found in this leaf.
-        unsafe { sys::table_tuple_satisfies_snapshot(self.relation, row.0, &raw mut sys::SnapshotSelfData) }
+        unsafe {
+            sys::table_tuple_satisfies_snapshot(
+                self.relation,
+                row.0,
+                &raw mut sys::SnapshotSelfData,
+            )
+        }
     }
 
     /// A command that can see `row`. Starting one for every change would cost a combo command ID
@@ -176,7 +235,9 @@ impl Leaf {
         unsafe {
             let command = sys::GetCurrentCommandId(true);
             let may_be_this_commands = sys::TransactionIdIsCurrentTransactionId(row.xmin())
-                && row.in_heap().is_none_or(|(tuple, _)| sys::HeapTupleHeaderGetCmin((*tuple).t_data) == command);
+                && row.in_heap().is_none_or(|(tuple, _)| {
+                    sys::HeapTupleHeaderGetCmin((*tuple).t_data) == command
+                });
             if !may_be_this_commands {
                 return command;
             }
@@ -191,7 +252,12 @@ impl Leaf {
     }
 
     #[inline]
-    fn insert_index_entries(&self, row: Row<'_>, is_update: bool, only_summarizing: bool) -> Suspects {
+    fn insert_index_entries(
+        &self,
+        row: Row<'_>,
+        is_update: bool,
+        only_summarizing: bool,
+    ) -> Suspects {
         let mut suspects = Suspects { recheck: null_mut(), any: false };
         // SAFETY: the row has just been stored in this leaf.
         unsafe {
@@ -199,7 +265,14 @@ impl Leaf {
                 let unique = self.unique_indexes().oids;
                 self.state.enter();
                 suspects.recheck = sys::ExecInsertIndexTuples(
-                    self.info, row.0, self.state.0, is_update, !unique.is_null(), &mut suspects.any, unique, only_summarizing,
+                    self.info,
+                    row.0,
+                    self.state.0,
+                    is_update,
+                    !unique.is_null(),
+                    &mut suspects.any,
+                    unique,
+                    only_summarizing,
                 );
             }
         }
@@ -210,14 +283,23 @@ impl Leaf {
     #[inline]
     pub fn before_insert(&self, row: Row<'_>) -> bool {
         // SAFETY: the row is in this leaf's format.
-        !self.fires(|all| all.trig_insert_before_row) || unsafe { sys::ExecBRInsertTriggers(self.state.0, self.info, row.0) }
+        !self.fires(|all| all.trig_insert_before_row)
+            || unsafe { sys::ExecBRInsertTriggers(self.state.0, self.info, row.0) }
     }
 
     #[inline]
     pub fn after_insert(&self, row: Row<'_>, suspects: Suspects) {
         if self.fires(|all| all.trig_insert_after_row) {
             // SAFETY: the row has just been stored in this leaf.
-            unsafe { sys::ExecARInsertTriggers(self.state.0, self.info, row.0, suspects.recheck, null_mut()) };
+            unsafe {
+                sys::ExecARInsertTriggers(
+                    self.state.0,
+                    self.info,
+                    row.0,
+                    suspects.recheck,
+                    null_mut(),
+                )
+            };
         }
     }
 
@@ -226,7 +308,9 @@ impl Leaf {
     pub fn before_update(&self, old: Row<'_>, new: Row<'_>) -> bool {
         // SAFETY: `old` was found in this leaf, and `new` is in its format.
         !self.fires(|all| all.trig_update_before_row)
-            || self.with_recheck_state(|epq| unsafe { compat::before_update_triggers(self.state.0, epq, self.info, old.tid(), new.0) })
+            || self.with_recheck_state(|epq| unsafe {
+                compat::before_update_triggers(self.state.0, epq, self.info, old.tid(), new.0)
+            })
     }
 
     #[inline]
@@ -235,7 +319,18 @@ impl Leaf {
             let (estate, info, none) = (self.state.0, self.info, null_mut());
             // SAFETY: `new` has just replaced `old` in this leaf.
             unsafe {
-                sys::ExecARUpdateTriggers(estate, info, none, none, old.tid(), null_mut(), new.0, suspects.recheck, null_mut(), false);
+                sys::ExecARUpdateTriggers(
+                    estate,
+                    info,
+                    none,
+                    none,
+                    old.tid(),
+                    null_mut(),
+                    new.0,
+                    suspects.recheck,
+                    null_mut(),
+                    false,
+                );
             }
         }
     }
@@ -245,14 +340,25 @@ impl Leaf {
     pub fn before_delete(&self, old: Row<'_>) -> bool {
         // SAFETY: `old` was found in this leaf.
         !self.fires(|all| all.trig_delete_before_row)
-            || self.with_recheck_state(|epq| unsafe { compat::before_delete_triggers(self.state.0, epq, self.info, old.tid()) })
+            || self.with_recheck_state(|epq| unsafe {
+                compat::before_delete_triggers(self.state.0, epq, self.info, old.tid())
+            })
     }
 
     #[inline]
     pub fn after_delete(&self, old: Row<'_>) {
         if self.fires(|all| all.trig_delete_after_row) {
             // SAFETY: `old` has just been deleted from this leaf.
-            unsafe { sys::ExecARDeleteTriggers(self.state.0, self.info, old.tid(), null_mut(), null_mut(), false) };
+            unsafe {
+                sys::ExecARDeleteTriggers(
+                    self.state.0,
+                    self.info,
+                    old.tid(),
+                    null_mut(),
+                    null_mut(),
+                    false,
+                )
+            };
         }
     }
 

@@ -1,0 +1,53 @@
+//! Shares `memory_limit` out.
+//!
+//! Half of it may be taken by transactions that are queued or with a worker. The other half
+//! covers the queues, the transaction that is arriving, and copies that are on their way.
+
+use schedule::{Limits, Scheduler};
+
+use super::body::Body;
+use crate::api::settings::Settings;
+use crate::pg::locks;
+use crate::shared::job::FRAGMENT_BYTES;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub limits: Limits,
+    /// A transaction that grows past this is passed through and not kept.
+    pub large_bytes: usize,
+    /// How much of such a transaction to pass on at a time.
+    pub part_bytes: usize,
+    /// The size of a new worker's queue.
+    pub queue_bytes: usize,
+    held_bytes: usize,
+    /// Reading further ahead than a group for each worker gains nothing.
+    queued_bytes: usize,
+    workers: usize,
+}
+
+impl Budget {
+    pub fn new(settings: &Settings) -> Self {
+        let (limit, workers) = (settings.memory_limit, settings.workers.max(1));
+        let group_bytes = (limit / 8 / workers).min(2 << 20);
+        Self {
+            limits: Limits {
+                merge: settings.why_not_grouping().is_none(),
+                group_bytes,
+                // All the groups in flight together leave half the lock table to others.
+                group_locks: (locks::table_size() / 2 / workers) as u32,
+            },
+            large_bytes: limit / 16,
+            part_bytes: (limit / 32).min(512 << 10),
+            queue_bytes: group_bytes.clamp(FRAGMENT_BYTES, 512 << 10),
+            held_bytes: limit / 2,
+            queued_bytes: group_bytes * workers,
+            workers,
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, scheduler: &Scheduler<Body>) -> bool {
+        scheduler.held_bytes() < self.held_bytes
+            && (scheduler.queued_bytes() < self.queued_bytes || scheduler.queued() < self.workers)
+    }
+}

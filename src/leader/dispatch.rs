@@ -1,0 +1,160 @@
+//! Passes work from the intake to the crew.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use pgoutput::Lsn;
+use schedule::{Assignment, Kind, Turn, WorkerId};
+
+use super::body::Body;
+use super::crew::{Crew, WorkerLost};
+use super::intake::Intake;
+use super::link::Sink;
+use super::spool::{Follower, Spool};
+use crate::pg::signals;
+use crate::shared::job::Message;
+
+pub struct Dispatcher {
+    pub intake: Intake,
+    pub crew: Crew,
+    /// Whether streams may be applied as they arrive.
+    pub follows_streams: bool,
+    /// Whether the last assignment was of transactions that must run alone.
+    pub is_serial: bool,
+}
+
+impl Sink for Dispatcher {
+    #[inline]
+    fn wants_more(&self) -> bool {
+        self.intake.wants_more()
+    }
+
+    #[inline]
+    fn message(&mut self, message: pgoutput::Message<'_>) {
+        match message {
+            pgoutput::Message::StreamAbort { xid, subxid } if xid == subxid => {
+                let spool = self.intake.streams.remove(&xid).expect("the stream has started");
+                if let Follower::Worker(worker) = spool.follower {
+                    self.crew.send(worker, &Message::Release);
+                }
+            }
+            // A follower must have been told of all the spool, before its end takes a turn.
+            pgoutput::Message::StreamFinish(finish) => {
+                let after = self.intake.scheduler.last_enqueued();
+                announce(&self.crew, &self.intake.streams[&finish.xid], after);
+                self.intake.accept(message);
+            }
+            _ => self.intake.accept(message),
+        }
+    }
+
+    fn keepalive(&mut self, position: Lsn) {
+        self.intake.progress.keepalive(position);
+    }
+}
+
+impl Dispatcher {
+    pub fn dispatch(&mut self) -> Result<(), WorkerLost> {
+        self.tend_streams();
+        while let Some(assignment) = self.intake.scheduler.assign() {
+            self.hand_over(assignment);
+            self.crew.flush()?;
+        }
+        self.crew.flush()?;
+        if self.pass_on_large() {
+            self.crew.flush()?;
+        }
+        Ok(())
+    }
+
+    fn hand_over(
+        &mut self,
+        Assignment { worker, first, mode, mut transactions, steps }: Assignment<Body>,
+    ) {
+        self.crew.slot(worker).set_turn(Some(first));
+        self.is_serial = transactions[0].kind == Kind::Alone;
+        if !matches!(transactions[0].payload, Body::Kept(_)) {
+            return match transactions.swap_remove(0).payload {
+                Body::Spooled(spool, finish) => {
+                    self.crew.send(worker, &Message::Replay(spool.replay(first, finish)));
+                    self.crew.engage(worker, Some(spool));
+                }
+                _ => self.crew.engage(worker, None),
+            };
+        }
+        let size = transactions.iter().map(|transaction| transaction.payload_bytes).sum();
+        let (batch, mut message) = (self.intake.tables.new_batch(), Vec::with_capacity(size));
+        Message::Group { first, mode, steps, records: &[] }.encode(&mut message);
+        for transaction in &transactions {
+            if let Body::Kept(kept) = &transaction.payload {
+                kept.write(batch, &mut message);
+            }
+        }
+        self.crew.send_encoded(worker, message);
+        self.crew.engage(worker, None);
+    }
+
+    /// Sends the next part of a large transaction, if its worker is ready for one.
+    fn pass_on_large(&mut self) -> bool {
+        let (assigned, worker) = (self.intake.scheduler.last_assigned(), WorkerId::FIRST);
+        let Some(large) = self.intake.large.as_mut() else { return false };
+        if large.turn > assigned || large.records.is_empty() || self.crew.has_unsent(worker) {
+            return false;
+        }
+        self.crew.send(worker, &Message::Large { turn: large.turn, records: &large.records });
+        large.records.clear();
+        large.records.shrink_to(2 * self.intake.budget.part_bytes);
+        self.intake.large.take_if(|large| large.has_ended);
+        true
+    }
+
+    /// Finds workers for open streams, tells them of what has been spooled, and takes back those
+    /// that have given up.
+    fn tend_streams(&mut self) {
+        let after = self.intake.scheduler.last_enqueued();
+        let (scheduler, streams) = self.intake.open_streams();
+        for (xid, spool) in streams {
+            match spool.follower {
+                Follower::NotYet if self.follows_streams => {
+                    let Some(worker) = scheduler.lend() else { continue };
+                    self.crew.slot(worker).stream.reset();
+                    self.crew.send(
+                        worker,
+                        &Message::Stream { xid, path: spool.file().path().to_owned() },
+                    );
+                    self.crew.engage(worker, None);
+                    spool.follower = Follower::Worker(worker);
+                }
+                Follower::Worker(worker)
+                    if self.crew.slot(worker).stream.abandoned.load(SeqCst) =>
+                {
+                    self.crew.send(worker, &Message::Release);
+                    spool.follower = Follower::Never;
+                }
+                _ => {}
+            }
+            announce(&self.crew, spool, after);
+        }
+    }
+
+    /// Has those workers give up their streams that may no longer have one.
+    pub fn recall_followers(&self) {
+        for worker in
+            self.crew.busy().filter(|worker| !self.follows_streams || worker.0 >= self.crew.size())
+        {
+            let slot = self.crew.slot(worker);
+            if let Some(process) = slot.process.get().filter(|_| slot.turn().is_none()) {
+                signals::ask_to_yield(process);
+            }
+        }
+    }
+}
+
+fn announce(crew: &Crew, spool: &Spool, after: Turn) {
+    if let Follower::Worker(worker) = spool.follower {
+        let (slot, spooled) = (crew.slot(worker), spool.file().written());
+        if slot.stream.get().0 < spooled {
+            slot.stream.publish(spooled, after);
+            slot.process.wake();
+        }
+    }
+}

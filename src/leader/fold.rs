@@ -1,0 +1,65 @@
+//! Decides when one update makes an earlier one of the same row redundant.
+//!
+//! The earlier one is then never applied, so it must also be one that could not have failed:
+//! where stock apply stops at a bad value, so must this.
+
+use pgoutput::{Relation, Row, Value};
+
+use crate::pg::catalog::TableFacts;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ColumnRule {
+    /// It identifies the row.
+    Key,
+    /// The subscriber may refuse a value that the publisher took, so it must be applied.
+    Checked,
+    NotNull,
+    Free,
+}
+
+/// A rule for each of the publisher's columns.
+pub struct FoldRule(Vec<ColumnRule>);
+
+impl FoldRule {
+    /// `None` if the table's updates must all be applied.
+    pub fn new(facts: &TableFacts, remote: &Relation<'_>) -> Option<Self> {
+        if facts.evaluates_rows || remote.full_identity {
+            return None;
+        }
+        let rules = remote.columns.iter().map(|sent| {
+            let local =
+                facts.columns.iter().find(|local| local.name.as_bytes() == sent.name.to_bytes())?;
+            Some(if sent.in_identity {
+                ColumnRule::Key
+            } else if !local.column_type.accepts_all_of(sent) {
+                ColumnRule::Checked
+            } else if local.not_null || facts.members.len() > 1 {
+                ColumnRule::NotNull
+            } else {
+                ColumnRule::Free
+            })
+        });
+        rules.collect::<Option<_>>().map(Self)
+    }
+
+    pub fn supersedes(&self, later: &Row<'_>, earlier: &Row<'_>) -> bool {
+        let (Row::Update { old: None, new: later }, Row::Update { old: None, new: earlier }) =
+            (later, earlier)
+        else {
+            return false;
+        };
+        let is_whole =
+            later.column_count() == self.0.len() && earlier.column_count() == self.0.len();
+        is_whole
+            && self.0.iter().zip(later.values().zip(earlier.values())).all(
+                |(rule, (later, earlier))| match rule {
+                    ColumnRule::Key => later == earlier && later != Value::Unchanged,
+                    _ if later == earlier || earlier == Value::Unchanged => true,
+                    _ if later == Value::Unchanged => false,
+                    ColumnRule::Checked => false,
+                    ColumnRule::NotNull => earlier != Value::Null,
+                    ColumnRule::Free => true,
+                },
+            )
+    }
+}

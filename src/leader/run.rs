@@ -1,0 +1,277 @@
+//! The leader's main loop.
+
+use std::time::{Duration, Instant};
+
+use pgoutput::Lsn;
+use schedule::Positions;
+use schedule::resolution::Resolution;
+
+use super::NAP;
+use super::budget::Budget;
+use super::crew::WorkerLost;
+use super::dispatch::Dispatcher;
+use super::link::{Link, NextRead};
+use super::probe::Probe;
+use super::report::Reporter;
+use super::watch::{self, Watch};
+use crate::pg::error::{self, Level, Report};
+use crate::pg::invalidation::{self, Epoch, Topic};
+use crate::pg::subscription::{Streaming, TableSync};
+use crate::pg::text::{Text, text};
+use crate::pg::wait::{self, Sleeper, WaitEvent};
+use crate::pg::{signals, xact};
+use crate::shared::every::Every;
+use crate::shared::session::{End, Phase, Shortage, Ticket};
+use crate::shared::view::SubscriptionView;
+
+/// How often to look at what gives no notice of a change: free process slots, logical slots.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Why nothing more will be read.
+enum Closed {
+    ByPublisher,
+    ByError(Box<Report>),
+}
+
+pub struct Leader {
+    ticket: Ticket,
+    view: SubscriptionView,
+    link: Link,
+    probe: Probe,
+    dispatcher: Dispatcher,
+    start: Lsn,
+    next_read: NextRead,
+    closed: Option<Closed>,
+    /// Whether every table is READY, and when that was read.
+    tables_ready: (bool, Epoch),
+    shortage: Option<(Shortage, usize)>,
+    watch: Watch,
+    reporter: Reporter,
+    sleeper: Sleeper,
+    reviews: Every,
+    looks: Every,
+}
+
+impl Leader {
+    pub fn new(
+        ticket: Ticket,
+        view: SubscriptionView,
+        link: Link,
+        probe: Probe,
+        dispatcher: Dispatcher,
+        start: Lsn,
+    ) -> Self {
+        Self {
+            ticket,
+            view,
+            link,
+            probe,
+            dispatcher,
+            start,
+            next_read: NextRead::Now,
+            closed: None,
+            tables_ready: (false, Epoch::default()),
+            shortage: None,
+            watch: Watch::default(),
+            reporter: Reporter::new(ticket.slot),
+            sleeper: Sleeper::default(),
+            reviews: Every::new(REVIEW_INTERVAL),
+            looks: Every::new(watch::INTERVAL),
+        }
+    }
+
+    pub fn run(mut self) -> Result<End, WorkerLost> {
+        self.follow_pause();
+        self.ticket.advance(Phase::Streaming);
+        // The stream has not begun to flow yet, so this learns its socket before the probe connects.
+        self.read(Instant::now());
+        loop {
+            let now = Instant::now();
+            if let Some(shortage) = self.review(now)? {
+                return Ok(End::Shortage(shortage));
+            }
+            self.observe();
+            self.follow_pause();
+            let flushed = self.dispatcher.intake.progress.positions().flushed;
+            let wants = self.probe.tick(&self.view, flushed, self.tables_ready.0, now);
+            self.use_link(|link, dispatcher| {
+                let progress = &dispatcher.intake.progress;
+                link.reply(
+                    progress.positions(),
+                    progress.oldest_pending().is_some(),
+                    wants.keepalive,
+                    now,
+                );
+            });
+            self.read(now);
+            self.dispatcher.dispatch()?;
+            if self.looks.is_due(now) {
+                self.watch.look(&self.dispatcher.crew, &mut self.dispatcher.intake.tables, now);
+            }
+            self.reporter.publish(&self.dispatcher, &self.watch, self.link.received, now);
+
+            // Stock would have applied all that came before the fault. If that were dropped, a
+            // fault that recurs at one place in the stream would keep it from ever being applied.
+            let intake = &self.dispatcher.intake;
+            match self.closed.take_if(|_| intake.progress.last_settled() >= intake.last_complete())
+            {
+                Some(Closed::ByError(report)) => report.raise(),
+                Some(Closed::ByPublisher) => {
+                    Report::plain("data stream from publisher has ended").log(Level::Log);
+                    return Ok(End::Stopped);
+                }
+                None => self.sleep(NAP.min(wants.wake_within)),
+            }
+        }
+    }
+
+    /// Follows the settings and the catalog. Returns a shortage that leaves no worker at all.
+    fn review(&mut self, now: Instant) -> Result<Option<Shortage>, WorkerLost> {
+        signals::check_for_interrupts();
+        signals::reload_if_asked();
+        invalidation::accept();
+        let epoch = invalidation::epoch(Topic::TableStates);
+        let states_changed = self.tables_ready.1 != epoch;
+        if states_changed {
+            self.tables_ready =
+                (xact::ensure(|| self.view.subscription.table_sync()) == TableSync::Done, epoch);
+        }
+        if !(self.view.refresh() | self.reviews.is_due(now) | states_changed) {
+            return Ok(None);
+        }
+
+        let (subscription, settings) = (&self.view.subscription, &self.view.settings);
+        let Dispatcher { intake, crew, follows_streams, .. } = &mut self.dispatcher;
+        intake.budget = Budget::new(settings);
+        intake.scheduler.limits = intake.budget.limits;
+        intake.tables.end_demotions();
+        *follows_streams = subscription.streaming == Streaming::Parallel
+            && self.tables_ready.0
+            && !subscription.skip_lsn.is_valid()
+            && settings.conflict_resolution != Resolution::LastUpdateWins;
+        crew.reap()?;
+        // With no workers wanted, the host is about to end the session.
+        if settings.workers > 0 {
+            let shortage = crew.resize(settings, intake.budget.queue_bytes, !self.tables_ready.0);
+            if crew.size() == 0 {
+                return Ok(shortage);
+            }
+            self.explain(shortage);
+        }
+        self.dispatcher.recall_followers();
+        Ok(None)
+    }
+
+    /// Says why there are fewer workers than wanted, in the log only when that is news.
+    fn explain(&mut self, shortage: Option<Shortage>) {
+        let (running, wanted) = (self.dispatcher.crew.size(), self.view.settings.workers);
+        let current = shortage.map(|shortage| (shortage, wanted));
+        if std::mem::replace(&mut self.shortage, current) == current {
+            return;
+        }
+        let problem = shortage.map(Shortage::describe);
+        self.ticket
+            .slot
+            .control
+            .lock()
+            .set_reason(problem.as_ref().map_or(&Text::default(), |problem| &problem.message));
+        if let Some(problem) = problem {
+            let name = &self.view.subscription.name;
+            let message = text![
+                "parallel_apply has only ",
+                running,
+                " of ",
+                wanted,
+                " workers for subscription \"",
+                name,
+                "\""
+            ];
+            problem.as_reason_for(message).log(Level::Warning);
+        }
+    }
+
+    /// Takes note of what the workers have done.
+    fn observe(&mut self) {
+        let Dispatcher { intake, crew, .. } = &mut self.dispatcher;
+        for table in crew.busy().filter_map(|worker| crew.slot(worker).take_culprit()) {
+            intake.tables.strike(table);
+        }
+        // In this order, each reading covers the one before it.
+        crew.collect(&mut intake.scheduler);
+        let order = &self.ticket.slot.order;
+        let settled = order.settled();
+        intake.scheduler.finished(order.finished());
+        intake.progress.settled(settled, order.local_end());
+        if intake.progress.awaits_flush() {
+            intake.progress.flushed(xact::flushed());
+        }
+    }
+
+    fn follow_pause(&mut self) {
+        let (slot, intake) = (self.ticket.slot, &mut self.dispatcher.intake);
+        let request = slot.pause.wanted();
+        intake.scheduler.paused = request.is_some();
+        let is_drained = intake.progress.last_settled() == intake.scheduler.last_assigned();
+        if let Some(request) = request.filter(|_| is_drained && !slot.pause.is_granted()) {
+            let positions = intake.progress.positions();
+            slot.control.lock().paused_at =
+                Positions { applied: positions.applied.max(self.start), ..positions };
+            slot.pause.grant(request);
+            slot.host.wake();
+        }
+    }
+
+    fn read(&mut self, now: Instant) {
+        if matches!(self.next_read, NextRead::At(time) if now < time) {
+            return;
+        }
+        self.next_read =
+            self.use_link(|link, dispatcher| link.read(dispatcher, now)).unwrap_or(NextRead::Never);
+        match self.next_read {
+            NextRead::WhenReadable(socket) => self.probe.aim(|| self.link.peer(socket)),
+            NextRead::Never => _ = self.closed.get_or_insert(Closed::ByPublisher),
+            _ => {}
+        }
+    }
+
+    /// Runs `body` unless the link is closed. An error closes it.
+    fn use_link<T>(&mut self, body: impl FnOnce(&mut Link, &mut Dispatcher) -> T) -> Option<T> {
+        if self.closed.is_some() {
+            return None;
+        }
+        let result = error::catch(|| body(&mut self.link, &mut self.dispatcher));
+        result
+            .map_err(|report| {
+                xact::abort();
+                self.closed = Some(Closed::ByError(report));
+            })
+            .ok()
+    }
+
+    fn sleep(&mut self, mut timeout: Duration) {
+        let Dispatcher { intake, crew, .. } = &self.dispatcher;
+        if self.closed.is_none() && self.link.has_news(intake.progress.positions()) {
+            return;
+        }
+        if crew.busy().any(|worker| crew.slot(worker).turn().is_some()) {
+            timeout = timeout.min(watch::INTERVAL);
+        }
+        if intake.progress.awaits_flush() {
+            timeout = timeout.min(xact::wal_writer_delay());
+        }
+        match self.next_read {
+            NextRead::Now => {}
+            NextRead::WhenThereIsRoom if intake.wants_more() => {}
+            NextRead::WhenReadable(socket) => {
+                self.sleeper.wait_or_read(WaitEvent::LeaderMain, timeout, socket)
+            }
+            NextRead::At(time) => wait::wait(
+                WaitEvent::LeaderGather,
+                timeout.min(time.saturating_duration_since(Instant::now())),
+            ),
+            NextRead::WhenThereIsRoom | NextRead::Never => {
+                wait::wait(WaitEvent::LeaderMain, timeout)
+            }
+        }
+    }
+}
