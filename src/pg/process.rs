@@ -60,7 +60,7 @@ impl Process {
         self.signal(libc::SIGTERM);
     }
 
-    pub(super) fn signal(self, signal: c_int) {
+    pub fn signal(self, signal: c_int) {
         // SAFETY: sending a signal touches no memory.
         unsafe { libc::kill(self.pid.0, signal) };
     }
@@ -217,7 +217,6 @@ pub fn override_setting(name: &CStr, value: &CStr) {
 pub enum Activity {
     Idle = sys::BackendState::STATE_IDLE,
     Active = sys::BackendState::STATE_RUNNING,
-    IdleInTransaction = sys::BackendState::STATE_IDLEINTRANSACTION,
 }
 
 /// Sets `state` and, if given, `query` in `pg_stat_activity`.
@@ -282,6 +281,7 @@ pub fn at_exit(stage: ExitStage, action: impl FnOnce() + 'static) {
 }
 
 /// Ends the process without an error.
+#[allow(unreachable_code, reason = "only some versions' bindings say that it does not return")]
 pub fn exit() -> ! {
     // SAFETY: no destructor is relied on for safety.
     unsafe { sys::proc_exit(0) };

@@ -10,6 +10,7 @@ use schedule::resolution::Resolution;
 use super::attempt::{Attempt, Footing};
 use super::rows::RowWriter;
 use super::tables::Tables;
+use crate::failpoint;
 use crate::pg::error::{self, Level, Report};
 use crate::pg::executor::{self, Readiness, Snapshot, Target};
 use crate::pg::text::{Text, text};
@@ -101,11 +102,13 @@ impl Applier {
             process::exit();
         }
         self.note_retry(&report);
+        failpoint::reach("mid_retry");
         Err(StartOver)
     }
 
     pub fn roll_back(&mut self) {
         self.attempt.allow_yield(false);
+        failpoint::reach("in_abort");
         xact::abort();
         self.tables.after_abort();
         self.local = Local::default();

@@ -10,6 +10,7 @@ use schedule::{Effort, Turn};
 
 use super::conflict::Finding;
 use super::location::Location;
+use crate::failpoint;
 use crate::pg::error::Report;
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{Oid, SqlState, process, signals, xact};
@@ -151,6 +152,9 @@ impl Attempt {
 
     /// Waits for the attempt's turn, and makes all that it has met final.
     pub fn seal(&mut self) {
+        if self.footing != Footing::Exact {
+            failpoint::reach("ahead");
+        }
         self.become_oldest(WorkerState::CommitOrder);
         self.allow_yield(false);
         self.is_sealed = true;
@@ -215,6 +219,7 @@ impl Attempt {
     /// one round trip to a standby serve all the commits that were made meanwhile.
     pub fn settle(&mut self, turn: Turn) {
         let order = &self.slot().order;
+        failpoint::reach("before_flush");
         if xact::commits_synchronously() {
             self.enter(WorkerState::Flush);
             self.slot().leader.wake();

@@ -7,6 +7,7 @@ use schedule::Turn;
 
 use super::applier::Applier;
 use super::attempt::Footing;
+use crate::failpoint;
 use crate::pg::error::{Level, Report};
 use crate::pg::executor::Snapshot;
 use crate::pg::text::text;
@@ -70,7 +71,11 @@ impl Applier {
         // again, the rows that it missed might be there by then.
         xact::assign_xid();
         self.attempt.seal();
-        origin::at(finish.end_lsn, finish.time, xact::commit_without_waiting);
+        origin::at(finish.end_lsn, finish.time, || {
+            failpoint::reach("before_commit");
+            xact::commit_without_waiting();
+        });
+        failpoint::reach("after_commit");
         xact::last_commit_end()
     }
 
@@ -80,7 +85,11 @@ impl Applier {
         xact::begin_block();
         xact::fire_deferred_triggers();
         self.attempt.seal();
-        origin::at(finish.end_lsn, finish.time, || xact::prepare(&self.gid(finish.xid)));
+        origin::at(finish.end_lsn, finish.time, || {
+            failpoint::reach("before_prepare");
+            xact::prepare(&self.gid(finish.xid));
+        });
+        failpoint::reach("after_prepare");
         if self.local.is_skipped {
             self.log_skipped(finish);
         }

@@ -1,0 +1,73 @@
+//! Faults at chosen points, for tests. Without the `failpoints` feature this does nothing.
+//!
+//! `parallel_apply.failpoints` holds pairs such as `ahead=error, in_abort=kill`. A process that
+//! reaches a named point logs that, and then acts:
+//!
+//! | Action | Effect |
+//! |---|---|
+//! | `error` | raises an ERROR |
+//! | `terminate` | exits as on SIGTERM |
+//! | `kill` | dies of SIGKILL, so that the server recovers from a crash |
+//! | `hold` | waits until the setting no longer says so |
+
+#[cfg(feature = "failpoints")]
+pub use armed::{define, reach};
+
+#[cfg(not(feature = "failpoints"))]
+pub fn define() {}
+
+#[cfg(not(feature = "failpoints"))]
+#[inline(always)]
+pub fn reach(_point: &str) {}
+
+#[cfg(feature = "failpoints")]
+mod armed {
+    use std::ffi::CString;
+    use std::time::Duration;
+
+    use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+    use crate::pg::error::{Level, Report};
+    use crate::pg::process::Process;
+    use crate::pg::wait::{self, WaitEvent};
+    use crate::pg::{SqlState, signals};
+
+    static SETTING: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
+
+    pub fn define() {
+        GucRegistry::define_string_guc(
+            c"parallel_apply.failpoints",
+            c"Injects faults, for tests.",
+            c"Release builds lack this setting.",
+            &SETTING,
+            GucContext::Sighup,
+            GucFlags::default(),
+        );
+    }
+
+    pub fn reach(point: &str) {
+        let Some(action) = action_at(point) else { return };
+        Report::plain(format!("failpoint {point}={action} reached")).log(Level::Log);
+        match action.as_str() {
+            "terminate" => {
+                Process::current().terminate();
+                signals::check_for_interrupts();
+            }
+            "kill" => Process::current().signal(libc::SIGKILL),
+            "hold" => {
+                while action_at(point).is_some_and(|current| current == action) {
+                    wait::wait(WaitEvent::WorkerMain, Duration::from_secs(1));
+                    signals::reload_if_asked();
+                }
+                reach(point);
+            }
+            _ => Report::new(SqlState::ERRCODE_INTERNAL_ERROR, "injected fault").raise(),
+        }
+    }
+
+    fn action_at(point: &str) -> Option<String> {
+        let setting = SETTING.get()?;
+        let mut pairs = setting.to_str().ok()?.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(name, _)| name.trim() == point).map(|(_, action)| action.trim().to_owned())
+    }
+}
