@@ -85,7 +85,7 @@ impl Leader {
         self.ticket.advance(Phase::Streaming);
         // The stream has not begun to flow yet, so this learns its socket before the probe connects.
         self.read(Instant::now());
-        loop {
+        while !self.ticket.slot.order.is_closed() {
             let now = Instant::now();
             if let Some(shortage) = self.review(now)? {
                 return Ok(End::Shortage(shortage));
@@ -123,6 +123,7 @@ impl Leader {
                 None => self.sleep(NAP.min(wants.wake_within)),
             }
         }
+        Ok(End::Stopped)
     }
 
     /// Follows the settings and the catalog. Returns a shortage that leaves no worker at all.

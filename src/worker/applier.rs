@@ -264,11 +264,12 @@ impl Applier {
     /// Becomes the user that the table's code runs as.
     #[inline]
     fn writer(&mut self, position: usize, kind: ChangeKind) -> RowWriter<'_> {
+        let owner = self.tables.open[position].table.target.owner();
+        self.attempt.location.at(kind.name(), None);
+        self.tables.run_as((!self.attempt.view.subscription.run_as_owner).then_some(owner));
         let open = &self.tables.open[position];
         self.attempt.location.at(kind.name(), Some(&open.remote));
-        let owner = open.table.target.owner();
-        self.tables.run_as((!self.attempt.view.subscription.run_as_owner).then_some(owner));
-        RowWriter::new(&mut self.attempt, &self.tables.open[position])
+        RowWriter::new(&mut self.attempt, open)
     }
 
     #[inline]

@@ -210,6 +210,9 @@ impl Attempt {
     ) {
         self.enter(state);
         while !is_over() {
+            if self.slot().order.is_closed() {
+                process::exit();
+            }
             wait::wait(event, NAP);
         }
         self.enter(WorkerState::Applying);

@@ -26,11 +26,10 @@ fn nothing_is_confirmed_past_a_blocked_transaction() {
     let blocked_end = pair.publisher.query("SELECT pg_current_wal_lsn()");
     commit_each(&pair.publisher, 100, "INSERT INTO other VALUES (i)");
 
-    pair.publisher
-        .wait_until(&format!("SELECT write_lsn > '{blocked_end}' FROM pg_stat_replication"));
+    subscription.wait_for_status(&format!("received_lsn > '{blocked_end}'"));
     wait_for_reply_after(&pair, "1s");
     let confirmed = pair.publisher.query(&format!(
-        "SELECT greatest(replay_lsn, flush_lsn, confirmed_flush_lsn) >= '{blocked_end}'
+        "SELECT greatest(write_lsn, replay_lsn, flush_lsn, confirmed_flush_lsn) >= '{blocked_end}'
          FROM pg_stat_replication, pg_replication_slots"
     ));
     assert_eq!(confirmed, "f");

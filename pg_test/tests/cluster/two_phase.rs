@@ -93,6 +93,7 @@ fn prepared_transactions_survive_a_crash_of_both_servers() {
     pair.subscriber.start_again();
     assert_eq!(prepared_count(&pair), 2);
     pair.publisher.psql("COMMIT PREPARED 'streamed'; ROLLBACK PREPARED 'small';");
+    pair.publisher.execute("INSERT INTO other VALUES (1)");
 
     subscription.assert_converges();
     assert_eq!(prepared_count(&pair), 0);

@@ -38,7 +38,11 @@ fn all_types_are_found_in_a_partition() {
 fn all_types_are_found_under_replica_identity_full() {
     let unique = "CREATE TABLE t (id int UNIQUE, tag text UNIQUE, val text)";
     let arena = Arena::with("stock", FULL, unique);
-    for case in CASES {
+    for mut case in CASES {
+        // The identity takes in every column, so a row that differs in any is another row.
+        if case.local == UPDATE_ORIGIN_DIFFERS.local {
+            case.local = "UPDATE t SET val = val WHERE id = 1";
+        }
         arena.provoke(case, Later::Remote);
     }
 }
