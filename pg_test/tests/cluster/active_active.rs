@@ -9,8 +9,6 @@ use pg_test::{Database, Node, Shutdown, Subscription, assert_same_data, is_soak,
 use crate::retention::tracking;
 use crate::support::{commit_each, flush_wal};
 
-const GUIDE: &str = include_str!("../../../docs/active-active.md");
-
 const TABLE: &str = "CREATE TABLE item (id int PRIMARY KEY, val int NOT NULL DEFAULT 0)";
 
 /// Two nodes with system identifiers of their own.
@@ -154,44 +152,4 @@ fn the_same_rows_converge_under_vacuum_and_restarts() {
             assert!(log.contains(&format!("conflict={kind}")), "the load caused no {kind}");
         }
     }
-}
-
-#[test]
-fn the_guide_leads_to_a_working_pair() {
-    let blocks = |language: &str| {
-        let opening = format!("```{language}\n");
-        let starts = GUIDE.split(&opening).skip(1);
-        starts.map(|rest| rest.split_once("```").unwrap().0).collect::<Vec<_>>()
-    };
-    let nodes = ["east", "west"].map(|name| {
-        let node = Node::create(name, pg_test::Config::default().initdb(&[]));
-        node.append_to("postgresql.conf", blocks("ini")[0]);
-        node.start_again();
-        node.execute("CREATE DATABASE shop");
-        node
-    });
-    let [east, west] = nodes.each_ref().map(|node| node.sibling("shop"));
-    let subscriptions = [
-        Subscription::named("from_east", &east, &west),
-        Subscription::named("from_west", &west, &east),
-    ];
-
-    for block in blocks("sql") {
-        let script = block
-            .replace("host=east ", &format!("host=127.0.0.1 port={} ", east.port()))
-            .replace("host=west ", &format!("host=127.0.0.1 port={} ", west.port()));
-        let targets = match script.lines().next().unwrap() {
-            "-- on east" => vec![&east],
-            "-- on west" => vec![&west],
-            "-- on both" => vec![&east, &west],
-            other => panic!("the block does not say where it runs: {other}"),
-        };
-        targets.into_iter().for_each(|node| _ = node.psql(&script));
-    }
-
-    subscriptions.iter().for_each(Subscription::assert_converges);
-    assert_eq!(east.query("SELECT name FROM customer"), "set on west");
-    let conflicts = "SELECT conflict_type, resolution FROM parallel_apply.conflicts";
-    assert_eq!(east.query(conflicts), "insert_exists|applied");
-    assert_eq!(west.query(conflicts), "insert_exists|skipped");
 }

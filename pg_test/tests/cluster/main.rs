@@ -12,6 +12,7 @@ mod feedback;
 mod groups;
 mod harness;
 mod lifecycle;
+mod manual;
 mod old_publisher;
 mod operations;
 mod privileges;

@@ -1,0 +1,140 @@
+//! Follows the README and the recipes as a reader would, with their own text.
+
+use std::process::Command;
+
+use pg_test::{Config, Database, Installation, Node, Pair, Subscription, assert_same_data};
+
+use crate::support::{commit_each, pair_with_items};
+
+struct Page(&'static str);
+
+impl Page {
+    fn blocks(&self, language: &str) -> Vec<&'static str> {
+        let opening = format!("```{language}\n");
+        self.0.split(&opening).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
+    }
+
+    /// A new server with no settings but the page's.
+    fn node(&self, name: &str) -> Node {
+        let node = Node::create(name, Config::default().initdb(&[]));
+        node.append_to("postgresql.conf", self.blocks("ini")[0]);
+        node.start_again();
+        node
+    }
+}
+
+/// The databases by the host names that a page gives them.
+struct Hosts<'a>([(&'static str, &'a Database); 2]);
+
+impl Hosts<'_> {
+    fn locate(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, (name, database)| {
+            let address = format!("host=127.0.0.1 port={} user=postgres ", database.port());
+            text.replace(&format!("host={name} "), &address)
+        })
+    }
+
+    /// Runs a block where its first line says, and returns the last line of its output.
+    #[track_caller]
+    fn run(&self, block: &str) -> String {
+        let place = block.lines().next().and_then(|line| line.strip_prefix("-- on ")).unwrap();
+        let hosts = self.0.iter().filter(|(name, _)| place == *name || place == "both");
+        let outputs: Vec<_> = hosts.map(|(_, host)| host.psql(&self.locate(block))).collect();
+        let output = outputs.last().expect("the block names a host");
+        output.lines().last().unwrap_or_default().to_owned()
+    }
+}
+
+#[test]
+fn the_readme_takes_a_running_subscription_over() {
+    let page = Page(include_str!("../../../README.md"));
+    let publisher = Node::start("publisher", Config::stock());
+    let pair = Pair { subscriber: page.node("subscriber"), publisher };
+    pair.execute_on_both("CREATE TABLE item (id int PRIMARY KEY)");
+    let subscription =
+        Subscription::builder("orders", &pair.publisher, &pair.subscriber).stock().create();
+
+    let output = pair.subscriber.psql(&page.blocks("sql").concat());
+
+    assert!(output.lines().last().unwrap().starts_with("orders|"), "{output}");
+    subscription.wait_for_status("state = 'applying' AND workers_running = 8");
+    commit_each(&pair.publisher, 100, "INSERT INTO item VALUES (i)");
+    subscription.assert_converges();
+}
+
+#[test]
+fn the_upgrade_recipe_moves_a_database_from_13() {
+    let page = Page(include_str!("../../../docs/upgrade.md"));
+    let old_node = Node::start("old", Config::stock().installation(Installation::of_major(13)));
+    let new_node = page.node("new");
+    let [old, new] = [&old_node, &new_node].map(|node| node.create_database("shop", ""));
+    let hosts = Hosts([("old", &old), ("new", &new)]);
+    let sell = "INSERT INTO sale DEFAULT VALUES";
+    old.execute(&format!("CREATE TABLE sale (id serial PRIMARY KEY); {sell}"));
+    let subscription = Subscription::named("upgrade", &old, &new);
+    let [publish, subscribe, watch, read_position, wait, finish] = page.blocks("sql")[..] else {
+        panic!("the recipe has other steps");
+    };
+
+    let path = format!("{}:/usr/bin:/bin", new.installation().bindir().display());
+    let copy_schema = hosts.locate(page.blocks("sh")[0]);
+    pg_test::run(Command::new("sh").env_clear().env("PATH", path).args(["-c", &copy_schema]));
+    hosts.run(publish);
+    hosts.run(subscribe);
+    subscription.wait_for_sync();
+    subscription.wait_for_state("applying");
+    hosts.run(watch);
+    commit_each(&old, 100, sell);
+    old.psql(&format!("SET synchronous_commit = off; {sell}"));
+    let lsn = hosts.run(read_position);
+
+    assert_eq!(hosts.run(&format!("-- on new\n\\set lsn {lsn}\n{wait}")), "t");
+    assert_same_data(&old, &new);
+    subscription.assert_applied_by_extension();
+    hosts.run(finish);
+    assert_eq!(new.query(&format!("{sell} RETURNING id")), "103");
+    assert_eq!(old.query("SELECT count(*) FROM pg_replication_slots"), "0");
+}
+
+#[test]
+fn the_synchronous_recipe_makes_commits_wait() {
+    let page = Page(include_str!("../../../docs/synchronous.md"));
+    let pair = pair_with_items();
+    let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
+    let subscription = Subscription::builder("orders", publisher, subscriber).workers(0).create();
+    let hosts = Hosts([("publisher", publisher), ("subscriber", subscriber)]);
+    let [prepare, require, check] = page.blocks("sql")[..] else {
+        panic!("the recipe has other steps");
+    };
+
+    hosts.run(prepare);
+    subscription.wait_for_state("applying");
+    hosts.run(require);
+    pg_test::wait_until("the subscriber to be synchronous", || {
+        hosts.run(check).starts_with("orders|sync|")
+    });
+    publisher.wait_for("SHOW synchronous_commit", "remote_apply");
+
+    for id in 1..=20 {
+        publisher.execute(&format!("INSERT INTO item VALUES ({id})"));
+        assert_eq!(subscriber.value::<u32>("SELECT max(id) FROM item"), id);
+    }
+    subscription.assert_converges();
+}
+
+#[test]
+fn the_active_active_guide_leads_to_a_working_pair() {
+    let page = Page(include_str!("../../../docs/active-active.md"));
+    let nodes = ["east", "west"].map(|name| page.node(name));
+    let [east, west] = nodes.each_ref().map(|node| node.create_database("shop", ""));
+    let hosts = Hosts([("east", &east), ("west", &west)]);
+
+    page.blocks("sql").into_iter().for_each(|block| _ = hosts.run(block));
+
+    Subscription::named("from_east", &east, &west).assert_converges();
+    Subscription::named("from_west", &west, &east).assert_converges();
+    assert_eq!(east.query("SELECT name FROM customer"), "set on west");
+    let conflicts = "SELECT conflict_type, resolution FROM parallel_apply.conflicts";
+    assert_eq!(east.query(conflicts), "insert_exists|applied");
+    assert_eq!(west.query(conflicts), "insert_exists|skipped");
+}
