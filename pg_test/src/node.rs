@@ -141,6 +141,13 @@ impl Node {
         self.wait_until(&format!("SELECT pg_conf_load_time() > '{loaded}'"));
     }
 
+    /// Has the server reload its configuration. Unlike [`Node::reload`], it needs no connection.
+    pub fn request_reload(&self) {
+        if let Some(pid) = self.postmaster_pid() {
+            signal(pid, Signal::SIGHUP);
+        }
+    }
+
     /// Starts the stopped server, and waits until it accepts connections.
     #[track_caller]
     pub fn start_again(&self) {
