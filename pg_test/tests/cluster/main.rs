@@ -4,10 +4,12 @@
 
 mod active_active;
 mod batch_sends;
+mod bounds;
 mod commit_order;
 mod conflicts;
 mod differential;
 mod errors;
+mod faults;
 mod feedback;
 mod groups;
 mod harness;
@@ -16,6 +18,7 @@ mod manual;
 mod old_publisher;
 mod operations;
 mod privileges;
+mod protocol;
 mod retention;
 mod scenarios;
 mod settings;

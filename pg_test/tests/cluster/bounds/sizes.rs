@@ -1,0 +1,171 @@
+//! Loads that are large in one way or another. A soak run has them at full size.
+
+use pg_test::{Footprint, Pair, Shutdown};
+
+use super::meter::Meter;
+use super::{WORKERS, size, start_pair, subscribe};
+use crate::support::{self, block_a_worker, commit_each, flush_wal};
+
+fn one_large_transaction(streaming: &str) {
+    let (rows, width) = (size(60_000, 3_000_000), size(1000, 20));
+    let pair = start_pair();
+    pair.publisher.set("logical_decoding_work_mem", "4MB");
+    pair.publisher.reload();
+    let subscription = subscribe(&pair, &format!("streaming = {streaming}"));
+    let mut meter = Meter::new(&pair.subscriber);
+
+    pair.publisher.execute(&format!(
+        "INSERT INTO wide SELECT generate_series(1, {rows}), repeat('x', {width});
+         UPDATE wide SET filler = 'updated' WHERE id % 20 = 0;
+         DELETE FROM wide WHERE id % 20 = 1"
+    ));
+
+    meter.watch(&subscription);
+    meter.assert_within_limit(0);
+    subscription.assert_converges();
+    let was_streamed = "SELECT stream_txns > 0 FROM pg_stat_replication_slots";
+    pair.publisher.wait_for(was_streamed, if streaming == "off" { "f" } else { "t" });
+}
+
+#[test]
+fn a_large_transaction_that_is_not_streamed() {
+    one_large_transaction("off");
+}
+
+#[test]
+fn a_large_transaction_that_is_spooled() {
+    one_large_transaction("on");
+}
+
+#[test]
+fn a_large_transaction_that_is_applied_as_it_arrives() {
+    one_large_transaction("parallel");
+}
+
+#[test]
+fn a_value_larger_than_the_limit() {
+    // On its way from the socket to the table, the leader makes four and a worker five.
+    const COPIES: u64 = 9;
+    let megabytes = size(20, 200);
+    for streaming in ["off", "parallel"] {
+        let pair = start_pair();
+        pair.execute_on_both("ALTER TABLE wide ALTER filler SET STORAGE EXTERNAL");
+        let subscription = subscribe(&pair, &format!("streaming = {streaming}"));
+        let mut meter = Meter::new(&pair.subscriber);
+
+        pair.publisher
+            .execute(&format!("INSERT INTO wide VALUES (1, repeat(md5(''), {megabytes} << 15))"));
+        pair.publisher.execute("INSERT INTO wide VALUES (2, 'small')");
+
+        meter.watch(&subscription);
+        let value_kb = u64::from(megabytes) << 10;
+        meter.assert_within_limit(COPIES * value_kb);
+        subscription.assert_converges();
+        // libpq never shrinks its input buffer.
+        meter.wait_to_shrink(value_kb);
+    }
+}
+
+/// Leaves the lock table room for some 400 locks.
+fn shrink_lock_table(pair: &Pair) {
+    for (name, value) in [
+        ("max_locks_per_transaction", 10),
+        ("max_connections", 10),
+        ("max_worker_processes", 12),
+        ("max_wal_senders", 0),
+        ("max_prepared_transactions", 0),
+    ] {
+        pair.subscriber.set(name, value);
+    }
+    pair.subscriber.restart(Shutdown::Fast);
+}
+
+#[test]
+fn ten_thousand_subtransactions() {
+    let pair = start_pair();
+    shrink_lock_table(&pair);
+    let subscription = subscribe(&pair, "streaming = parallel");
+    let mut meter = Meter::new(&pair.subscriber);
+
+    pair.publisher.execute(
+        "DO $$ BEGIN FOR i IN 1..10000 LOOP
+           BEGIN
+             INSERT INTO wide VALUES (i, repeat('x', 500));
+             IF i % 3 = 0 THEN RAISE 'undone'; END IF;
+           EXCEPTION WHEN raise_exception THEN END;
+         END LOOP; END $$",
+    );
+
+    meter.watch(&subscription);
+    meter.assert_within_limit(0);
+    subscription.assert_converges();
+    pair.publisher.wait_until("SELECT stream_txns > 0 FROM pg_stat_replication_slots");
+}
+
+#[test]
+fn thousands_of_tables() {
+    let tables = size(600, 5000);
+    let pair = start_pair();
+    let on_table = |statement: &str| format!("EXECUTE format('{statement}', i)");
+    for node in [&pair.publisher, &pair.subscriber] {
+        commit_each(node, tables, &on_table("CREATE TABLE t%s (id int PRIMARY KEY)"));
+    }
+    pair.subscriber.execute("INSERT INTO item VALUES (0)");
+    let subscription = subscribe(&pair, "streaming = off, copy_data = false");
+
+    // What PostgreSQL's catalog caches take in a process that writes to all the tables.
+    let mut session = pair.subscriber.session();
+    let pid = session.pid();
+    let private_kb = || Footprint::of(pid).unwrap().private_kb;
+    let before = private_kb();
+    (1..=tables).for_each(|table| session.execute(&format!("DELETE FROM t{table} WHERE id = 0")));
+    let caches_kb = (private_kb() - before) * u64::from(WORKERS + 1);
+
+    let mut meter = Meter::new(&pair.subscriber);
+    let insert = on_table("INSERT INTO t%s VALUES (0)");
+    pair.publisher
+        .execute(&format!("DO $$ BEGIN FOR i IN 1..{tables} LOOP {insert}; END LOOP; END $$"));
+    meter.watch(&subscription);
+    meter.assert_within_limit(caches_kb);
+
+    // One group of these transactions would need several times the lock table.
+    subscription.disable();
+    shrink_lock_table(&pair);
+    commit_each(&pair.publisher, tables, &on_table("UPDATE t%s SET id = 1"));
+    subscription.enable();
+    let mut meter = Meter::new(&pair.subscriber);
+    let mut most_locks = 0;
+    pg_test::wait_until("the transactions", || {
+        let locks = format!("SELECT count(*) FROM pg_locks NATURAL JOIN {}", support::WORKERS);
+        most_locks = pair.subscriber.value::<u32>(&locks).max(most_locks);
+        subscription.counter("transactions") >= tables.into()
+    });
+    meter.watch(&subscription);
+    meter.assert_within_limit(caches_kb);
+    subscription.assert_converges();
+    eprintln!("at most {most_locks} locks");
+    assert!(most_locks <= 400, "the workers held {most_locks} locks");
+    // A group that found no room for a lock would have been redone.
+    assert_eq!(subscription.status("retries, commits < transactions / 2"), "0|t");
+}
+
+#[test]
+fn a_blocked_worker_under_a_fast_publisher() {
+    let transactions = size(15_000, 150_000);
+    let pair = start_pair();
+    let subscription = subscribe(&pair, "streaming = off");
+    let mut meter = Meter::new(&pair.subscriber);
+    let blocker = block_a_worker(&subscription);
+
+    let insert = "INSERT INTO wide SELECT generate_series(4 * i, 4 * i + 3), repeat('x', 1000)";
+    commit_each(&pair.publisher, transactions, insert);
+    flush_wal(&pair.publisher);
+    pair.publisher.wait_until(
+        "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'WalSenderWriteData'",
+    );
+    drop(blocker);
+
+    meter.watch(&subscription);
+    meter.assert_within_limit(0);
+    subscription.assert_converges();
+}

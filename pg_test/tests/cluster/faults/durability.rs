@@ -1,0 +1,131 @@
+//! What a crash leaves behind is enough to go on from, for stock apply and for a standby too.
+
+use pg_test::{Config, Pair, Shutdown, Subscription, assert_same_data, wait_until};
+
+use super::ledger::{self, AUDIT};
+use super::rig::{Mode, Rig};
+use crate::support::{WORKERS, commit_each, pair_with_items, with_items};
+
+const STOP_LEADER: &str = "SELECT pg_terminate_backend(leader_pid) FROM parallel_apply.status";
+
+#[test]
+fn stock_apply_finishes_after_a_crash_and_a_start_without_the_library() {
+    let rig = Rig::start(Mode::TwoPhase, 0);
+    let subscriber = &rig.pair.subscriber;
+    for point in ["before_commit", "after_commit", "after_prepare"] {
+        let log = subscriber.log().from_now();
+        rig.set("parallel_apply.failpoints", &format!("{point}=hold"));
+        log.wait_for(&format!("failpoint {point}=hold reached"));
+
+        subscriber.stop(Shutdown::Immediate);
+        subscriber.set("shared_preload_libraries", "");
+        subscriber.set("parallel_apply.failpoints", "");
+        let log = subscriber.log().from_now();
+        subscriber.start_again();
+        subscriber.wait_until(&format!("SELECT {}", ledger::next_round(&rig.pair.publisher)));
+        assert_eq!(subscriber.query(AUDIT), "", "after a crash at {point}");
+        log.assert_lacks("parallel_apply leader");
+
+        subscriber.set("shared_preload_libraries", "parallel_apply");
+        subscriber.restart(Shutdown::Fast);
+        rig.assert_recovers(false);
+    }
+    rig.finish();
+}
+
+/// A new connection starts from the origin, which runs ahead of the flushed WAL. If that position
+/// is confirmed as it is, a crash loses transactions that the publisher will not send again.
+#[test]
+fn a_crash_after_a_reconnect_loses_no_commit_that_was_not_flushed() {
+    let lazy = Config::preloaded().set("wal_writer_delay", "10s").set("autovacuum", "off");
+    let pair = with_items(Pair::with(Config::stock(), lazy));
+    let subscription = pair.subscription().create();
+    let mut id = 0;
+    for (server, reconnect) in [
+        (&pair.subscriber, STOP_LEADER),
+        (&pair.subscriber, "SELECT pg_terminate_backend(pid) FROM pg_stat_subscription"),
+        (&pair.publisher, "SELECT pg_terminate_backend(pid) FROM pg_stat_replication"),
+        (
+            &pair.subscriber,
+            "SET synchronous_commit = off; SELECT parallel_apply.set_workers('sub', 0)",
+        ),
+    ] {
+        wait_until("a commit that is not flushed", || {
+            id += 1;
+            pair.publisher.execute(&format!("INSERT INTO item VALUES ({id})"));
+            subscription.assert_converges();
+            let unflushed =
+                "SELECT local_lsn > pg_current_wal_flush_lsn() FROM pg_replication_origin_status";
+            pair.subscriber.query(unflushed) == "t"
+        });
+        let end = pair.subscriber.query("SELECT remote_lsn FROM pg_replication_origin_status");
+
+        server.execute(reconnect);
+        pair.publisher.wait_until(&format!(
+            "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"
+        ));
+        pair.subscriber.restart(Shutdown::Immediate);
+
+        subscription.wait_for_catch_up();
+        assert_same_data(&pair.publisher, &pair.subscriber);
+    }
+}
+
+#[test]
+fn a_synchronous_standby_of_the_subscriber_has_all_that_was_confirmed() {
+    let rig = Rig::start(Mode::TwoPhase, 0);
+    let (publisher, subscriber) = (&rig.pair.publisher, &rig.pair.subscriber);
+    let standby = subscriber.start_standby("standby", Config::default());
+    rig.subscription.alter("SET (synchronous_commit = on)");
+    rig.set("synchronous_standby_names", "standby");
+    subscriber.wait_for("SELECT sync_state FROM pg_stat_replication", "sync");
+    rig.assert_recovers(false);
+
+    // The subscriber goes on to commit what its standby never gets. Neither this leader nor the
+    // next may confirm that.
+    standby.stop(Shutdown::Immediate);
+    for _ in 0..2 {
+        subscriber
+            .wait_until(&format!("SELECT count(*) > 0 FROM {WORKERS} AND wait_event = 'SyncRep'"));
+        let soon = publisher.query("SELECT now() + '0.5s'");
+        publisher.wait_until(&format!("SELECT reply_time > '{soon}' FROM pg_stat_replication"));
+        let leader = rig.subscription.counter("leader_pid");
+        subscriber.execute(STOP_LEADER);
+        rig.subscription.wait_for_status(&format!("leader_pid <> {leader}"));
+    }
+    subscriber.stop(Shutdown::Immediate);
+
+    standby.start_again();
+    standby.execute("SELECT pg_promote()");
+    standby.wait_until(&format!("SELECT {}", ledger::next_round(publisher)));
+    assert_eq!(standby.query(AUDIT), "");
+    let (_, pair, _proxy) = rig.stop_load();
+    Subscription::named("sub", &pair.publisher, &standby).assert_converges();
+}
+
+/// Transactions that were left to table sync change nothing, and so do not advance the origin. A
+/// publisher that crashes forgets that they were confirmed.
+#[test]
+fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().create();
+    pair.execute_on_both("CREATE TABLE late (id int)");
+    pair.publisher.execute("INSERT INTO item VALUES (1); INSERT INTO late VALUES (0)");
+    pair.subscriber.execute(
+        "CREATE FUNCTION gate() RETURNS boolean IMMUTABLE LANGUAGE sql
+           AS 'SELECT pg_advisory_xact_lock_shared(1) IS NOT NULL';
+         ALTER TABLE late ADD CHECK (gate())",
+    );
+    let gate = pair.subscriber.begin("SELECT pg_advisory_xact_lock(1)");
+    subscription.alter("REFRESH PUBLICATION");
+    pair.subscriber.wait_until("SELECT count(*) = 1 FROM pg_locks WHERE NOT granted");
+    commit_each(&pair.publisher, 20, "INSERT INTO late VALUES (i)");
+    subscription.wait_for_catch_up();
+    drop(gate);
+    subscription.wait_for_sync();
+
+    pair.publisher.restart(Shutdown::Immediate);
+    pair.publisher.execute("INSERT INTO late VALUES (21)");
+
+    subscription.assert_converges();
+}

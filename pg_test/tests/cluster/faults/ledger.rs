@@ -1,0 +1,158 @@
+//! A load of small, streamed and prepared transactions, in which any lost, doubled, torn or
+//! overtaken one shows.
+//!
+//! Each transaction adds its writer's next number to `journal`. That table has no key, so a
+//! transaction that is applied twice raises no error that could hide it. `echo` gets the same rows,
+//! and is there to be copied anew.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+
+use fastrand::Rng;
+use pg_test::{Database, Pair};
+
+const ACCOUNTS: u32 = 50;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    Small,
+    Streamed,
+    Prepared,
+}
+
+const WRITERS: [Writer; 4] = [Writer::Small, Writer::Small, Writer::Streamed, Writer::Prepared];
+
+/// Lists what is wrong in one snapshot.
+pub const AUDIT: &str = "
+    SELECT format('writer %s has %s entries up to %s', writer, count(*), max(number))
+    FROM journal GROUP BY writer
+    HAVING count(*) <> max(number) OR sum(number) <> count(*) * (count(*) + 1) / 2
+    UNION ALL
+    SELECT format('the accounts sum to %s', sum(balance)) FROM account HAVING sum(balance) <> 0
+    UNION ALL
+    SELECT format('the sheet of writer %s is torn', writer) FROM sheet GROUP BY writer
+    HAVING min(version) <> max(version)
+    UNION ALL
+    SELECT format('echo has %s entries of %s', echoes, entries)
+    FROM (SELECT count(*) FROM echo) e (echoes), (SELECT count(*) FROM journal) j (entries)
+    WHERE echoes <> entries
+      AND EXISTS (SELECT FROM pg_subscription_rel
+                  WHERE srrelid = 'echo'::regclass AND srsubstate = 'r')";
+
+pub fn create_tables(pair: &Pair) {
+    pair.execute_on_both(
+        "CREATE TABLE journal (writer int, number int);
+         CREATE INDEX ON journal (writer, number);
+         CREATE TABLE echo (LIKE journal);
+         CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL DEFAULT 0);
+         CREATE TABLE sheet (writer int, line int, version int, filler text,
+                             PRIMARY KEY (writer, line))",
+    );
+    pair.publisher.execute(&format!(
+        "INSERT INTO account SELECT generate_series(1, {ACCOUNTS});
+         INSERT INTO sheet SELECT writer, line, 0, repeat('x', 1000)
+         FROM generate_series(2, 3) writer, generate_series(1, 80) line"
+    ));
+}
+
+/// A condition that holds once each writer has a transaction that began after this call.
+pub fn next_round(publisher: &Database) -> String {
+    let conditions = (0..WRITERS.len()).map(|writer| {
+        let last: u64 = publisher.value(&last_number(writer));
+        format!("({}) >= {}", last_number(writer), last + 2)
+    });
+    conditions.collect::<Vec<_>>().join(" AND ")
+}
+
+fn last_number(writer: usize) -> String {
+    format!("SELECT coalesce(max(number), 0) FROM journal WHERE writer = {writer}")
+}
+
+/// The writers. They outlast restarts of the publisher, and stop when this is dropped.
+pub struct Load {
+    is_over: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Load {
+    pub fn start(publisher: &Database, seed: u64) -> Self {
+        let (is_over, mut rng) = (Arc::new(AtomicBool::new(false)), Rng::with_seed(seed));
+        let threads = (0..WRITERS.len()).map(|writer| {
+            let (publisher, is_over, rng) = (publisher.clone(), Arc::clone(&is_over), rng.fork());
+            thread::spawn(move || write(&publisher, writer, rng, &is_over))
+        });
+        Self { threads: threads.collect(), is_over }
+    }
+
+    /// Returns when the last transaction has ended.
+    pub fn finish(mut self) {
+        self.is_over.store(true, SeqCst);
+        self.threads.drain(..).for_each(|thread| thread.join().expect("a writer does not panic"));
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.is_over.store(true, SeqCst);
+    }
+}
+
+fn write(publisher: &Database, writer: usize, mut rng: Rng, is_over: &AtomicBool) {
+    while !is_over.load(SeqCst) {
+        let session = pg_test::wait_for("the publisher", || match publisher.try_session() {
+            Err(error) if !is_over.load(SeqCst) => Err(error.to_string()),
+            result => Ok(result.ok()),
+        });
+        let Some(mut session) = session else { return };
+        if WRITERS[writer] == Writer::Prepared {
+            // There is one only if the publisher went down at the right moment.
+            let _ = session.try_rows("COMMIT PREPARED 'ledger'");
+        }
+        while !is_over.load(SeqCst)
+            && transaction(writer, &mut rng).iter().all(|step| session.try_rows(step).is_ok())
+        {
+        }
+    }
+}
+
+/// The pauses set a rate that a debug build keeps up with, and leave streams and prepared
+/// transactions open for most of the time.
+fn transaction(writer: usize, rng: &mut Rng) -> Vec<String> {
+    let entry = format!(
+        "WITH entry AS (INSERT INTO journal SELECT {writer}, ({}) + 1 RETURNING *)
+         INSERT INTO echo TABLE entry",
+        last_number(writer)
+    );
+    // Rows are locked in the order of their ids, so that writers do not deadlock.
+    let (from, amount) = (rng.u32(1..ACCOUNTS), rng.i32(1..100));
+    let transfer = format!(
+        "UPDATE account SET balance = balance - {amount} WHERE id = {from};
+         UPDATE account SET balance = balance + {amount} WHERE id = {}",
+        rng.u32(from + 1..=ACCOUNTS)
+    );
+    let revise = format!("UPDATE sheet SET version = version + 1 WHERE writer = {writer}");
+    let pause = "SELECT pg_sleep(0.02)";
+    let mostly = |rng: &mut Rng, usual, rare| if rng.u32(..5) > 0 { usual } else { rare };
+    match WRITERS[writer] {
+        Writer::Small => {
+            let burst = format!("BEGIN; {entry}; {transfer}; COMMIT; BEGIN; {entry}; COMMIT");
+            vec![burst, pause.to_owned()]
+        }
+        Writer::Streamed => vec![format!(
+            "BEGIN; {entry}; {revise}; {pause};
+             SAVEPOINT s; {revise} AND line > 10; {pause}; ROLLBACK TO s;
+             {transfer}; {}",
+            mostly(rng, "COMMIT", "ROLLBACK")
+        )],
+        Writer::Prepared => vec![
+            format!(
+                "BEGIN; {entry}; {}; PREPARE TRANSACTION 'ledger'",
+                if rng.u32(..3) == 0 { revise } else { transfer }
+            ),
+            pause.to_owned(),
+            format!("{} PREPARED 'ledger'", mostly(rng, "COMMIT", "ROLLBACK")),
+        ],
+    }
+}

@@ -1,0 +1,130 @@
+//! A subscription under the ledger's load, with a network that can be broken.
+
+use pg_test::{Config, Pair, Proxy, Subscription, wait_for};
+
+use super::ledger::{self, AUDIT, Load};
+use crate::support::streaming_publisher;
+
+/// The errors that a fault may cause in any apply worker or table sync worker.
+const EXPECTED_ERRORS: [&str; 7] = [
+    "injected fault",
+    "canceling statement due to user request",
+    "terminating logical replication worker due to timeout",
+    "could not connect to the publisher",
+    "server closed the connection unexpectedly",
+    "terminating connection due to administrator command",
+    "is active for PID",
+];
+
+/// PostgreSQL does not copy a table for a subscription that has `two_phase` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// With `two_phase` and `disable_on_error`.
+    TwoPhase,
+    /// With neither, since stock's table sync workers have errors of their own after a fault.
+    TableSync,
+}
+
+pub struct Rig {
+    load: Load,
+    pub subscription: Subscription,
+    pub pair: Pair,
+    pub proxy: Proxy,
+}
+
+impl Rig {
+    pub fn start(mode: Mode, seed: u64) -> Self {
+        Self::with(mode, seed, Config::preloaded())
+    }
+
+    pub fn with(mode: Mode, seed: u64, subscriber: Config) -> Self {
+        let pair = Pair::with(
+            streaming_publisher(),
+            subscriber.set("wal_retrieve_retry_interval", "50ms"),
+        );
+        ledger::create_tables(&pair);
+        let proxy = Proxy::start(&pair.publisher);
+        let strict = mode == Mode::TwoPhase;
+        let subscription = pair
+            .subscription()
+            .publication("FOR TABLE journal, echo, account, sheet")
+            .conninfo(&proxy.conninfo())
+            .with(&format!("streaming = parallel, two_phase = {strict}"))
+            .with(&format!("disable_on_error = {strict}"))
+            .create();
+        let rig = Self { load: Load::start(&pair.publisher, seed), subscription, pair, proxy };
+        rig.assert_recovers(false);
+        rig
+    }
+
+    /// Waits until the extension applies new transactions of every kind, and audits the ledger all
+    /// the while. `may_disable` says whether stock apply would have tripped `disable_on_error`.
+    #[track_caller]
+    pub fn assert_recovers(&self, may_disable: bool) {
+        let next_round = ledger::next_round(&self.pair.publisher);
+        let probe = format!(
+            "SELECT state = 'disabled',
+                    state = 'applying' AND workers_running = workers_wanted AND {next_round},
+                    array({AUDIT})
+             FROM parallel_apply.status"
+        );
+        wait_for("apply to go on", || {
+            let row = self.pair.subscriber.try_query(&probe).map_err(|e| format!("{e:?}"))?;
+            let [is_disabled, has_advanced, problems] = row.splitn(3, '|').collect::<Vec<_>>()[..]
+            else {
+                panic!("the status is {row:?}");
+            };
+            assert_eq!(problems, "{}", "the subscriber's ledger is wrong");
+            if is_disabled == "t" {
+                assert!(may_disable, "disable_on_error has tripped");
+                self.subscription.enable();
+            }
+            (has_advanced == "t").then_some(()).ok_or(row)
+        });
+        // This lets the slot advance, so that the next connection has little to decode again.
+        self.pair.publisher.execute("SELECT pg_log_standby_snapshot()");
+    }
+
+    /// Waits until `echo` is READY, then empties it and starts to copy it again.
+    pub fn copy_again(&self) {
+        self.subscription.wait_for_sync();
+        assert_eq!(self.pair.subscriber.query(AUDIT), "");
+        self.pair.publisher.execute("ALTER PUBLICATION sub DROP TABLE echo");
+        self.subscription.alter("REFRESH PUBLICATION");
+        self.pair.subscriber.execute("TRUNCATE echo");
+        self.pair.publisher.execute("ALTER PUBLICATION sub ADD TABLE echo");
+        self.subscription.alter("REFRESH PUBLICATION");
+    }
+
+    /// Changes a setting of the subscriber, even while that recovers from a crash.
+    pub fn set(&self, name: &str, value: &str) {
+        self.pair.subscriber.set(name, value);
+        self.pair.subscriber.request_reload();
+        self.pair.subscriber.wait_for(&format!("SHOW \"{name}\""), value);
+    }
+
+    /// Stops the load, and hands over what is left.
+    pub fn stop_load(self) -> (Subscription, Pair, Proxy) {
+        self.load.finish();
+        (self.subscription, self.pair, self.proxy)
+    }
+
+    /// Fails unless both ends become equal, with no error that the faults do not explain.
+    #[track_caller]
+    pub fn finish(self) {
+        let (subscription, pair, _proxy) = self.stop_load();
+        subscription.wait_for_sync();
+        subscription.assert_converges();
+        assert_eq!(pair.subscriber.query("SELECT count(*) FROM pg_prepared_xacts"), "0");
+
+        let log = pair.subscriber.log();
+        log.assert_lacks("conflict detected");
+        log.assert_lacks("PANIC:");
+        let mut errors = log.lines_with("ERROR:");
+        errors.retain(|line| {
+            !line.contains("client backend")
+                && !EXPECTED_ERRORS.iter().any(|expected| line.contains(expected))
+        });
+        assert!(errors.is_empty(), "the log has:\n{}", errors.join("\n"));
+    }
+}

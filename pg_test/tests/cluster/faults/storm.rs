@@ -1,0 +1,79 @@
+//! Faults in a row, under load: each of them once, and then at random.
+//!
+//! The seed fixes the faults and each writer's transactions, but not the moments at which they meet.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use fastrand::Rng;
+use pg_test::{is_soak, seeds};
+
+use super::fault::Fault;
+use super::rig::{Mode, Rig};
+
+fn strike_each(mode: Mode, faults: &[Fault]) {
+    let (rig, mut rng) = (Rig::start(mode, 0), Rng::with_seed(0));
+    for fault in faults {
+        fault.strike(&rig, &mut rng);
+    }
+    rig.finish();
+}
+
+#[test]
+fn apply_comes_back_after_each_signal_to_each_process() {
+    strike_each(Mode::TwoPhase, &Fault::signals());
+}
+
+#[test]
+fn apply_comes_back_after_each_outage_of_a_server_or_the_network() {
+    strike_each(Mode::TwoPhase, &Fault::outages());
+}
+
+#[test]
+fn apply_comes_back_after_a_fault_at_each_point_of_a_worker() {
+    strike_each(Mode::TwoPhase, &Fault::failpoints(Mode::TwoPhase));
+}
+
+#[test]
+fn apply_comes_back_after_a_fault_in_the_pause_for_table_sync() {
+    strike_each(Mode::TableSync, &Fault::at("table_sync_pause"));
+}
+
+#[test]
+fn random_faults_lose_nothing_of_prepared_transactions() {
+    storm(Mode::TwoPhase, if is_soak() { 500 } else { 10 });
+}
+
+#[test]
+fn random_faults_lose_nothing_while_a_table_is_copied() {
+    storm(Mode::TableSync, if is_soak() { 150 } else { 10 });
+}
+
+fn storm(mode: Mode, count: u32) {
+    let kinds = [Fault::signals(), Fault::outages(), Fault::failpoints(mode)];
+    for seed in seeds(1, 1) {
+        let (rig, mut rng) = (Rig::start(mode, seed), Rng::with_seed(seed));
+        let (start, mut tally) = (Instant::now(), BTreeMap::<String, u32>::new());
+        for _ in 0..count {
+            if rng.u32(..5) == 0 {
+                vary_options(&rig, &mut rng);
+            }
+            if mode == Mode::TableSync && rng.bool() {
+                rig.copy_again();
+            }
+            let kind = rng.choice(&kinds).unwrap();
+            let fault = rng.choice(kind).unwrap();
+            fault.strike(&rig, &mut rng);
+            *tally.entry(format!("{fault:?}")).or_default() += 1;
+        }
+        let entries = rig.pair.publisher.query("SELECT count(*) FROM journal");
+        rig.finish();
+        eprintln!("{count} faults, {entries} transactions, {:.0?}: {tally:#?}", start.elapsed());
+    }
+}
+
+fn vary_options(rig: &Rig, rng: &mut Rng) {
+    rig.subscription.set_workers(rng.u32(2..=6));
+    rig.subscription.set_option("group_transactions", rng.choice(["on", "off"]).unwrap());
+    rig.subscription.set_option("memory_limit", rng.choice(["1MB", "256MB"]).unwrap());
+}
