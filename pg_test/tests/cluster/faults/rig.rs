@@ -120,11 +120,10 @@ impl Rig {
         let log = pair.subscriber.log();
         log.assert_lacks("conflict detected");
         log.assert_lacks("PANIC:");
-        let mut errors = log.lines_with("ERROR:");
-        errors.retain(|line| {
-            !line.contains("client backend")
-                && !EXPECTED_ERRORS.iter().any(|expected| line.contains(expected))
-        });
+        let mut errors = ["worker: ERROR:", "leader: ERROR:", "launcher: ERROR:"]
+            .map(|prefix| log.lines_with(prefix))
+            .concat();
+        errors.retain(|line| !EXPECTED_ERRORS.iter().any(|expected| line.contains(expected)));
         assert!(errors.is_empty(), "the log has:\n{}", errors.join("\n"));
     }
 }

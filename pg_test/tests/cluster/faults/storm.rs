@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use fastrand::Rng;
-use pg_test::{is_soak, seeds};
+use pg_test::{Signal, is_soak, seeds};
 
-use super::fault::Fault;
+use super::fault::{Fault, Process};
 use super::rig::{Mode, Rig};
 
 fn strike_each(mode: Mode, faults: &[Fault]) {
@@ -22,6 +22,14 @@ fn strike_each(mode: Mode, faults: &[Fault]) {
 #[test]
 fn apply_comes_back_after_each_signal_to_each_process() {
     strike_each(Mode::TwoPhase, &Fault::signals());
+}
+
+#[test]
+fn a_session_that_outlived_its_launcher_still_restarts() {
+    let victims = [Process::Leader, Process::Worker, Process::Host];
+    let victims = victims.into_iter().flat_map(|victim| [Process::Launcher, victim]);
+    let faults: Vec<_> = victims.map(|victim| Fault::Signal(victim, Signal::SIGTERM)).collect();
+    strike_each(Mode::TwoPhase, &faults);
 }
 
 #[test]
