@@ -3,6 +3,19 @@
 pub use generated::*;
 pub use pgrx::pg_sys::*;
 
+/// Functions that are called for each row and raise no error, without the cost of pgrx's guard.
+pub mod unguarded {
+    use super::{CommandId, Snapshot, TransactionId, TupleTableSlot};
+
+    unsafe extern "C-unwind" {
+        pub fn ExecStoreVirtualTuple(slot: *mut TupleTableSlot) -> *mut TupleTableSlot;
+        pub fn GetActiveSnapshot() -> Snapshot;
+        /// It raises one only in a worker of a parallel query.
+        pub fn GetCurrentCommandId(used: bool) -> CommandId;
+        pub fn TransactionIdIsCurrentTransactionId(xid: TransactionId) -> bool;
+    }
+}
+
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn)]
 #[allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals, unused_imports)]
 mod generated {

@@ -14,6 +14,10 @@ use crate::shared::job::Message;
 use crate::shared::pool::WorkerState;
 use crate::shared::record::{Record, records};
 
+/// Of transactions that commit one by one, only the first can run ahead of its turn. That pays if
+/// it is at least one part in this many of the group.
+const WORTH_A_HEAD_START: usize = 4;
+
 struct Group<'a> {
     transactions: Vec<Transaction>,
     /// The changes and truncations of them all.
@@ -38,6 +42,8 @@ pub fn apply(applier: &mut Applier, first: Turn, mode: Mode, steps: &[Step], byt
             Some((Footing::Merged(predecessor), 1))
         }
         _ if mode == Mode::Alone || applier.attempt.has_finished(predecessor) => None,
+        // Waiting in an open transaction keeps the earlier workers from pruning their hot rows.
+        _ if group.transactions[0].changes.len() * WORTH_A_HEAD_START < group.changes.len() => None,
         _ => Some((Footing::Ahead(predecessor), 1)),
     };
     let done = ahead.map_or(0, |(footing, count)| {

@@ -1,6 +1,7 @@
 //! Turning the publisher's values into datums.
 
 use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 
 use pgoutput::{Tuple, Value};
 
@@ -8,6 +9,9 @@ use super::target::{Target, column_positions};
 use crate::pg::error::Report;
 use crate::pg::text::text;
 use crate::pg::{Oid, SqlState, compat, sys, xact};
+
+/// Values shorter than this are passed to their input function from the stack.
+const SHORT_VALUE_BYTES: usize = 256;
 
 /// A tuple, and another that may hold the out-of-line values that it leaves out.
 #[derive(Clone, Copy, Debug)]
@@ -78,22 +82,24 @@ impl Inputs {
     #[inline]
     pub(super) fn read(&self, column: usize, value: Value<'_>) -> Option<sys::Datum> {
         let input = &self.columns[column];
+        let mut short = [MaybeUninit::uninit(); SHORT_VALUE_BYTES];
         // SAFETY: each function is the one for the column's type, and gets a copy of the value
         // that ends in a NUL, as it expects.
         unsafe {
             match value {
                 Value::Null | Value::Unchanged => None,
-                Value::Text(bytes) => {
+                Value::Text(bytes) => integer(input.type_oid, bytes).or_else(|| {
                     let function = self.function(input, &input.text, sys::getTypeInputInfo);
                     let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
-                    Some(sys::InputFunctionCall(info, terminated(bytes), parameter, input.modifier))
-                }
+                    let copy = terminated(bytes, &mut short);
+                    Some(sys::InputFunctionCall(info, copy, parameter, input.modifier))
+                }),
                 Value::Binary(bytes) => {
                     let function = self.function(input, &input.binary, sys::getTypeBinaryInputInfo);
                     let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
                     let len = bytes.len() as i32;
                     let mut buffer = sys::StringInfoData {
-                        data: terminated(bytes),
+                        data: terminated(bytes, &mut short),
                         len,
                         maxlen: len + 1,
                         cursor: 0,
@@ -142,11 +148,33 @@ impl Drop for Inputs {
     }
 }
 
+/// Reads plain digits without a call. Any other spelling, and any error, is the input function's.
 #[inline]
-fn terminated(bytes: &[u8]) -> *mut std::ffi::c_char {
-    // SAFETY: the allocation has room for the bytes and the NUL.
+fn integer(type_oid: Oid, text: &[u8]) -> Option<sys::Datum> {
+    let read = || {
+        let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+        let add = |sum: i64, digit: &u8| {
+            sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
+        };
+        digits.iter().try_fold(0, add).filter(|_| !digits.is_empty()).map(|number| sign * number)
+    };
+    match type_oid {
+        sys::INT2OID => i16::try_from(read()?).ok().map(Into::into),
+        sys::INT4OID => i32::try_from(read()?).ok().map(Into::into),
+        sys::INT8OID => read().map(Into::into),
+        _ => None,
+    }
+}
+
+/// A copy that ends in a NUL: in `short` if it fits, or else in the current memory context.
+#[inline]
+fn terminated(bytes: &[u8], short: &mut [MaybeUninit<u8>]) -> *mut std::ffi::c_char {
+    // SAFETY: either place has room for the bytes and the NUL.
     unsafe {
-        let copy = sys::palloc(bytes.len() + 1).cast::<u8>();
+        let copy: *mut u8 = match bytes.len() < short.len() {
+            true => short.as_mut_ptr().cast(),
+            false => sys::palloc(bytes.len() + 1).cast(),
+        };
         copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         copy.add(bytes.len()).write(0);
         copy.cast()

@@ -1,5 +1,7 @@
 //! Finding the row that an update or a delete means, alive or dead.
 
+use std::cell::Cell;
+
 use super::index_column;
 use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind, Stamp};
@@ -16,6 +18,8 @@ pub(super) struct Finder {
     scan: Scan,
     found: LazySlot,
     other: LazySlot,
+    /// The place after that of the last row found, and whether that row was in such a place too.
+    walk: Cell<(sys::ItemPointerData, bool)>,
 }
 
 impl Leaf {
@@ -54,6 +58,7 @@ impl Leaf {
                 scan,
                 found: LazySlot::default(),
                 other: LazySlot::default(),
+                walk: Cell::default(),
             }
         })
     }
@@ -65,16 +70,40 @@ impl Leaf {
         let finder = self.finder();
         let found = self.slot(&finder.found, SlotKind::Stored);
         let keys = self.aim(search);
-        loop {
+        let (mut next, is_walking) = finder.walk.get();
+        let mut is_found = is_walking && keys.is_some_and(|keys| self.is_at(next, keys, found));
+        while !is_found || finder.snapshot.await_writer() {
             found.clear();
             finder.scan.restart(keys);
-            if self.next_match(&finder.scan, search, found) {
-                if !finder.snapshot.await_writer() {
-                    return Some(found);
-                }
-            } else if !self.exists(search) {
+            is_found = self.next_match(&finder.scan, search, found);
+            if !is_found && !self.exists(search) {
                 return None;
             }
+        }
+        if finder.by_key && found.in_heap().is_some() {
+            let place =
+                |tid: sys::ItemPointerData| (tid.ip_blkid.bi_hi, tid.ip_blkid.bi_lo, tid.ip_posid);
+            // SAFETY: the slot is live.
+            let expected = std::mem::replace(&mut next, unsafe { *found.tid() });
+            let is_walking = place(expected) == place(next);
+            next.ip_posid += 1;
+            finder.walk.set((next, is_walking));
+        }
+        Some(found)
+    }
+
+    /// A bulk statement changes rows in the order in which they are stored, which is often the same
+    /// here. Since the key is unique, a live row that has it needs no index to confirm it.
+    #[inline]
+    fn is_at(&self, mut place: sys::ItemPointerData, keys: &IndexKeys, found: Row<'_>) -> bool {
+        let snapshot = self.finder().snapshot.as_ptr();
+        // SAFETY: the page exists, since the table has been locked from when a row was found on it.
+        // A heap accepts any offset. The keys are on plain columns of the open index.
+        unsafe {
+            sys::table_tuple_fetch_row_version(self.relation, &mut place, snapshot, found.0)
+                && self
+                    .state
+                    .per_change(|_| keys.hold(|key| found.get(index_column(keys.index, key)?)))
         }
     }
 

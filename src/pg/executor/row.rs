@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use pgoutput::Timestamp;
 
 use crate::pg::origin::OriginId;
+use crate::pg::sys::unguarded;
 use crate::pg::{sys, xact};
 
 /// A row in one of a [`Table`](super::Table)'s slots. The next use of that slot replaces it.
@@ -57,11 +58,14 @@ impl Row<'_> {
     }
 
     pub(super) fn xmin(self) -> sys::TransactionId {
-        // SAFETY: the slot is live; one without system columns raises an error.
-        let xmin = unsafe {
-            sys::slot_getsysattr(self.0, sys::MinTransactionIdAttributeNumber, &mut false)
-        };
-        (xmin.value() as u32).into()
+        let column = sys::MinTransactionIdAttributeNumber;
+        // SAFETY: the slot holds a stored row; one without system columns raises an error.
+        unsafe {
+            match self.in_heap() {
+                Some((tuple, _)) => (*(*tuple).t_data).t_choice.t_heap.t_xmin,
+                None => (sys::slot_getsysattr(self.0, column, &mut false).value() as u32).into(),
+            }
+        }
     }
 
     pub(super) fn tid(self) -> sys::ItemPointer {
@@ -113,7 +117,7 @@ impl Row<'_> {
         self.clear();
         (0..self.width()).for_each(|column| self.set(column, value(column)));
         // SAFETY: the slot is empty, and all its columns are set.
-        unsafe { sys::ExecStoreVirtualTuple(self.0) };
+        unsafe { unguarded::ExecStoreVirtualTuple(self.0) };
         self
     }
 

@@ -58,6 +58,18 @@ impl IndexKeys {
                 if value.is_some() { 0 } else { (sys::SK_ISNULL | sys::SK_SEARCHNULL) as i32 };
         }
     }
+
+    /// Whether the values of the key columns equal those that were set, none being NULL.
+    #[inline]
+    pub(super) fn hold(&self, value: impl Fn(usize) -> Option<sys::Datum>) -> bool {
+        self.keys.borrow_mut().iter_mut().all(|key| {
+            let value = value(key.sk_attno as usize - 1).filter(|_| key.sk_flags == 0);
+            // SAFETY: both values are of the operator's type.
+            value.is_some_and(|value| unsafe {
+                is_true(&mut key.sk_func, key.sk_collation, value, key.sk_argument)
+            })
+        })
+    }
 }
 
 pub(super) enum Scan {
@@ -198,9 +210,7 @@ impl Equality {
             (Some(left), Some(right)) => {
                 let operator = *self.operator.get_or_init(|| self.find_operator());
                 // SAFETY: the values are of the operator's type.
-                unsafe {
-                    sys::FunctionCall2Coll(operator, self.collation, left, right).value() as u8 != 0
-                }
+                unsafe { is_true(operator, self.collation, left, right) }
             }
             (left, right) => left.is_none() && right.is_none(),
         }
@@ -218,4 +228,17 @@ impl Equality {
             &raw mut (*entry).eq_opr_finfo
         }
     }
+}
+
+/// # Safety
+/// `operator` takes two such values, and returns a boolean.
+#[inline]
+unsafe fn is_true(
+    operator: *mut sys::FmgrInfo,
+    collation: Oid,
+    left: sys::Datum,
+    right: sys::Datum,
+) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { sys::FunctionCall2Coll(operator, collation, left, right).value() as u8 != 0 }
 }

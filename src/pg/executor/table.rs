@@ -9,6 +9,7 @@ use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind};
 use super::target::{Target, column_positions};
 use crate::pg::error::Report;
+use crate::pg::sys::unguarded;
 use crate::pg::text::{Text, text};
 use crate::pg::{SqlState, compat, sys};
 
@@ -97,7 +98,7 @@ impl Table {
             let root = new_node::<sys::ResultRelInfo>(sys::NodeTag::T_ResultRelInfo);
             sys::InitResultRelInfo(root, target.relation, 1, null_mut(), 0);
             (*estate).es_opened_result_relations = sys::lappend(null_mut(), root.cast());
-            (*estate).es_output_cid = sys::GetCurrentCommandId(true);
+            (*estate).es_output_cid = unguarded::GetCurrentCommandId(true);
             sys::AfterTriggerBeginQuery();
             Self {
                 positions: column_positions(target.entry),

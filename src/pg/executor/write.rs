@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind};
 use crate::pg::error::Report;
+use crate::pg::sys::unguarded;
 use crate::pg::text::text;
 use crate::pg::{SqlState, compat, sys};
 
@@ -70,7 +71,8 @@ impl Leaf {
         self.state.enter();
         // SAFETY: the row is in this leaf's format. After an error, the abort releases the token.
         unsafe {
-            let (xid, command) = (sys::GetCurrentTransactionId(), sys::GetCurrentCommandId(true));
+            let (xid, command) =
+                (sys::GetCurrentTransactionId(), unguarded::GetCurrentCommandId(true));
             let token = sys::SpeculativeInsertionLockAcquire(xid);
             sys::table_tuple_insert_speculative(
                 self.relation,
@@ -122,7 +124,7 @@ impl Leaf {
         let mut batch: Vec<*mut sys::TupleTableSlot> = rows().map(|row| row.0).collect();
         // SAFETY: the slots hold rows in this leaf's format. The function leaks, hence the memory.
         self.state.per_change(|_| unsafe {
-            let command = sys::GetCurrentCommandId(true);
+            let command = unguarded::GetCurrentCommandId(true);
             sys::table_multi_insert(
                 self.relation,
                 batch.as_mut_ptr(),
@@ -147,7 +149,7 @@ impl Leaf {
         let (mut failure, mut lock, mut indexes) = Default::default();
         // SAFETY: `old` was found in this leaf, and `new` is in its format.
         let result = unsafe {
-            let (snapshot, crosscheck) = (sys::GetActiveSnapshot(), null_mut());
+            let (snapshot, crosscheck) = (unguarded::GetActiveSnapshot(), null_mut());
             sys::table_tuple_update(
                 self.relation,
                 old.tid(),
@@ -177,7 +179,7 @@ impl Leaf {
         let command = self.command_after(old);
         // SAFETY: `old` was found in this leaf.
         succeeded(unsafe {
-            let (snapshot, failure) = (sys::GetActiveSnapshot(), &mut Default::default());
+            let (snapshot, failure) = (unguarded::GetActiveSnapshot(), &mut Default::default());
             sys::table_tuple_delete(
                 self.relation,
                 old.tid(),
@@ -199,7 +201,7 @@ impl Leaf {
             (sys::LockTupleMode::LockTupleExclusive, sys::LockWaitPolicy::LockWaitBlock);
         // SAFETY: `row` was found in this leaf, and gets the version that is locked.
         succeeded(unsafe {
-            let (mut tid, snapshot) = (*row.tid(), sys::GetActiveSnapshot());
+            let (mut tid, snapshot) = (*row.tid(), unguarded::GetActiveSnapshot());
             sys::table_tuple_lock(
                 self.relation,
                 &mut tid,
@@ -233,8 +235,8 @@ impl Leaf {
         self.state.enter();
         // SAFETY: the row is pinned, and `cmin` is asked only of this transaction's own.
         unsafe {
-            let command = sys::GetCurrentCommandId(true);
-            let may_be_this_commands = sys::TransactionIdIsCurrentTransactionId(row.xmin())
+            let command = unguarded::GetCurrentCommandId(true);
+            let may_be_this_commands = unguarded::TransactionIdIsCurrentTransactionId(row.xmin())
                 && row.in_heap().is_none_or(|(tuple, _)| {
                     sys::HeapTupleHeaderGetCmin((*tuple).t_data) == command
                 });
@@ -242,7 +244,7 @@ impl Leaf {
                 return command;
             }
             sys::CommandCounterIncrement();
-            sys::GetCurrentCommandId(true)
+            unguarded::GetCurrentCommandId(true)
         }
     }
 
@@ -371,7 +373,7 @@ impl Leaf {
                 return false;
             }
             self.state.enter();
-            (*self.state.0).es_output_cid = sys::GetCurrentCommandId(true);
+            (*self.state.0).es_output_cid = unguarded::GetCurrentCommandId(true);
         }
         true
     }
