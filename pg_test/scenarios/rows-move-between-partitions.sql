@@ -7,7 +7,7 @@ CREATE TABLE reading (id int PRIMARY KEY, val int);
 CREATE TABLE parent (id int PRIMARY KEY, val int);
 -- @subscriber-setup
 CREATE TABLE job (id int, state int, note text) PARTITION BY LIST (state);
-CREATE TABLE job_new (note text, gone int, state int, id int);
+CREATE TABLE job_new (note text, id int, gone int, state int);
 ALTER TABLE job_new DROP gone;
 ALTER TABLE job ATTACH PARTITION job_new FOR VALUES IN (0);
 CREATE TABLE job_busy PARTITION OF job FOR VALUES IN (1, 2) PARTITION BY HASH (id);
