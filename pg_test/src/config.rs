@@ -11,7 +11,8 @@ use crate::Installation;
 pub struct Config {
     pub(crate) installation: Option<Installation>,
     pub(crate) initdb_arguments: Option<Vec<String>>,
-    settings: String,
+    /// Lines of `postgresql.conf`, each with the first major version that gets it.
+    settings: Vec<(u32, String)>,
 }
 
 impl Config {
@@ -27,6 +28,7 @@ impl Config {
             .set("max_worker_processes", 48)
             .set("max_logical_replication_workers", 16)
             .set("max_replication_slots", 32)
+            .set_since(18, "max_active_replication_origins", 32)
             .set("max_wal_senders", 32)
             .set("wal_retrieve_retry_interval", "100ms")
             .set("wal_receiver_status_interval", "1s")
@@ -46,8 +48,13 @@ impl Config {
     }
 
     /// Adds a line to `postgresql.conf`. The last value of a setting wins.
-    pub fn set(mut self, name: &str, value: impl Display) -> Self {
-        self.settings += &setting_line(name, value);
+    pub fn set(self, name: &str, value: impl Display) -> Self {
+        self.set_since(0, name, value)
+    }
+
+    /// [`Config::set`], for a setting that servers before version `major` lack.
+    pub fn set_since(mut self, major: u32, name: &str, value: impl Display) -> Self {
+        self.settings.push((major, setting_line(name, value)));
         self
     }
 
@@ -65,8 +72,9 @@ impl Config {
         self
     }
 
-    pub(crate) fn lines(&self) -> &str {
-        &self.settings
+    pub(crate) fn lines(&self, major: u32) -> String {
+        let known = self.settings.iter().filter(|(since, _)| *since <= major);
+        known.map(|(_, line)| line.as_str()).collect()
     }
 }
 

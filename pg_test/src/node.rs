@@ -110,8 +110,8 @@ impl Node {
             .set("port", self.port())
             .set("unix_socket_directories", "")
             .set("log_line_prefix", "%m [%p] %b: ");
-        self.append_to("postgresql.conf", address.lines());
-        self.append_to("postgresql.conf", config.lines());
+        self.append_to("postgresql.conf", &address.lines(self.major()));
+        self.append_to("postgresql.conf", &config.lines(self.major()));
     }
 
     /// The data directory.
