@@ -18,7 +18,7 @@ struct Gulps {
 impl Read for Gulps {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.last_size < 256 << 10 {
-            thread::sleep(Duration::from_millis(2));
+            thread::sleep(Duration::from_millis(20));
         }
         self.last_size = self.socket.read(buffer)?;
         Ok(self.last_size)

@@ -3,17 +3,13 @@
 use std::time::{Duration, Instant};
 
 use pgoutput::{Feedback, Frame, Lsn, Message, Scanner, Timestamp};
-use schedule::Positions;
+use schedule::{Gathering, Positions};
 
 use crate::pg::connection::{self, Connection, Peer, Received};
 use crate::pg::error::Report;
 use crate::pg::hooks::StatisticsRow;
 use crate::pg::wait::Socket;
 use crate::pg::{SqlState, process};
-
-/// A walsender makes a system call for each message, and a reader that wakes for each makes those
-/// calls slower still. So a leader that is behind lets data gather for this long between reads.
-const GULP_INTERVAL: Duration = Duration::from_millis(4);
 
 /// The stream is behind if transactions are sent this long after they committed...
 const BEHIND_TIME: Duration = Duration::from_millis(100);
@@ -52,6 +48,7 @@ pub struct Link {
     pub received: Lsn,
     sent_at: Timestamp,
     is_late: bool,
+    gathering: Gathering,
     bytes_since_commit: usize,
     heard_at: Instant,
     has_pinged: bool,
@@ -70,6 +67,7 @@ impl Link {
             received: start,
             sent_at: Timestamp::default(),
             is_late: false,
+            gathering: Gathering::default(),
             bytes_since_commit: 0,
             heard_at: now,
             has_pinged: false,
@@ -101,6 +99,7 @@ impl Link {
             match Frame::parse(frame).unwrap_or_else(|error| violation(&error)) {
                 Frame::Data { position, sent_at, payload } => {
                     (self.received, self.sent_at) = (self.received.max(position), sent_at);
+                    self.gathering.received(sent_at);
                     let message =
                         self.scanner.scan(payload).unwrap_or_else(|error| violation(&error));
                     if let Message::Finish(finish) | Message::StreamFinish(finish) = &message {
@@ -128,14 +127,20 @@ impl Link {
         next
     }
 
-    fn after_draining(&self, socket: Socket, bytes: usize) -> NextRead {
+    fn after_draining(&mut self, socket: Socket, bytes: usize) -> NextRead {
         let is_behind = bytes > 0 && (self.is_late || self.bytes_since_commit > BEHIND_BYTES);
         // A Unix socket holds only a few hundred messages, so its sender would stall.
         if is_behind && !socket.is_unix() {
-            NextRead::At(Instant::now() + GULP_INTERVAL)
+            NextRead::At(Instant::now() + self.gathering.next_pause())
         } else {
+            self.gathering.caught_up();
             NextRead::WhenReadable(socket)
         }
+    }
+
+    /// Whether the publisher has a backlog of committed transactions to send.
+    pub fn is_catching_up(&self) -> bool {
+        self.is_late && self.gathering.is_under_way()
     }
 
     pub fn peer(&self, socket: Socket) -> Peer {

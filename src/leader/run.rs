@@ -41,6 +41,8 @@ pub struct Leader {
     dispatcher: Dispatcher,
     start: Lsn,
     next_read: NextRead,
+    /// Whether the next reply is to ask the publisher for one.
+    asks_keepalive: bool,
     closed: Option<Closed>,
     /// Whether every table is READY, and when that was read.
     tables_ready: (bool, Epoch),
@@ -69,6 +71,7 @@ impl Leader {
             dispatcher,
             start,
             next_read: NextRead::Now,
+            asks_keepalive: false,
             closed: None,
             tables_ready: (false, Epoch::default()),
             shortage: None,
@@ -94,16 +97,13 @@ impl Leader {
             self.follow_pause();
             let flushed = self.dispatcher.intake.progress.positions().flushed;
             let wants = self.probe.tick(&self.view, flushed, self.tables_ready.0, now);
-            self.use_link(|link, dispatcher| {
-                let progress = &dispatcher.intake.progress;
-                link.reply(
-                    progress.positions(),
-                    progress.oldest_pending().is_some(),
-                    wants.keepalive,
-                    now,
-                );
-            });
-            self.read(now);
+            self.asks_keepalive |= wants.keepalive;
+            // A reply would acknowledge what has gathered, and so set off more small packets.
+            if !matches!(self.next_read, NextRead::At(time) if now < time) {
+                self.reply(now);
+                self.read(now);
+            }
+            self.dispatcher.intake.scheduler.is_catching_up = self.link.is_catching_up();
             self.dispatcher.dispatch()?;
             if self.looks.is_due(now) {
                 self.watch.look(&self.dispatcher.crew, &mut self.dispatcher.intake.tables, now);
@@ -222,10 +222,16 @@ impl Leader {
         }
     }
 
+    fn reply(&mut self, now: Instant) {
+        let asks_keepalive = std::mem::take(&mut self.asks_keepalive);
+        self.use_link(|link, dispatcher| {
+            let progress = &dispatcher.intake.progress;
+            let is_busy = progress.oldest_pending().is_some();
+            link.reply(progress.positions(), is_busy, asks_keepalive, now);
+        });
+    }
+
     fn read(&mut self, now: Instant) {
-        if matches!(self.next_read, NextRead::At(time) if now < time) {
-            return;
-        }
         self.next_read =
             self.use_link(|link, dispatcher| link.read(dispatcher, now)).unwrap_or(NextRead::Never);
         match self.next_read {
@@ -251,7 +257,8 @@ impl Leader {
 
     fn sleep(&mut self, mut timeout: Duration) {
         let Dispatcher { intake, crew, .. } = &self.dispatcher;
-        if self.closed.is_none() && self.link.has_news(intake.progress.positions()) {
+        let may_reply = self.closed.is_none() && !matches!(self.next_read, NextRead::At(_));
+        if may_reply && self.link.has_news(intake.progress.positions()) {
             return;
         }
         if crew.busy().any(|worker| crew.slot(worker).turn().is_some()) {

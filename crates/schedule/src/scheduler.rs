@@ -70,6 +70,9 @@ pub struct Scheduler<P> {
     pub limits: Limits,
     /// While set, nothing is assigned.
     pub paused: bool,
+    /// While set, a backlog is not shared out among idle workers. That costs latency, but larger
+    /// groups fold more and wait for each other less.
+    pub is_catching_up: bool,
     queue: VecDeque<Transaction<P>>,
     queued_bytes: usize,
     queued_work: u64,
@@ -88,6 +91,7 @@ impl<P: Payload> Scheduler<P> {
         Self {
             limits,
             paused: false,
+            is_catching_up: false,
             queue: VecDeque::new(),
             queued_bytes: 0,
             queued_work: 0,
@@ -220,7 +224,7 @@ impl<P: Payload> Scheduler<P> {
 
     fn take_group(&mut self, merge: bool) -> Vec<Transaction<P>> {
         let idle = self.workers.iter().filter(|worker| **worker == Worker::Idle).count();
-        let share = self.pace.share(self.queued_work, idle);
+        let share = self.pace.share(self.queued_work, if self.is_catching_up { 1 } else { idle });
         let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
         self.planner.begin(self.assigned.plus(1), self.finished, merge);
         let mut group = Vec::new();
