@@ -17,7 +17,7 @@ pub struct Epoch(u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
-    /// A subscription, its owner or its options.
+    /// A subscription, its options, or any role.
     Subscription,
     /// The states of subscribed tables.
     TableStates,
@@ -48,6 +48,7 @@ pub fn listen() {
     let caches = [
         (Cache::SUBSCRIPTIONOID, Topic::Subscription),
         (Cache::AUTHOID, Topic::Subscription),
+        (Cache::AUTHMEMROLEMEM, Topic::Subscription),
         (Cache::SUBSCRIPTIONRELMAP, Topic::TableStates),
         // A table is not invalidated when a function, a domain or a schema that it uses changes.
         (Cache::PROCOID, Topic::Tables),

@@ -292,7 +292,7 @@ impl Applier {
             {
                 self.tables.run_as(Some(open.table.target.owner()));
             }
-            open.table.close();
+            self.tables.close(open);
         }
         self.tables.all_closed();
         self.local.last_table = None;

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use pgoutput::{Relation, RelationId};
 use schedule::Class;
 
-use crate::pg::executor::{self, Inputs, Snapshot, Table, Target, UserSwitch};
+use crate::pg::executor::{self, Inputs, Shelved, Snapshot, Table, Target, UserSwitch};
 use crate::pg::invalidation::{self, Epoch, Topic};
 use crate::pg::{Oid, catalog};
 use crate::shared::profile::Profile;
@@ -15,7 +15,8 @@ use crate::shared::record::TableVersion;
 /// How many tables to keep input functions and profiles for.
 const MAX_KNOWN: usize = 2048;
 
-/// How many tables and partitions to keep open. Each may pin buffers and hold a batch.
+/// How many tables and partitions to keep open, or on the shelf. An open one may pin buffers and
+/// hold a batch.
 const MAX_OPEN: usize = 32;
 
 /// After this many changes the executor state is made afresh, which frees whatever it has leaked.
@@ -43,6 +44,8 @@ struct LocalTable {
     members: Rc<[Oid]>,
     signature: u64,
     is_serial: bool,
+    /// Whether its rows run no code but input functions and defaults.
+    is_inert: bool,
 }
 
 pub struct OpenTable {
@@ -51,6 +54,7 @@ pub struct OpenTable {
     pub signature: u64,
     /// Its rows run code that may do anything, so it is open for one change, and alone.
     pub is_serial: bool,
+    is_inert: bool,
     members: Rc<[Oid]>,
 }
 
@@ -67,8 +71,10 @@ pub struct Tables {
     local: HashMap<TableVersion, LocalTable>,
     /// What core's relation map holds.
     defined: HashMap<RelationId, TableVersion>,
-    epochs: (Epoch, Epoch),
+    epochs: [Epoch; 3],
     pub open: Vec<OpenTable>,
+    /// The most recently used is last.
+    shelf: Vec<(TableVersion, Shelved)>,
     /// Whether something open no longer matches the catalog.
     is_stale: bool,
     changes: u32,
@@ -137,6 +143,7 @@ impl Tables {
             });
             let local = LocalTable {
                 inputs: Rc::new(Inputs::new(&target)),
+                is_inert: facts.as_ref().is_some_and(|facts| !facts.evaluates_rows),
                 members: facts.map(|facts| facts.members).unwrap_or_default().into(),
                 signature: profile.target.signature,
                 is_serial: profile.target.class == Class::Serial,
@@ -163,15 +170,25 @@ impl Tables {
     /// Returns its position.
     pub fn add(&mut self, LockedTable { remote, target, local }: LockedTable) -> usize {
         self.snapshot.get_or_insert_with(Snapshot::take);
-        let LocalTable { inputs, members, signature, is_serial } = local;
-        self.open.push(OpenTable {
-            remote,
-            table: Table::new(target, inputs),
-            signature,
-            is_serial,
-            members,
-        });
+        let LocalTable { inputs, members, signature, is_serial, is_inert } = local;
+        let resumed = match self.shelf.iter().position(|(version, _)| *version == remote.version) {
+            Some(position) => self.shelf.remove(position).1.resume(target, self.epochs[0]),
+            None => Err(target),
+        };
+        let table = resumed.unwrap_or_else(|target| Table::new(target, inputs));
+        self.open.push(OpenTable { remote, table, signature, is_serial, is_inert, members });
         self.open.len() - 1
+    }
+
+    /// Closes a table that was taken from `open`.
+    pub fn close(&mut self, OpenTable { remote, table, is_serial, is_inert, .. }: OpenTable) {
+        if is_serial || !is_inert || self.is_stale {
+            return table.close();
+        }
+        self.shelf.extend(table.shelve().map(|shelved| (remote.version, shelved)));
+        if self.shelf.len() > MAX_OPEN {
+            self.shelf.remove(0);
+        }
     }
 
     /// Runs what follows as a table's owner or, given `None`, as the subscription's.
@@ -197,17 +214,27 @@ impl Tables {
 
     #[inline]
     fn catch_up(&mut self) {
-        let epochs = (invalidation::epoch(Topic::Tables), invalidation::epoch(Topic::TableStates));
+        let epochs =
+            [Topic::Tables, Topic::TableStates, Topic::Subscription].map(invalidation::epoch);
         let seen = std::mem::replace(&mut self.epochs, epochs);
-        if seen.0 != epochs.0 {
+        if seen[0] != epochs[0] {
             let changed = invalidation::take_changed_tables();
             self.local.retain(|_, local| !changed.includes_any(&local.members));
-            self.is_stale |= self.open.iter().any(|open| changed.includes_any(&open.members));
+            self.shelf.retain(|(_, shelved)| !shelved.is_among(&changed));
+            let is_changed = |open: &OpenTable| {
+                changed.includes_any(&open.members) || open.table.has_index_among(&changed)
+            };
+            self.is_stale |= self.open.iter().any(is_changed);
         }
         // Core takes a table that was once READY to be READY for good, though it may have been
         // removed from the subscription and added again.
-        if seen.1 != epochs.1 {
+        if seen[1] != epochs[1] {
             self.defined.clear();
+        }
+        // Executor state remembers which privileges it has checked.
+        if seen[2] != epochs[2] {
+            self.shelf.clear();
+            self.is_stale |= !self.open.is_empty();
         }
     }
 }

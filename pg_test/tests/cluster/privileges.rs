@@ -135,6 +135,34 @@ fn each_kind_of_change_needs_its_privilege() {
 }
 
 #[test]
+fn a_running_worker_notices_a_revoked_privilege() {
+    let pair = pair_with_items();
+    pair.subscriber.execute(
+        "CREATE ROLE admin SUPERUSER LOGIN; CREATE ROLE writers; GRANT writers TO admin;
+         GRANT ALL ON item TO writers",
+    );
+    let subscription =
+        pair.subscription().with("run_as_owner = true, password_required = false").create();
+    subscription.alter("OWNER TO admin");
+    pair.subscriber.execute("ALTER ROLE admin NOSUPERUSER");
+    let update = "UPDATE item SET val = val + 1";
+
+    for (revoke, grant) in [
+        ("REVOKE writers FROM admin", "GRANT writers TO admin"),
+        ("REVOKE UPDATE ON item FROM writers", "GRANT UPDATE ON item TO writers"),
+    ] {
+        commit_each(&pair.publisher, 10, update);
+        subscription.assert_converges();
+        let log = pair.subscriber.log().from_now();
+        pair.subscriber.execute(revoke);
+        pair.publisher.execute(update);
+        log.wait_for("permission denied for table item");
+        pair.subscriber.execute(grant);
+    }
+    subscription.assert_converges();
+}
+
+#[test]
 fn row_security_stops_apply_unless_the_role_is_exempt() {
     let twins = twins_of_an_ordinary_owner("run_as_owner = false", "GRANT alice TO admin;");
 

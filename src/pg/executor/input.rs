@@ -8,7 +8,8 @@ use pgoutput::{Tuple, Value};
 use super::target::{Target, column_positions};
 use crate::pg::error::Report;
 use crate::pg::text::text;
-use crate::pg::{Oid, SqlState, compat, sys, xact};
+use crate::pg::xact::Memory;
+use crate::pg::{Oid, SqlState, compat, sys};
 
 /// Values shorter than this are passed to their input function from the stack.
 const SHORT_VALUE_BYTES: usize = 256;
@@ -46,7 +47,7 @@ impl<'a> Incoming<'a> {
 /// The input functions for one of the publisher's tables. They outlast transactions, and are good
 /// until the local table is invalidated or a transaction aborts.
 pub struct Inputs {
-    memory: sys::MemoryContext,
+    memory: Memory,
     columns: Vec<Input>,
 }
 
@@ -72,8 +73,7 @@ impl Inputs {
                 let (type_oid, modifier) = (attribute.atttypid, attribute.atttypmod);
                 Input { type_oid, modifier, text: None.into(), binary: None.into() }
             });
-            let memory = xact::new_memory_context(sys::TopMemoryContext, c"parallel_apply inputs");
-            Self { memory, columns: columns.collect() }
+            Self { memory: Memory::new(c"parallel_apply inputs"), columns: columns.collect() }
         }
     }
 
@@ -132,18 +132,9 @@ impl Inputs {
             (*cell.get()).get_or_insert_with(|| {
                 let (mut oid, mut parameter, mut info) = Default::default();
                 find(input.type_oid, &mut oid, &mut parameter);
-                sys::fmgr_info_cxt(oid, &mut info, self.memory);
+                sys::fmgr_info_cxt(oid, &mut info, self.memory.as_ptr());
                 Function { info, parameter }
             })
-        }
-    }
-}
-
-impl Drop for Inputs {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: `self` owns the context, which only its functions refer to.
-            unsafe { sys::MemoryContextDelete(self.memory) };
         }
     }
 }

@@ -103,6 +103,14 @@ impl Leaf {
         unsafe { (*self.relation).rd_id }
     }
 
+    pub(super) fn indexes(&self) -> impl Iterator<Item = sys::Relation> {
+        // SAFETY: the array has an element for each open index.
+        unsafe {
+            let (all, count) = ((*self.info).ri_IndexRelationDescs, (*self.info).ri_NumIndices);
+            (0..count as usize).map(move |position| *all.add(position))
+        }
+    }
+
     /// Whether any row trigger fires on a replica.
     pub fn has_triggers(&self) -> bool {
         self.has_triggers

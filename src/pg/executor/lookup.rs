@@ -178,6 +178,19 @@ impl Leaf {
         }
     }
 
+    pub(super) fn searched_index(&self) -> Option<sys::Relation> {
+        Some(self.finder.get()?.keys.as_ref()?.index)
+    }
+
+    /// Unpins the index's page too, and forgets all that holds only while the table is locked.
+    pub(super) fn unpin(&self) {
+        self.staging.has_inserted.set(false);
+        if let Some(finder) = self.finder.get() {
+            finder.walk.take();
+            finder.scan.restart(finder.keys.as_ref());
+        }
+    }
+
     /// # Safety
     /// The leaf is not used again.
     pub(super) unsafe fn end_scans(&self) {

@@ -40,6 +40,10 @@ impl Stamp {
 }
 
 impl Row<'_> {
+    pub(super) fn of(slot: *mut sys::TupleTableSlot) -> Self {
+        Self(slot, PhantomData)
+    }
+
     /// Who wrote a row that was found in the table.
     pub fn stamp(self) -> Stamp {
         Stamp::of(self.xmin())
@@ -170,10 +174,10 @@ impl LazySlot {
                 sys::MemoryContextSwitchTo(previous);
             }
         }
-        Row(self.0.get(), PhantomData)
+        Row::of(self.0.get())
     }
 
     pub(super) fn existing(&self) -> Option<Row<'_>> {
-        (!self.0.get().is_null()).then_some(Row(self.0.get(), PhantomData))
+        (!self.0.get().is_null()).then_some(Row::of(self.0.get()))
     }
 }

@@ -22,7 +22,8 @@ pub enum Side {
 
 pub struct Table {
     pub target: Target,
-    state: ExecutorState,
+    pub(super) state: ExecutorState,
+    pub(super) changes: Cell<u32>,
     inputs: Rc<Inputs>,
     positions: Vec<usize>,
     root: *mut sys::ResultRelInfo,
@@ -98,12 +99,11 @@ impl Table {
             let root = new_node::<sys::ResultRelInfo>(sys::NodeTag::T_ResultRelInfo);
             sys::InitResultRelInfo(root, target.relation, 1, null_mut(), 0);
             (*estate).es_opened_result_relations = sys::lappend(null_mut(), root.cast());
-            (*estate).es_output_cid = unguarded::GetCurrentCommandId(true);
-            sys::AfterTriggerBeginQuery();
-            Self {
+            let table = Self {
                 positions: column_positions(target.entry),
                 target,
                 state,
+                changes: Cell::new(0),
                 inputs,
                 root,
                 permissions,
@@ -112,7 +112,17 @@ impl Table {
                 decoded: Default::default(),
                 moved: LazySlot::default(),
                 leaves: RefCell::default(),
-            }
+            };
+            table.begin_query();
+            table
+        }
+    }
+
+    pub(super) fn begin_query(&self) {
+        // SAFETY: the state is live. Closing or shelving the table ends the query.
+        unsafe {
+            (*self.state.0).es_output_cid = unguarded::GetCurrentCommandId(true);
+            sys::AfterTriggerBeginQuery();
         }
     }
 
@@ -137,6 +147,7 @@ impl Table {
     /// Frees what one change needed.
     #[inline]
     pub fn end_change(&self) {
+        self.changes.update(|changes| changes + 1);
         // SAFETY: virtual rows may point into this memory, but are refilled before they are read.
         unsafe {
             let memory = (*(*self.state.0).es_per_tuple_exprcontext).ecxt_per_tuple_memory;

@@ -21,7 +21,7 @@ pub(super) struct Staging {
     slots: OnceCell<Box<[LazySlot]>>,
     rows: Cell<usize>,
     bytes: Cell<usize>,
-    has_inserted: Cell<bool>,
+    pub(super) has_inserted: Cell<bool>,
 }
 
 /// The unique indexes in which a row that was just written may have a duplicate.
@@ -96,6 +96,10 @@ impl Leaf {
     /// Whether staging pays: a transaction often has only one row for a table.
     pub fn has_inserted(&self) -> bool {
         self.staging.has_inserted.get()
+    }
+
+    pub(super) fn has_ever_staged(&self) -> bool {
+        self.staging.slots.get().is_some()
     }
 
     pub(super) fn has_staged_rows(&self) -> bool {

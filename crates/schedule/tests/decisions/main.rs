@@ -2,6 +2,7 @@
 
 mod feedback;
 mod fixture;
+mod gathering;
 mod groups;
 mod pacing;
 mod plans;

@@ -33,6 +33,13 @@ fn a_backlog_is_shared_evenly() {
 }
 
 #[test]
+fn while_catching_up_groups_are_filled_instead() {
+    let mut scheduler = trained(MERGING, 4, BRISK);
+    scheduler.is_catching_up = true;
+    assert_eq!(share_out(scheduler, 800), [666, 134]);
+}
+
+#[test]
 fn a_small_backlog_wakes_few_workers() {
     assert_eq!(on_four_workers(MERGING, BRISK, 100), [66, 34]);
 }
