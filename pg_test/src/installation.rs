@@ -35,6 +35,14 @@ impl Installation {
         installation
     }
 
+    /// A server of the version under test that is built without assertions, and lacks the extension.
+    ///
+    /// A backlog with an aborted savepoint can trip an assertion in PostgreSQL 18's own walsender.
+    #[track_caller]
+    pub fn packaged() -> Self {
+        Self::from_variable("PARALLEL_APPLY_BINDIR_PACKAGED")
+    }
+
     /// The server whose programs are in `bindir`.
     #[track_caller]
     pub fn at(bindir: impl Into<PathBuf>) -> Self {

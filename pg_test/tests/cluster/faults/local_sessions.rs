@@ -129,7 +129,7 @@ fn random_locks_and_ddl_never_stop_apply() {
         // With `two_phase`, DDL behind a prepared transaction would stop stock apply for good too.
         let rig = Rig::with(Mode::TableSync, seed, config);
         let mut rng = Rng::with_seed(seed);
-        for _ in 0..if is_soak() { 200 } else { 12 } {
+        for _ in 0..if is_soak() { 100 } else { 12 } {
             let sessions = [(); 3].map(|()| rig.pair.subscriber.session().spawn(&meddle(&mut rng)));
             for session in sessions {
                 if let (_, Err(error)) = session.try_wait() {

@@ -1,6 +1,6 @@
 //! A subscription under the ledger's load, with a network that can be broken.
 
-use pg_test::{Config, Pair, Proxy, Subscription, wait_for};
+use pg_test::{Config, Installation, Pair, Proxy, Subscription, wait_for};
 
 use super::ledger::{self, AUDIT, Load};
 use crate::support::streaming_publisher;
@@ -39,7 +39,7 @@ impl Rig {
 
     pub fn with(mode: Mode, seed: u64, subscriber: Config) -> Self {
         let pair = Pair::with(
-            streaming_publisher(),
+            streaming_publisher().installation(Installation::packaged()),
             subscriber.set("wal_retrieve_retry_interval", "50ms"),
         );
         ledger::create_tables(&pair);
