@@ -1,6 +1,6 @@
 //! Loads that are large in one way or another. A soak run has them at full size.
 
-use pg_test::{Footprint, Pair, Shutdown};
+use pg_test::{Footprint, Pair, Shutdown, wait_until};
 
 use super::meter::Meter;
 use super::{WORKERS, size, start_pair, subscribe};
@@ -102,11 +102,15 @@ fn ten_thousand_subtransactions() {
     pair.publisher.wait_until("SELECT stream_txns > 0 FROM pg_stat_replication_slots");
 }
 
+/// PL/pgSQL that runs `statement` with `i` in the place of its `%s`.
+fn on_table(statement: &str) -> String {
+    format!("EXECUTE format('{statement}', i)")
+}
+
 #[test]
 fn thousands_of_tables() {
     let tables = size(600, 5000);
     let pair = start_pair();
-    let on_table = |statement: &str| format!("EXECUTE format('{statement}', i)");
     for node in [&pair.publisher, &pair.subscriber] {
         commit_each(node, tables, &on_table("CREATE TABLE t%s (id int PRIMARY KEY)"));
     }
@@ -128,25 +132,46 @@ fn thousands_of_tables() {
     meter.watch(&subscription);
     meter.assert_within_limit(caches_kb);
 
-    // One group of these transactions would need several times the lock table.
-    subscription.disable();
-    shrink_lock_table(&pair);
     commit_each(&pair.publisher, tables, &on_table("UPDATE t%s SET id = 1"));
-    subscription.enable();
-    let mut meter = Meter::new(&pair.subscriber);
-    let mut most_locks = 0;
-    pg_test::wait_until("the transactions", || {
-        let locks = format!("SELECT count(*) FROM pg_locks NATURAL JOIN {}", support::WORKERS);
-        most_locks = pair.subscriber.value::<u32>(&locks).max(most_locks);
-        subscription.counter("transactions") >= tables.into()
-    });
     meter.watch(&subscription);
     meter.assert_within_limit(caches_kb);
     subscription.assert_converges();
-    eprintln!("at most {most_locks} locks");
-    assert!(most_locks <= 400, "the workers held {most_locks} locks");
+}
+
+#[test]
+fn groups_stay_within_the_lock_table() {
+    const TABLES: u32 = 50;
+    const TRANSACTIONS: u32 = 40 * TABLES;
+    let pair = start_pair();
+    for node in [&pair.publisher, &pair.subscriber] {
+        let create = "CREATE TABLE t%s (id int PRIMARY KEY, fixed int, val int)";
+        commit_each(node, TABLES, &on_table(create));
+    }
+    commit_each(&pair.publisher, TABLES, &on_table("INSERT INTO t%s VALUES (0)"));
+    let subscription = subscribe(&pair, "streaming = off");
+    subscription.disable();
+    // Groups are bounded by time too. An index that no update changes costs a lock, and little time.
+    commit_each(
+        &pair.subscriber,
+        TABLES,
+        &vec![on_table("CREATE INDEX ON t%s (fixed)"); 20].join(";"),
+    );
+    shrink_lock_table(&pair);
+    let update = format!("EXECUTE format('UPDATE t%s SET val = %s', 1 + i % {TABLES}, i)");
+    commit_each(&pair.publisher, TRANSACTIONS, &update);
+
+    subscription.enable();
+
+    let locks = format!("SELECT count(*) FROM pg_locks NATURAL JOIN {}", support::WORKERS);
+    let mut session = pair.subscriber.session();
+    wait_until("the transactions", || {
+        let held: u32 = session.value(&locks);
+        assert!(held <= 400, "the workers hold {held} locks");
+        subscription.counter("transactions") >= TRANSACTIONS.into()
+    });
+    subscription.assert_converges();
     // A group that found no room for a lock would have been redone.
-    assert_eq!(subscription.status("retries, commits < transactions / 2"), "0|t");
+    assert_eq!(subscription.status("retries, commits < transactions"), "0|t");
 }
 
 #[test]

@@ -50,13 +50,15 @@ fn a_crash_after_a_reconnect_loses_no_commit_that_was_not_flushed() {
             "SET synchronous_commit = off; SELECT parallel_apply.set_workers('sub', 0)",
         ),
     ] {
-        wait_until("a commit that is not flushed", || {
+        // A crash that undid the table sync as well would have the rows copied again.
+        pair.subscriber.execute("CHECKPOINT");
+        wait_until("a commit that is only in memory", || {
             id += 1;
             pair.publisher.execute(&format!("INSERT INTO item VALUES ({id})"));
             subscription.assert_converges();
-            let unflushed =
-                "SELECT local_lsn > pg_current_wal_flush_lsn() FROM pg_replication_origin_status";
-            pair.subscriber.query(unflushed) == "t"
+            let is_unwritten =
+                "SELECT local_lsn > pg_current_wal_lsn() FROM pg_replication_origin_status";
+            pair.subscriber.query(is_unwritten) == "t"
         });
         let end = pair.subscriber.query("SELECT remote_lsn FROM pg_replication_origin_status");
 
@@ -103,7 +105,7 @@ fn a_synchronous_standby_of_the_subscriber_has_all_that_was_confirmed() {
     Subscription::named("sub", &pair.publisher, &standby).assert_converges();
 }
 
-/// Transactions that were left to table sync change nothing, and so do not advance the origin. A
+/// Transactions that were left to table sync change nothing, yet the origin must get past them: a
 /// publisher that crashes forgets that they were confirmed.
 #[test]
 fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
