@@ -89,10 +89,11 @@ pub fn scaling(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
     let mut lines = Series::new();
     for (_, row) in results.rows() {
         if let Some(Plotted::Scaling { series, workers }) = &row.plotted {
-            lines.entry(series.clone()).or_default().push((*workers, row.ratio()));
+            lines.entry(series.clone()).or_default().push((f64::from(*workers), row.ratio()));
         }
     }
-    let Some(most_workers) = lines.values().flatten().map(|(workers, _)| *workers).max() else {
+    let Some(most_workers) = lines.values().flatten().map(|(workers, _)| *workers).reduce(f64::max)
+    else {
         return Ok(());
     };
 
@@ -103,11 +104,13 @@ pub fn scaling(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
         .margin(12)
         .x_label_area_size(44)
         .y_label_area_size(44)
-        .build_cartesian_2d(0..most_workers + 1, 0.0..highest(&lines) * 1.1)?;
+        // On an axis of integers, plotters never finishes looking for no light lines.
+        .build_cartesian_2d(0.0..most_workers + 1.0, 0.0..highest(&lines) * 1.1)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
         .x_desc("workers")
+        .x_label_formatter(&|workers| format!("{workers}"))
         .y_labels(6)
         .y_label_formatter(&|ratio| format!("{ratio}x"))
         .label_style((FONT, 15))
