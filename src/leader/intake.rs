@@ -1,6 +1,7 @@
 //! Turns the publisher's messages into transactions for the scheduler.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use pgoutput::{Change, Ending, Finish, Lsn, Message, Timestamp, Truncate, Xid};
@@ -14,6 +15,13 @@ use crate::shared::record::{Begin, Record, TableVersion};
 
 /// What a spooled transaction counts as in the queue, so that only so many files pile up there.
 const SPOOLED_WEIGHT: usize = 64 << 10;
+
+/// A transaction may start before its end has arrived once it has this size...
+const EARLY_START_BYTES: usize = 256 << 10;
+
+/// ...unless it committed longer ago than this. It then has the pool to itself, which would slow a
+/// backlog down.
+const EARLY_START_AGE: Duration = Duration::from_millis(500);
 
 /// A transaction that is too large to keep, on its way through.
 pub struct Large {
@@ -178,6 +186,17 @@ impl Intake {
             }
         } else {
             unreachable!("the scanner lets no change through outside a transaction");
+        }
+    }
+
+    /// Starts on the transaction that is arriving, if that is sizeable and there is nothing else to
+    /// do. `now` is the publisher's time.
+    pub fn start_early(&mut self, now: Timestamp) {
+        if self.open.as_ref().is_some_and(|open| open.payload_bytes > EARLY_START_BYTES)
+            && self.arriving.is_some_and(|committed| now.since(committed) < EARLY_START_AGE)
+            && self.progress.oldest_pending().is_none()
+        {
+            self.pass_through();
         }
     }
 

@@ -46,7 +46,7 @@ pub struct Link {
     scanner: Scanner,
     statistics: &'static StatisticsRow,
     pub received: Lsn,
-    sent_at: Timestamp,
+    pub sent_at: Timestamp,
     is_late: bool,
     gathering: Gathering,
     bytes_since_commit: usize,

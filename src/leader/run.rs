@@ -104,6 +104,7 @@ impl Leader {
                 self.read(now);
             }
             self.dispatcher.intake.scheduler.is_catching_up = self.link.is_catching_up();
+            self.dispatcher.intake.start_early(self.link.sent_at);
             self.dispatcher.dispatch()?;
             if self.looks.is_due(now) {
                 self.watch.look(&self.dispatcher.crew, &mut self.dispatcher.intake.tables, now);
