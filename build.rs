@@ -54,6 +54,7 @@ const ITEMS: &[&str] = &[
     "find_all_inheritors",
     "find_inheritance_children",
     "get_partition_ancestors",
+    "has_partition_attrs",
     "in_remote_transaction",
     "logicalrep_partition_open",
     "logicalrep_partmap_reset_relmap",

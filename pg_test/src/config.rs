@@ -53,7 +53,7 @@ impl Config {
     }
 
     /// [`Config::set`], for a setting that servers before version `major` lack.
-    pub fn set_since(mut self, major: u32, name: &str, value: impl Display) -> Self {
+    fn set_since(mut self, major: u32, name: &str, value: impl Display) -> Self {
         self.settings.push((major, setting_line(name, value)));
         self
     }

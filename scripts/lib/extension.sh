@@ -1,12 +1,11 @@
 # shellcheck shell=bash
 # Builds and installs the extension for the selected server.
 
-# Prints the selected server's target directory. Changing servers within one would have pgrx
-# generate its bindings again each time.
+# Prints the selected server's target directory. Changing between two servers of one major version
+# within it would have pgrx generate its bindings again each time.
 server_target() {
     case $pg_config in
-    "$cache/pg18/bin/pg_config") echo "$target" ;;
-    "$cache/pg$major/bin/pg_config") echo "$target/pg$major" ;;
+    "$cache/pg$major/bin/pg_config") echo "$target" ;;
     *) echo "$target/pg$major-$(short_hash "$pg_config")" ;;
     esac
 }

@@ -47,6 +47,6 @@ build_server() {
     fi
     local home=$cache/pgrx-$1
     rm -rf "$home"
-    PGRX_HOME=$home "$cargo_pgrx" pgrx init "--pg$1" download
+    PGRX_HOME=$home "$cargo_pgrx" pgrx init "--pg$1" download --configure-flag=--with-ssl=openssl
     ln -s "$home/$1".*/pgrx-install "$2"
 }

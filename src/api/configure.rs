@@ -1,21 +1,19 @@
-//! `set_workers`, `set_option`, `reset_option` and `reset_stats`.
+//! `set_workers`, `set_option` and `reset_option`.
 
 use options::{Name, Options};
 use schedule::resolution::Resolution;
 
-use super::settings::Settings;
-use super::{label, require_preloaded, required, slots, subscriptions, unfit};
+use super::{label, require_preloaded, required, slots, subscriptions};
 use crate::pg::error::{Level, Report};
 use crate::pg::function::{Call, sql_function};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{self, SqlState, privilege};
-use crate::shared::registry;
+use crate::settings::{self, Settings};
 
 sql_function!(parallel_apply_set_workers, set_workers);
 sql_function!(parallel_apply_set_option, set_option);
 sql_function!(parallel_apply_reset_option, reset_option);
-sql_function!(parallel_apply_reset_stats, reset_stats);
 
 fn set_workers(call: &mut Call) {
     set(call, Name::Workers, &required(call.text(1), "workers"));
@@ -69,7 +67,7 @@ fn change(call: &Call, edit: impl FnOnce(&mut Options)) -> (Subscription, Settin
     let subscription = subscriptions::reread(&subscription);
     privilege::require_ownership(subscription.oid, &subscription.name);
 
-    let old = label::stored(subscription.oid);
+    let old = settings::stored(subscription.oid);
     let mut new = old;
     edit(&mut new);
     label::require_privileges(&old, &new);
@@ -83,10 +81,14 @@ fn change(call: &Call, edit: impl FnOnce(&mut Options)) -> (Subscription, Settin
 
     let settings = Settings::with(&new);
     if settings.workers == 0 && settings.conflict_resolution != Resolution::Stock {
-        unfit(text!["subscription \"", subscription.name, "\" will wait until it has workers"])
-            .detail("A subscription that resolves conflicts is never left to stock apply.")
-            .hint("Call parallel_apply.set_workers(), or reset \"conflict_resolution\".")
-            .log(Level::Warning);
+        Report::unfit(text![
+            "subscription \"",
+            subscription.name,
+            "\" will wait until it has workers"
+        ])
+        .detail("A subscription that resolves conflicts is never left to stock apply.")
+        .hint("Call parallel_apply.set_workers(), or reset \"conflict_resolution\".")
+        .log(Level::Warning);
     }
     (subscription, settings)
 }
@@ -99,24 +101,4 @@ fn problems(subscription: &Subscription, options: &Options) -> Vec<Report> {
         && (options.is_empty() || settings.workers == 0);
     let retention = settings.retention_problems().filter(|_| !inherits_in_vain);
     retention.chain(settings.resolution_problems(subscription)).collect()
-}
-
-fn reset_stats(call: &mut Call) {
-    require_preloaded();
-    let chosen = match call.text(0) {
-        Some(name) => vec![subscriptions::named(&name)],
-        None => subscriptions::all(),
-    };
-    for subscription in &chosen {
-        privilege::require_ownership(subscription.oid, &subscription.name);
-    }
-    for slot in chosen.iter().filter_map(|subscription| registry::find(subscription.oid)) {
-        slot.counters.reset();
-        slot.pool.slots().iter().for_each(|worker| worker.reset_counters());
-        // An error that apply has yet to get past is its state, and not its history.
-        let mut control = slot.control.lock();
-        if !control.failing {
-            control.last_error = None;
-        }
-    }
 }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use pgoutput::Lsn;
 
 use super::progress::{Progress, State};
-use super::settings::Settings;
-use super::{require_preloaded, required, subscriptions, unfit};
+use super::{require_preloaded, required, subscriptions};
+use crate::pg::error::Report;
 use crate::pg::function::{Call, sql_function};
 use crate::pg::subscription::{Subscription, TableSync};
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{invalidation, origin, xact};
+use crate::settings::Settings;
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -21,7 +22,7 @@ fn wait_for_lsn(call: &mut Call) -> bool {
     let subscription = subscriptions::named(&required(call.text(0), "subscription"));
     let (target, timeout) = (required(call.lsn(1), "lsn"), required(call.duration(2), "timeout"));
     if xact::is_in_recovery() {
-        unfit("recovery is in progress")
+        Report::unfit("recovery is in progress")
             .hint("Call parallel_apply.wait_for_lsn() on the primary.")
             .raise();
     }

@@ -1,4 +1,4 @@
-//! Reading a subscription's options, and the rules that every way of changing them must pass.
+//! The rules that every way of changing a subscription's options must pass.
 //!
 //! An owner can run `SECURITY LABEL` directly, so syntax and privileges are checked here.
 //! Combinations are not: a dump must restore whatever the new server's settings are.
@@ -7,15 +7,10 @@ use std::time::Duration;
 
 use options::{Name, Options};
 
-use super::settings::Settings;
 use crate::pg::error::Report;
 use crate::pg::text::Text;
-use crate::pg::{Oid, SqlState, label, privilege};
-
-/// What is not valid in the label is left out. `diagnose()` reports it.
-pub(super) fn stored(subscription: Oid) -> Options {
-    label::read(subscription).map(|label| Options::salvage(label.as_bytes()).0).unwrap_or_default()
-}
+use crate::pg::{Oid, SqlState, privilege};
+use crate::settings::{Settings, stored};
 
 /// Vets a `SECURITY LABEL` statement, of which core has checked the ownership.
 pub(super) fn check(subscription: Oid, label: Option<&Text>) {

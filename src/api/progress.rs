@@ -3,12 +3,12 @@
 use pgoutput::Lsn;
 use schedule::resolution::Resolution;
 
-use super::settings::Settings;
 use crate::pg::error::Report;
 use crate::pg::process::Pid;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{privilege, query, xact};
+use crate::settings::Settings;
 use crate::shared::registry::{self, Slot};
 use crate::shared::session::{LastError, Phase};
 use crate::shared::stats::Readings;

@@ -1,10 +1,10 @@
 //! Whether the server's limits leave room for the workers that are asked for.
 
-use super::settings::Settings;
 use crate::pg::error::Report;
 use crate::pg::subscription::{self, Subscription};
 use crate::pg::text::text;
 use crate::pg::{SqlState, guc, query};
+use crate::settings::Settings;
 
 /// Core's launcher, and the extension's.
 const LAUNCHERS: usize = 2;

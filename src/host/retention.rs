@@ -4,11 +4,10 @@ use std::time::{Duration, Instant};
 
 use schedule::resolution::Resolution;
 
-use crate::api::settings::Settings;
-use crate::pg::SqlState;
 use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
 use crate::pg::wait::{self, WaitEvent};
+use crate::settings::Settings;
 use crate::shared::registry;
 use crate::shared::retention::{Standing, WaitingFor};
 
@@ -24,17 +23,17 @@ pub fn obstacle(subscription: &Subscription, settings: &Settings) -> Option<Repo
         return None;
     }
     let began = Instant::now();
-    let unfit = |message| Report::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message);
     loop {
         let slot = registry::find(subscription.oid);
         match slot.map_or(Standing::Off, |slot| slot.retention.standing()) {
             Standing::Active(_) | Standing::Stopped { .. } => return None,
             Standing::Unprotected => {
-                let problem = unfit("there is no replication slot for retaining dead tuples");
+                let problem =
+                    Report::unfit("there is no replication slot for retaining dead tuples");
                 return Some(problem.hint(WaitingFor::ConflictSlot.hint()));
             }
             Standing::Off | Standing::Starting if began.elapsed() > PATIENCE => {
-                let problem = unfit("retention of dead tuples has not started");
+                let problem = Report::unfit("retention of dead tuples has not started");
                 return Some(problem.hint("Check that the parallel_apply launcher is running."));
             }
             Standing::Off | Standing::Starting => {

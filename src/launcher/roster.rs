@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use schedule::resolution::Resolution;
 
-use crate::api::settings::Settings;
 use crate::pg::error::{Level, Report};
 use crate::pg::invalidation::{self, SettingsVersion};
 use crate::pg::subscription::{self, Listed};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, SqlState, xact};
+use crate::settings::Settings;
 use crate::shared::registry::{self, Slot};
 use crate::shared::retention::Standing;
 

@@ -6,8 +6,8 @@
 use schedule::{Limits, Scheduler};
 
 use super::body::Body;
-use crate::api::settings::Settings;
 use crate::pg::locks;
+use crate::settings::Settings;
 use crate::shared::job::FRAGMENT_BYTES;
 
 #[derive(Clone, Copy, Debug)]

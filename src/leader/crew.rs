@@ -7,10 +7,10 @@ use schedule::{Scheduler, WorkerId};
 
 use super::body::Body;
 use super::spool::Spool;
-use crate::api::settings::Settings;
 use crate::pg::process::{self, Child, ChildState, Launch};
 use crate::pg::queue::{Detached, Sender};
 use crate::pg::{Oid, subscription};
+use crate::settings::Settings;
 use crate::shared::job::{FRAGMENT_BYTES, Message};
 use crate::shared::pool::WorkerSlot;
 use crate::shared::session::{Shortage, Ticket};

@@ -31,7 +31,7 @@ impl FoldRule {
                 facts.columns.iter().find(|local| local.name.as_bytes() == sent.name.to_bytes())?;
             Some(if sent.in_identity {
                 ColumnRule::Key
-            } else if !local.column_type.accepts_all_of(sent) {
+            } else if local.routes || !local.column_type.accepts_all_of(sent) {
                 ColumnRule::Checked
             } else if local.not_null || facts.members.len() > 1 {
                 ColumnRule::NotNull

@@ -13,6 +13,10 @@ pub(super) use super::sys::pqsignal_be as pqsignal;
 use super::text::{Text, text};
 use super::{Oid, sys};
 
+/// The index access methods that apply can use under `REPLICA IDENTITY FULL`.
+pub const METHODS_THAT_FIND_ROWS: &[&str] =
+    if cfg!(feature = "pg16") { &["btree"] } else { &["btree", "hash"] };
+
 /// The start of stock's message when the publisher cannot be reached.
 pub(super) fn connect_failure(subscription: &Text) -> Text {
     if cfg!(feature = "pg18") {
@@ -175,7 +179,7 @@ pub(super) unsafe fn before_delete_triggers(
 }
 
 /// Whether stock apply detects conflicts, and words its errors as such.
-pub(super) const REPORTS_CONFLICTS: bool = cfg!(feature = "pg18");
+pub const REPORTS_CONFLICTS: bool = cfg!(feature = "pg18");
 
 /// Counts a conflict in `pg_stat_subscription_stats`, where that has columns for them.
 pub fn count_conflict(subscription: Oid, kind: ConflictKind) {

@@ -51,6 +51,11 @@ impl Report {
         Self { code: code as i32, message: text![message], ..Self::default() }
     }
 
+    /// The server or the subscription is not in a state that allows what was asked.
+    pub fn unfit(message: impl Piece) -> Self {
+        Self::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+    }
+
     /// A message that needs no SQLSTATE beyond its level's default.
     pub fn plain(message: impl Piece) -> Self {
         Self { message: text![message], ..Self::default() }

@@ -254,8 +254,10 @@ pub enum ExitStage {
     Late,
 }
 
+type ExitAction = Box<dyn FnOnce()>;
+
 thread_local! {
-    static EXIT_ACTIONS: RefCell<Vec<Option<Box<dyn FnOnce()>>>> = const { RefCell::new(Vec::new()) };
+    static EXIT_ACTIONS: RefCell<Vec<Option<ExitAction>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs `action` when the process exits, which FATAL does without running any destructor.

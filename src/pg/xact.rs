@@ -14,11 +14,15 @@ pub fn is_open() -> bool {
 }
 
 pub fn begin() {
+    begin_statement();
     // SAFETY: takes no pointers; misuse raises an error.
-    unsafe {
-        sys::SetCurrentStatementStartTimestamp();
-        sys::StartTransactionCommand();
-    }
+    unsafe { sys::StartTransactionCommand() };
+}
+
+/// Moves `statement_timestamp()` on. Under stock apply, each change is a statement.
+pub fn begin_statement() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::SetCurrentStatementStartTimestamp() };
 }
 
 /// Runs `body` in the open transaction, or else in one of its own.

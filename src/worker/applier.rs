@@ -62,7 +62,7 @@ impl Applier {
         footing: Footing,
         body: impl FnOnce(&mut Self),
     ) -> Result<(), StartOver> {
-        self.try_forgiving(footing, false, body)
+        self.try_forgiving(footing, footing != Footing::Exact, body)
     }
 
     /// Waits until `turn` is the oldest, and applies it as stock would.
@@ -82,8 +82,7 @@ impl Applier {
         body: impl FnOnce(&mut Self),
     ) -> Result<(), StartOver> {
         signals::reload_if_asked();
-        invalidation::accept();
-        self.attempt.view.refresh();
+        self.refresh_view();
 
         let (location, origin_name) =
             (Rc::clone(&self.attempt.location), Rc::clone(&self.origin_name));
@@ -104,6 +103,13 @@ impl Applier {
         self.note_retry(&report);
         failpoint::reach("mid_retry");
         Err(StartOver)
+    }
+
+    fn refresh_view(&mut self) {
+        invalidation::accept();
+        if self.attempt.view.refresh() {
+            self.tables.forget_privileges();
+        }
     }
 
     pub fn roll_back(&mut self) {
@@ -137,8 +143,7 @@ impl Applier {
         if skip_lsn.is_valid() {
             self.attempt.require_exact("a transaction is to be skipped");
             // The transaction that this one has just waited for may have used it up.
-            invalidation::accept();
-            self.attempt.view.refresh();
+            self.refresh_view();
             self.local.is_skipped = self.attempt.view.subscription.skip_lsn == begin.final_lsn
                 && begin.final_lsn.is_valid();
             if self.local.is_skipped {
@@ -214,6 +219,9 @@ impl Applier {
         }
 
         if readiness.covers(transaction.final_lsn) {
+            if is_serial {
+                xact::begin_statement();
+            }
             // Only a merged commit may write its rows out of order.
             let previous =
                 self.local.last_table.replace(position).filter(|previous| *previous != position);
@@ -307,6 +315,7 @@ impl Applier {
         self.close_tables();
         self.attempt.location.at("TRUNCATE", None);
         let final_lsn = self.attempt.location.transaction.get().final_lsn;
+        xact::begin_statement();
         let snapshot = Snapshot::take();
         let targets =
             versions.iter().map(|version| Target::for_truncate(self.tables.define(*version)));

@@ -106,7 +106,8 @@ impl Conflict<'_> {
     }
 
     fn detail(&self) -> Text {
-        let is_update = self.remote.is_some();
+        let is_update =
+            !matches!(self.kind, ConflictKind::DeleteMissing | ConflictKind::DeleteOriginDiffers);
         match self.local {
             Local::Missing => {
                 let verb = if is_update { "updated" } else { "deleted" };

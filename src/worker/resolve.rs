@@ -43,6 +43,15 @@ impl<'a> RowWriter<'a> {
         Some(wins)
     }
 
+    /// Reports an update of a missing row, whose new values have not been read.
+    pub(super) fn skip_missing(&mut self, leaf: &'a Leaf, search: Row<'a>) {
+        let revival = Revival { deleted: self.find_deleted(leaf, search) };
+        self.report(Conflict {
+            remote: None,
+            ..revival.conflict(leaf, search, search, Outcome::Skipped)
+        });
+    }
+
     pub(super) fn update_missing(&mut self, update: Update<'a, '_>) {
         let Update { leaf, search, remote, decoded, incoming } = update;
         let revival = Revival { deleted: self.find_deleted(leaf, search) };

@@ -6,6 +6,7 @@ use schedule::resolution::{ConflictKind, Outcome, Resolution};
 use super::attempt::Attempt;
 use super::conflict::{Conflict, Local};
 use super::tables::OpenTable;
+use crate::pg::compat;
 use crate::pg::executor::{Access, Incoming, Leaf, Row, Side, Table};
 
 /// Writes to one open table, as the user that its code runs as.
@@ -93,8 +94,21 @@ impl<'a> RowWriter<'a> {
         let incoming = Incoming { tuple: new, spare: old.filter(|_| resolution.upserts()) };
         self.table.declare_updated_columns(self.is_serial.then_some(incoming));
         let old = old.map(|old| self.decode(Side::Old, old.into()));
+        let aimed = old.map(|old| self.aim(old));
+        // Where stock has no conflict to describe, it never reads the new values of a missing row,
+        // and so cannot fail on them.
+        let mut found = None;
+        if let Some((leaf, search)) =
+            aimed.filter(|_| !compat::REPORTS_CONFLICTS && !resolution.upserts())
+        {
+            found = self.find(leaf, search);
+            if found.is_none() {
+                self.skip_missing(leaf, search);
+                return leaf.let_go();
+            }
+        }
         let decoded = self.decode(Side::New, incoming);
-        let (leaf, search) = self.aim(old.unwrap_or(decoded));
+        let (leaf, search) = aimed.unwrap_or_else(|| self.aim(decoded));
         let remote = if old.is_some() { leaf.convert(Side::New, decoded) } else { search };
         let update = Update { leaf, search, remote, decoded, incoming };
 
@@ -104,16 +118,16 @@ impl<'a> RowWriter<'a> {
         {
             self.change_key(update);
         } else {
-            while !self.try_update(update) {}
+            while !self.try_update(update, found.take()) {}
         }
         leaf.let_go();
     }
 
     /// False if someone else changed the row first.
     #[inline]
-    fn try_update(&mut self, update: Update<'a, '_>) -> bool {
+    fn try_update(&mut self, update: Update<'a, '_>, found: Option<Row<'a>>) -> bool {
         let Update { leaf, search, remote, incoming, .. } = update;
-        let Some(found) = self.find(leaf, search) else {
+        let Some(found) = found.or_else(|| self.find(leaf, search)) else {
             self.update_missing(update);
             return true;
         };

@@ -182,6 +182,8 @@ impl Tables {
 
     /// Closes a table that was taken from `open`.
     pub fn close(&mut self, OpenTable { remote, table, is_serial, is_inert, .. }: OpenTable) {
+        // A partition that has just been given a trigger leaves its events to the table on top.
+        self.catch_up();
         if is_serial || !is_inert || self.is_stale {
             return table.close();
         }
@@ -205,6 +207,12 @@ impl Tables {
         self.run_as(None);
         self.snapshot.take().into_iter().for_each(Snapshot::release);
         (self.is_stale, self.changes) = (false, 0);
+    }
+
+    /// Executor state remembers which privileges it has checked, and not for whom.
+    pub fn forget_privileges(&mut self) {
+        self.shelf.clear();
+        self.is_stale |= !self.open.is_empty();
     }
 
     /// Forgets what an abort has freed, or may have left half made.
@@ -231,10 +239,8 @@ impl Tables {
         if seen[1] != epochs[1] {
             self.defined.clear();
         }
-        // Executor state remembers which privileges it has checked.
         if seen[2] != epochs[2] {
-            self.shelf.clear();
-            self.is_stale |= !self.open.is_empty();
+            self.forget_privileges();
         }
     }
 }

@@ -144,6 +144,38 @@ fn mismatched_tables_give_stocks_errors() {
 }
 
 #[test]
+fn an_update_that_fits_no_partition_is_not_folded_away() {
+    let twins = Twins::start(
+        "CREATE TABLE t (id int PRIMARY KEY, state int); INSERT INTO t VALUES (1, 0)",
+        "CREATE TABLE t (id int, state int) PARTITION BY LIST (state);
+         CREATE TABLE t0 PARTITION OF t (PRIMARY KEY (id)) FOR VALUES IN (0)",
+        "",
+    );
+
+    let there_and_back = "BEGIN; UPDATE t SET state = 1; UPDATE t SET state = 0; COMMIT";
+    twins.assert_same_error(there_and_back, "no partition of relation");
+}
+
+#[test]
+fn a_bad_value_for_a_missing_row_is_an_error_only_where_it_is_stocks() {
+    let twins = Twins::start(
+        "CREATE TABLE t (id int, val text); ALTER TABLE t REPLICA IDENTITY FULL;
+         INSERT INTO t VALUES (1, 'a')",
+        "CREATE TABLE t (id int, val varchar(3))",
+        "",
+    );
+    twins.execute_on_subscribers("DELETE FROM t");
+
+    let change = "UPDATE t SET val = 'too long'";
+    if twins.publisher.major() >= 18 {
+        twins.assert_same_error(change, "value too long");
+    } else {
+        twins.publisher.execute(change);
+        twins.assert_agree();
+    }
+}
+
+#[test]
 fn triggers_give_stocks_errors() {
     let table = "CREATE TABLE t (id int PRIMARY KEY);";
     let triggers = "

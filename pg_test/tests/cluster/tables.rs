@@ -2,7 +2,7 @@
 
 use pg_test::{Pair, Subscription};
 
-use crate::support::{steady_load, watch_balance};
+use crate::support::{pair_with_items, steady_load, wait_for_blocked_worker, watch_balance};
 
 #[test]
 fn text_and_names_are_converted_between_encodings() {
@@ -73,6 +73,75 @@ fn the_subscriber_alters_its_tables_under_load() {
     pair.subscriber.execute(
         "CREATE EXTENSION amcheck; SELECT bt_index_check('by_balance', heapallindexed => true)",
     );
+}
+
+#[test]
+fn each_change_is_a_statement_of_its_own() {
+    let pair = Pair::start();
+    pair.publisher.execute("CREATE TABLE item (id int PRIMARY KEY)");
+    pair.subscriber.execute(
+        "CREATE TABLE item (id int PRIMARY KEY, at timestamptz DEFAULT statement_timestamp());
+         CREATE TABLE audit (at timestamptz PRIMARY KEY DEFAULT statement_timestamp());
+         CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS
+           'BEGIN INSERT INTO public.audit DEFAULT VALUES; RETURN NULL; END';
+         CREATE TRIGGER audit AFTER DELETE ON item FOR EACH ROW EXECUTE FUNCTION audit()",
+    );
+    let subscription = pair.subscription().with("disable_on_error = true").create();
+
+    pair.publisher.execute("INSERT INTO item SELECT generate_series(1, 100)");
+    subscription.wait_for_catch_up();
+    assert_eq!(pair.subscriber.query("SELECT count(DISTINCT at) > 1 FROM item"), "t");
+
+    pair.subscriber.execute("ALTER TABLE item ENABLE REPLICA TRIGGER audit");
+    pair.publisher.execute("DELETE FROM item");
+    subscription.wait_for_catch_up();
+    assert_eq!(pair.subscriber.query("SELECT count(*) FROM audit"), "100");
+    subscription.assert_applied_by_extension();
+}
+
+#[test]
+fn a_table_that_is_passed_over_is_not_left_locked() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().with("two_phase = true").create();
+    pair.execute_on_both("CREATE TABLE late (id int)");
+
+    pair.publisher.psql(
+        "BEGIN; TRUNCATE late; INSERT INTO late VALUES (1); INSERT INTO item VALUES (1);
+         PREPARE TRANSACTION 'held'",
+    );
+
+    pair.subscriber.wait_for("SELECT count(*) FROM pg_prepared_xacts", "1");
+    pair.subscriber.execute("BEGIN; LOCK late NOWAIT; COMMIT");
+    subscription.assert_applied_by_extension();
+}
+
+#[test]
+fn a_partition_gets_a_trigger_in_the_middle_of_a_transaction() {
+    let pair = pair_with_items();
+    pair.publisher.execute("CREATE TABLE split (id int PRIMARY KEY)");
+    pair.subscriber.execute(
+        "CREATE TABLE split (id int PRIMARY KEY) PARTITION BY LIST (id);
+         CREATE TABLE one PARTITION OF split FOR VALUES IN (1);
+         CREATE TABLE rest PARTITION OF split DEFAULT;
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+           'BEGIN INSERT INTO public.other VALUES (NEW.id); RETURN NULL; END';
+         CREATE TRIGGER note AFTER INSERT ON rest FOR EACH ROW EXECUTE FUNCTION note()",
+    );
+    let subscription = pair.subscription().with("disable_on_error = true").create();
+    pair.publisher.execute("INSERT INTO split VALUES (0)");
+    subscription.wait_for_catch_up();
+
+    let mut altering = pair.subscriber.begin("ALTER TABLE rest ENABLE ALWAYS TRIGGER note");
+    pair.publisher.execute(
+        "INSERT INTO split VALUES (1); INSERT INTO item VALUES (1); INSERT INTO split VALUES (2)",
+    );
+    wait_for_blocked_worker(&pair.subscriber, &mut altering);
+    altering.execute("COMMIT");
+
+    subscription.wait_for_catch_up();
+    assert_eq!(pair.subscriber.query("SELECT id FROM other"), "2");
+    pair.subscriber.log().assert_lacks("WARNING");
+    subscription.assert_applied_by_extension();
 }
 
 mod since_18 {

@@ -6,10 +6,10 @@ use options::Options;
 
 use super::{Case, Finding, Severity};
 use crate::api::progress::{NO_WORKER, Progress, State};
-use crate::api::settings::Grouping;
 use crate::api::{slots, views};
 use crate::pg::text::text;
 use crate::pg::{label, process, xact};
+use crate::settings::Grouping;
 
 /// Shorter waits for a lock come and go in a healthy subscription.
 const LONG_LOCK_WAIT: Duration = Duration::from_secs(1);

@@ -6,6 +6,7 @@ use schedule::resolution::Resolution;
 use super::{Case, Finding, Severity, sequences};
 use crate::api::views::{self, Table};
 use crate::pg::catalog::TableFacts;
+use crate::pg::compat;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
 use crate::shared::shapes::Identity;
@@ -74,9 +75,9 @@ fn unindexed(table: &Table, facts: &TableFacts) -> Option<Finding> {
              JOIN pg_am m ON m.oid = x.relam
              JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[0]
              WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL
-               AND (m.amname = 'btree'
-                    OR m.amname = 'hash' AND current_setting('server_version_num')::int >= 170000)
-               AND a.attname = ANY (ARRAY[",
+               AND m.amname IN ('",
+        compat::METHODS_THAT_FIND_ROWS.join("', '"),
+        "') AND a.attname = ANY (ARRAY[",
         join(sent.map(|column| query::literal(&column.name))),
         "]::name[])) LIMIT 1"
     ])

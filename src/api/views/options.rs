@@ -2,16 +2,16 @@
 
 use options::Name;
 
-use crate::api::{gucs, label};
 use crate::pg::function::{Call, sql_function};
 use crate::pg::guc;
+use crate::settings::{self, gucs};
 
 sql_function!(parallel_apply_options, options);
 
 fn options(call: &mut Call) {
     let mut rows = call.rows();
     for subscription in super::open(c"options") {
-        let own = label::stored(subscription.oid);
+        let own = settings::stored(subscription.oid);
         let in_force = gucs::fill(&own);
         for name in Name::ALL {
             let source = match (own.show(name), name.guc()) {

@@ -2,10 +2,10 @@
 
 use super::lag::Lag;
 use crate::api::progress::{Progress, State, error_message};
-use crate::api::settings::Settings;
 use crate::pg::function::{Call, Rows, Value, sql_function};
 use crate::pg::process;
 use crate::pg::subscription::Subscription;
+use crate::settings::Settings;
 use crate::shared::conflicts::ConflictKind;
 use crate::shared::stats::{Bottleneck, Counters};
 

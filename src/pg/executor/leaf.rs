@@ -160,7 +160,7 @@ impl Leaf {
                 "\" has neither REPLICA IDENTITY index nor PRIMARY KEY and published relation does not have REPLICA IDENTITY FULL"
             ]
         };
-        Report::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).raise();
+        Report::unfit(message).raise();
     }
 
     /// The replica identity index or the primary key.

@@ -33,7 +33,8 @@ impl Leaf {
                 let index = sys::index_open(index, sys::RowExclusiveLock as i32);
                 IndexKeys::new(index, |key| index_column(index, key).is_some())
             });
-            let by_key = self.identity_index() == Some(index);
+            // Core picks the key if there is one. Their OIDs differ if it has just been reindexed.
+            let by_key = keys.is_some() && self.has_key();
             let columns: Vec<usize> = match keys.as_ref().filter(|_| by_key) {
                 Some(IndexKeys { index, .. }) => (0..(*(**index).rd_index).indnkeyatts as usize)
                     .filter_map(|key| index_column(*index, key))

@@ -11,7 +11,7 @@ use super::target::{Target, column_positions};
 use crate::pg::error::Report;
 use crate::pg::sys::unguarded;
 use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, compat, sys};
+use crate::pg::{SqlState, compat, sys, xact};
 
 /// Which of a change's two rows. Each has slots of its own, so both can be held at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -207,6 +207,9 @@ impl Table {
             };
             unsent.filter_map(compile).collect()
         });
+        if !defaults.is_empty() {
+            xact::begin_statement();
+        }
         for (column, default) in defaults {
             let mut is_null = false;
             // SAFETY: the expression was compiled in this state's memory.
@@ -272,8 +275,8 @@ impl Table {
 
     /// The leaves that rows have been routed to.
     pub fn leaves(&self) -> impl Iterator<Item = &Leaf> {
-        // SAFETY: a leaf stays where it is until the table is dropped.
         (0..).map_while(|index| {
+            // SAFETY: a leaf stays where it is until the table is dropped.
             self.leaves.borrow().get(index).map(|leaf| unsafe { &*Rc::as_ptr(leaf) })
         })
     }

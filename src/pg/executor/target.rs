@@ -37,12 +37,13 @@ impl Readiness {
     }
 }
 
-/// A local table, open and locked until the transaction ends.
+/// A local table, open. If its changes are applied, it stays locked until the transaction ends.
 pub struct Target {
     pub(super) relation: sys::Relation,
     /// Valid until the next [`define`] of the same table.
     pub(super) entry: *mut sys::LogicalRepRelMapEntry,
     pub readiness: Readiness,
+    lock: u32,
 }
 
 impl Target {
@@ -68,7 +69,7 @@ impl Target {
                 sys::SUBREL_STATE_UNKNOWN => Readiness::Unsubscribed,
                 _ => Readiness::Syncing,
             };
-            Self { relation, entry, readiness }
+            Self { relation, entry, readiness, lock }
         }
     }
 
@@ -88,8 +89,11 @@ impl Target {
     }
 
     pub fn close(self) {
-        // SAFETY: `self` holds a reference.
-        unsafe { sys::relation_close(self.relation, sys::NoLock as i32) };
+        let was_passed_over =
+            matches!(self.readiness, Readiness::Syncing | Readiness::Unsubscribed);
+        let unlock = if was_passed_over { self.lock } else { sys::NoLock };
+        // SAFETY: `self` holds a reference, and the lock.
+        unsafe { sys::relation_close(self.relation, unlock as i32) };
     }
 }
 

@@ -97,6 +97,7 @@ fn failing_apply_never_looks_healthy_and_shows_pg_monitor_no_data() {
 
     let error = "last_error_sqlstate, last_error ~ 'secret', last_error_lsn IS NOT NULL";
     assert_eq!(subscription.status(error), "22P02|t|t");
+    assert_eq!(subscription.status("now() - last_error_time BETWEEN '0' AND '1min'"), "t");
     let seen = monitor.query("TABLE parallel_apply.status; SELECT parallel_apply.diagnose()");
     assert!(seen.contains("22P02") && !seen.contains("secret"), "{seen}");
     pair.subscriber.execute("SELECT parallel_apply.reset_stats('sub')");

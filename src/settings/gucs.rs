@@ -24,7 +24,7 @@ static MEMORY_LIMIT_KB: GucSetting<i32> = GucSetting::<i32>::new(256 * 1024);
 static RETAIN_DEAD_TUPLES: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MAX_RETENTION_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(0);
 
-pub(super) fn define() {
+pub fn define() {
     define_boolean(
         c"parallel_apply.enabled",
         c"Lets parallel_apply apply subscriptions.",
@@ -83,7 +83,7 @@ pub(super) fn define() {
 }
 
 /// `options`, with a value for each that is not set.
-pub(super) fn fill(options: &Options) -> Options {
+pub fn fill(options: &Options) -> Options {
     let number = |guc: &GucSetting<i32>| Some(guc.get().cast_unsigned());
     Options {
         workers: options.workers.or(number(&WORKERS)),
