@@ -63,9 +63,12 @@ pub unsafe fn call<T: Returned>(
 pub struct Call(sys::FunctionCallInfo);
 
 impl Call {
-    /// An argument of any type, as that type prints it.
+    /// An argument of any type, as a cast to `text` spells it.
     pub fn text(&self, position: usize) -> Option<Text> {
         let (value, type_oid) = self.argument(position)?;
+        if type_oid == sys::BOOLOID {
+            return Some(text![if value.value() != 0 { "true" } else { "false" }]);
+        }
         let mut output = Oid::INVALID;
         // SAFETY: the value has that type, whose output function returns a C string.
         unsafe {

@@ -1,7 +1,7 @@
 //! Applies changes in a local transaction, and recovers when that fails.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pgoutput::{Change, ChangeKind};
 use schedule::Turn;
@@ -22,6 +22,9 @@ use crate::shared::record::{Begin, Record, TableVersion};
 /// How often an exact attempt is made before a deadlock counts as an error. Its other party may be
 /// a later worker, if `deadlock_timeout` is too short for that to have yielded.
 const DEADLOCK_ATTEMPTS: usize = 3;
+
+/// Without a pause, the next attempt would take its locks back before the other party has woken.
+const DEADLOCK_PAUSE: Duration = Duration::from_millis(250);
 
 /// The attempt was rolled back, and the work is still to be done.
 pub struct StartOver;
@@ -102,6 +105,10 @@ impl Applier {
         }
         self.note_retry(&report);
         failpoint::reach("mid_retry");
+        let began = Instant::now();
+        while is_forgiven && began.elapsed() < DEADLOCK_PAUSE {
+            wait::wait(WaitEvent::Dependency, DEADLOCK_PAUSE);
+        }
         Err(StartOver)
     }
 
