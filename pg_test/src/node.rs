@@ -194,6 +194,14 @@ impl Node {
         }
     }
 
+    /// Promotes a standby, and waits until it takes writes.
+    #[track_caller]
+    pub fn promote(&self) {
+        // A statement that waited would hold a snapshot, and so hold up the replay that it waits for.
+        self.execute("SELECT pg_promote(wait => false)");
+        self.wait_until("SELECT NOT pg_is_in_recovery()");
+    }
+
     /// Whether the postmaster is alive.
     pub fn is_running(&self) -> bool {
         self.postmaster_pid().is_some()

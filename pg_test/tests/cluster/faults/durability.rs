@@ -98,9 +98,7 @@ fn a_synchronous_standby_of_the_subscriber_has_all_that_was_confirmed() {
     subscriber.stop(Shutdown::Immediate);
 
     standby.start_again();
-    // A statement that waited would hold a snapshot, and so hold up the replay that it waits for.
-    standby.execute("SELECT pg_promote(wait => false)");
-    standby.wait_until("SELECT NOT pg_is_in_recovery()");
+    standby.promote();
     standby.wait_until(&format!("SELECT {}", ledger::next_round(publisher)));
     assert_eq!(standby.query(AUDIT), "");
     let (_, pair, _proxy) = rig.stop_load();

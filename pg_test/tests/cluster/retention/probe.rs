@@ -177,6 +177,6 @@ fn a_standby_holds_the_horizon_until_it_is_promoted() {
 
     assert_fault(&subscription, "a publisher that is not a standby", "Subscribe to the primary");
 
-    standby.execute("SELECT pg_promote()");
+    standby.promote();
     assert_advances(&subscription);
 }

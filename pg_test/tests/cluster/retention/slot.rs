@@ -217,7 +217,7 @@ fn a_promoted_standby_starts_retention_afresh() {
     let standby = pair.subscriber.start_standby("standby", Config::default());
     assert_eq!(standby.query(&format!("SELECT count(*) FROM {SLOT}")), "0");
 
-    standby.execute("SELECT pg_promote()");
+    standby.promote();
 
     Subscription::named("sub", &pair.publisher, &standby).wait_for_status("retention_active");
     assert_ne!(slot_xmin(&standby), "");
