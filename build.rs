@@ -9,6 +9,7 @@ const HEADER: &str = "src/pg/sys.h";
 /// Names that a version lacks are passed over. Types that pgrx has are shared with it.
 const ITEMS: &[&str] = &[
     "Anum_pg_constraint_.*",
+    "Anum_pg_partitioned_table_partattrs",
     "Anum_pg_shseclabel_.*",
     "Anum_pg_subscription_.*",
     "ApplyLauncherForgetWorkerStartTime",
@@ -54,7 +55,6 @@ const ITEMS: &[&str] = &[
     "find_all_inheritors",
     "find_inheritance_children",
     "get_partition_ancestors",
-    "has_partition_attrs",
     "in_remote_transaction",
     "logicalrep_partition_open",
     "logicalrep_partmap_reset_relmap",

@@ -135,6 +135,32 @@ fn each_kind_of_change_needs_its_privilege() {
 }
 
 #[test]
+fn the_leader_evaluates_no_constant_in_an_index_or_a_partition_key() {
+    let pair = Pair::start();
+    pair.publisher.execute(TABLE);
+    pair.subscriber.execute(
+        "CREATE FUNCTION zero() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+         BEGIN
+           RAISE LOG 'evaluated by %',
+             (SELECT backend_type FROM pg_stat_activity WHERE pid = pg_backend_pid());
+           RETURN 0;
+         END $$;
+         CREATE DOMAIN positive AS int CHECK (VALUE > zero());
+         CREATE TABLE t (id int, val positive) PARTITION BY LIST ((id + zero()));
+         CREATE TABLE part PARTITION OF t (CHECK (val > zero())) DEFAULT;
+         CREATE UNIQUE INDEX ON part ((val + zero())) WHERE id > zero()",
+    );
+    let subscription = pair.subscription().create();
+
+    pair.publisher.execute("INSERT INTO t VALUES (1, 1)");
+
+    subscription.wait_for_catch_up();
+    subscription.assert_applied_by_extension();
+    pair.subscriber.log().wait_for("evaluated by parallel_apply worker");
+    pair.subscriber.log().assert_lacks("evaluated by parallel_apply leader");
+}
+
+#[test]
 fn a_running_worker_notices_a_revoked_privilege() {
     let pair = pair_with_items();
     pair.subscriber.execute(
