@@ -2,7 +2,10 @@
 
 use pg_test::{Pair, assert_same_tables};
 
-use crate::support::{commit_each, insert_items, pair_with_items, steady_load, watch_balance};
+use crate::support::{
+    block_a_worker, commit_each, insert_items, pair_with_items, steady_load, wait_for_writers,
+    watch_balance,
+};
 
 #[test]
 fn the_initial_copy_runs_under_load() {
@@ -106,5 +109,22 @@ fn a_published_table_is_ignored_until_it_is_subscribed() {
     subscription.alter("REFRESH PUBLICATION");
     subscription.wait_for_sync();
     pair.publisher.execute("INSERT INTO late VALUES (2)");
+    subscription.assert_converges();
+}
+
+#[test]
+fn apply_does_not_pause_while_all_tables_are_ready() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().create();
+    let blocker = block_a_worker(&subscription);
+    pair.execute_on_both("CREATE TABLE late (id int)");
+    subscription.alter("REFRESH PUBLICATION WITH (copy_data = false)");
+    // This wakes the host, which would ask for a pause that the blocked worker holds up.
+    pair.subscriber.reload();
+
+    pair.publisher.execute("INSERT INTO other VALUES (1)");
+
+    wait_for_writers(&pair.subscriber, "other", 1);
+    drop(blocker);
     subscription.assert_converges();
 }
