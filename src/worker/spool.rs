@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -18,10 +19,13 @@ pub struct SpoolReader<'a> {
 }
 
 impl<'a> SpoolReader<'a> {
-    pub fn open(path: &'a CStr) -> Self {
-        let file = File::open(OsStr::from_bytes(path.to_bytes()));
-        let file = file.unwrap_or_else(|error| tempfile::fail("open", path, &error));
-        Self { path, file, buffer: Vec::new() }
+    /// `None` if the file is gone. The leader deletes it when the stream aborts, and as it exits.
+    pub fn open(path: &'a CStr) -> Option<Self> {
+        match File::open(OsStr::from_bytes(path.to_bytes())) {
+            Ok(file) => Some(Self { path, file, buffer: Vec::new() }),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => tempfile::fail("open", path, &error),
+        }
     }
 
     /// One or more whole records from the start of `range`, which is moved past them. The range

@@ -12,7 +12,7 @@ use super::ending::Covered;
 use super::inbox::Inbox;
 use super::spool::SpoolReader;
 use crate::pg::wait::WaitEvent;
-use crate::pg::{invalidation, xact};
+use crate::pg::{invalidation, process, xact};
 use crate::shared::job::{Message, Replay};
 use crate::shared::pool::WorkerState;
 use crate::shared::record::{Begin, Record, records};
@@ -25,7 +25,8 @@ const MAX_SAVEPOINTS: usize = 256;
 pub fn replay(applier: &mut Applier, replay: &Replay) -> Turn {
     applier.exactly(replay.turn, |applier| {
         applier.begin(replay.finish.into());
-        let mut spool = SpoolReader::open(&replay.path);
+        // An error here would trip `disable_on_error`. The next session gets the stream again.
+        let Some(mut spool) = SpoolReader::open(&replay.path) else { process::exit() };
         for mut range in replay.live.iter().cloned() {
             while !range.is_empty() {
                 records(spool.next(&mut range)).for_each(|record| applier.apply(&record));
@@ -89,7 +90,10 @@ fn follow(
     verdict: &mut Option<Verdict>,
 ) {
     let progress = &applier.attempt.me.stream;
-    let (mut spool, mut unread) = (SpoolReader::open(path), 0..0);
+    let Some(mut spool) = SpoolReader::open(path) else {
+        applier.attempt.start_over("the stream's spool is gone");
+    };
+    let mut unread = 0..0;
     let mut savepoints = Savepoints { top: xid, stack: Vec::new() };
     applier.begin(Begin { xid, ..Begin::default() });
     let ended = loop {
