@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use pgoutput::{Lsn, Timestamp};
 
-use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY};
+use super::sys::SyncCommitLevel::{
+    SYNCHRONOUS_COMMIT_LOCAL_FLUSH, SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY,
+};
 use super::{signals, sys};
 
 pub fn is_open() -> bool {
@@ -62,7 +64,7 @@ pub fn commit() {
     unsafe { sys::CommitTransactionCommand() };
 }
 
-/// Commits, and leaves the wait that `synchronous_commit` asks for to [`await_durability`].
+/// Commits, and leaves the wait that `synchronous_commit` asks for to the caller.
 pub fn commit_without_waiting() {
     // Only a commit made at `remote_apply` asks standbys to report its replay without delay, so
     // that level stays in force.
@@ -95,14 +97,25 @@ pub fn commits_synchronously() -> bool {
     unsafe { sys::synchronous_commit != SYNCHRONOUS_COMMIT_OFF as c_int }
 }
 
-/// Flushes the log to `position` and waits for synchronous standbys, as far as
-/// `synchronous_commit` asks. It does not return if the wait was cut short.
-pub fn await_durability(position: Lsn) {
-    // SAFETY: both take no pointers, and the wait runs with interrupts held, as it must.
-    signals::uninterrupted(|| unsafe {
-        sys::XLogFlush(position.0);
-        sys::SyncRepWaitForLSN(position.0, true);
-    });
+/// Whether `synchronous_commit` asks for standbys, and there are any to ask.
+pub fn waits_for_standbys() -> bool {
+    // SAFETY: reads settings, of which the second is null or a C string.
+    unsafe {
+        sys::synchronous_commit > SYNCHRONOUS_COMMIT_LOCAL_FLUSH as c_int
+            && sys::SyncRepStandbyNames.as_ref().is_some_and(|first| *first != 0)
+    }
+}
+
+pub fn flush(position: Lsn) {
+    // SAFETY: takes no pointers.
+    unsafe { sys::XLogFlush(position.0) };
+}
+
+/// Waits for synchronous standbys, as far as `synchronous_commit` asks. It does not return if the
+/// wait was cut short. `position` must have been flushed.
+pub fn await_standbys(position: Lsn) {
+    // SAFETY: takes no pointers, and runs with interrupts held, as it must.
+    signals::uninterrupted(|| unsafe { sys::SyncRepWaitForLSN(position.0, true) });
     // SAFETY: the flag is a `sig_atomic_t`. The postmaster's death sets it without an interrupt.
     if unsafe { (&raw const sys::ProcDiePending).read_volatile() } != 0 {
         signals::check_for_interrupts();

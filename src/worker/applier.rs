@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use pgoutput::{Change, ChangeKind};
+use pgoutput::{Change, ChangeKind, Lsn};
 use schedule::Turn;
 use schedule::resolution::Resolution;
 
@@ -44,6 +44,8 @@ pub struct Local {
 pub struct Applier {
     pub attempt: Attempt,
     pub local: Local,
+    /// The end of the commit record with which the last turn ended, if it wrote one.
+    pub last_commit: Option<Lsn>,
     tables: Tables,
     origin_name: Rc<Text>,
 }
@@ -51,7 +53,8 @@ pub struct Applier {
 impl Applier {
     pub fn new(attempt: Attempt) -> Self {
         let origin_name = Rc::new(origin::name_for(attempt.view.subscription.oid));
-        Self { attempt, local: Local::default(), tables: Tables::default(), origin_name }
+        let (local, tables) = Default::default();
+        Self { attempt, local, last_commit: None, tables, origin_name }
     }
 
     pub fn begin_job(&mut self) {

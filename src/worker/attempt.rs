@@ -13,7 +13,7 @@ use super::location::Location;
 use crate::failpoint;
 use crate::pg::error::Report;
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, process, signals, xact};
+use crate::pg::{Oid, SqlState, process, signals};
 use crate::shared::pool::{WorkerSlot, WorkerState};
 use crate::shared::registry::Slot;
 use crate::shared::session::Ticket;
@@ -216,19 +216,6 @@ impl Attempt {
             wait::wait(event, NAP);
         }
         self.enter(WorkerState::Applying);
-    }
-
-    /// Waits, outside the commit order, for what `synchronous_commit` asks for. So one flush and
-    /// one round trip to a standby serve all the commits that were made meanwhile.
-    pub fn settle(&mut self, turn: Turn) {
-        let order = &self.slot().order;
-        failpoint::reach("before_flush");
-        if xact::commits_synchronously() {
-            self.enter(WorkerState::Flush);
-            self.slot().leader.wake();
-            xact::await_durability(order.local_end());
-        }
-        order.settle(turn);
     }
 
     pub fn enter(&mut self, state: WorkerState) {

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use pgoutput::{Ending, Finish, Lsn, Xid};
+use pgoutput::{Ending, Finish, Lsn, Timestamp, Xid};
 use schedule::Turn;
 
 use super::applier::Applier;
@@ -12,6 +12,7 @@ use crate::pg::error::{Level, Report};
 use crate::pg::executor::Snapshot;
 use crate::pg::text::text;
 use crate::pg::{origin, xact};
+use crate::shared::pool::WorkerState;
 
 /// What one ending covers.
 #[derive(Clone, Copy)]
@@ -41,6 +42,8 @@ impl Applier {
             Ending::Prepare => self.prepare(finish),
             Ending::CommitPrepared | Ending::RollbackPrepared { .. } => self.decide(finish),
         };
+        self.last_commit =
+            (finish.ending == Ending::Commit && local_end.is_valid()).then_some(local_end);
 
         let (slot, me, local) =
             (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.local));
@@ -53,6 +56,24 @@ impl Applier {
         slot.counters.streams_applied_early.add((self.attempt.footing() == Footing::Early).into());
         me.transactions.add(covered.transactions);
         me.changes.add(local.changes);
+    }
+
+    /// Waits, outside the commit order, for what `synchronous_commit` asks for. So one flush and
+    /// one round trip to a standby serve all the commits that were made meanwhile.
+    pub fn settle(&mut self, turn: Turn) {
+        let slot = self.attempt.slot();
+        failpoint::reach("before_flush");
+        if xact::commits_synchronously() {
+            self.attempt.enter(WorkerState::Flush);
+            slot.leader.wake();
+            // PostgreSQL requires that no two processes wait for a standby at one position.
+            let own = self.last_commit.or_else(|| xact::waits_for_standbys().then(empty_commit));
+            let end = slot.order.local_end().max(own.unwrap_or_default());
+            xact::flush(end);
+            // The server may have standbys by a setting that this process has yet to read.
+            xact::await_standbys(own.unwrap_or(end));
+        }
+        slot.order.settle(turn);
     }
 
     /// Returns the end of the local log that the commit needs to be durable.
@@ -145,6 +166,14 @@ impl Applier {
                 .log(Level::Warning);
         }
     }
+}
+
+/// Writes a commit record that leaves the origin's position as it is, and returns its end.
+fn empty_commit() -> Lsn {
+    xact::begin();
+    xact::assign_xid();
+    origin::at(Lsn::INVALID, Timestamp(0), xact::commit_without_waiting);
+    xact::last_commit_end()
 }
 
 fn message_name(ending: Ending, is_streamed: bool) -> &'static str {

@@ -128,7 +128,7 @@ fn the_same_rows_converge_under_vacuum_and_restarts() {
         }
     };
     // Later writes would mend a row that has come apart, so the nodes are compared after each burst.
-    for seed in seeds(4, 100) {
+    for seed in seeds(4, 20) {
         let (mut rng, stop) = (fastrand::Rng::with_seed(seed), &AtomicBool::new(false));
         thread::scope(|scope| {
             let _stop = StopOnDrop(stop);

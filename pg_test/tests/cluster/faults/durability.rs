@@ -1,10 +1,15 @@
 //! What a crash leaves behind is enough to go on from, for stock apply and for a standby too.
 
+use std::collections::HashSet;
+use std::fs;
+
 use pg_test::{Config, Pair, Shutdown, Subscription, assert_same_data, wait_until};
 
 use super::ledger::{self, AUDIT};
 use super::rig::{Mode, Rig};
-use crate::support::{WORKERS, commit_each, pair_with_items, with_items};
+use crate::support::{
+    WORKERS, block_a_worker, commit_each, insert_items, pair_with_items, with_items,
+};
 
 const STOP_LEADER: &str = "SELECT pg_terminate_backend(leader_pid) FROM parallel_apply.status";
 
@@ -27,7 +32,10 @@ fn stock_apply_finishes_after_a_crash_and_a_start_without_the_library() {
         log.assert_lacks("parallel_apply leader");
 
         subscriber.set("shared_preload_libraries", "parallel_apply");
+        // Stock takes the shutdown of one of its parallel workers for an error, and would disable.
+        rig.subscription.disable();
         subscriber.restart(Shutdown::Fast);
+        rig.subscription.enable();
         rig.assert_recovers(false);
     }
     rig.finish();
@@ -105,6 +113,35 @@ fn a_synchronous_standby_of_the_subscriber_has_all_that_was_confirmed() {
     Subscription::named("sub", &pair.publisher, &standby).assert_converges();
 }
 
+/// A server with assertions aborts if two processes wait for a standby at one position.
+#[test]
+fn a_worker_waits_for_standbys_at_a_position_of_its_own() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().with("synchronous_commit = on").create();
+    let subscriber = &pair.subscriber;
+    subscriber.set("synchronous_standby_names", "absent");
+    subscriber.reload();
+    let local = subscriber.session().spawn("CREATE SCHEMA late");
+    let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    subscriber.wait_for(&format!("SELECT count(*) {waiting}"), "1");
+
+    // The first turn of a session has no commit, and the log ends with the local one.
+    subscriber.execute(STOP_LEADER);
+    subscriber.wait_for(&format!("SELECT count(*) {waiting}"), "2");
+
+    let pids = subscriber.session().rows(&format!("SELECT pid {waiting}"));
+    let positions = pids.iter().map(|pid| {
+        let title = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
+        title.split_once("waiting for ").unwrap().1.trim_end_matches([' ', '\0']).to_owned()
+    });
+    assert_eq!(positions.collect::<HashSet<_>>().len(), 2);
+    subscriber.set("synchronous_standby_names", "");
+    subscriber.reload();
+    local.wait();
+    pair.publisher.execute("INSERT INTO item VALUES (1)");
+    subscription.assert_converges();
+}
+
 /// Transactions that were left to table sync change nothing, yet the origin must get past them: a
 /// publisher that crashes forgets that they were confirmed.
 #[test]
@@ -129,5 +166,23 @@ fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
     pair.publisher.restart(Shutdown::Immediate);
     pair.publisher.execute("INSERT INTO late VALUES (21)");
 
+    subscription.assert_converges();
+}
+
+/// A leader deletes its spools as it exits, perhaps just before a worker opens one.
+#[test]
+fn a_spool_that_is_gone_restarts_apply_without_an_error() {
+    let pair = pair_with_items();
+    let subscription = pair.subscription().with("streaming = on, disable_on_error = true").create();
+    let leader = subscription.counter("leader_pid");
+    let blocker = block_a_worker(&subscription);
+    pair.publisher.execute(&insert_items(1, 2000));
+    pair.subscriber.wait_for("SELECT count(*) FROM pg_ls_tmpdir()", "1");
+    let spool = pair.subscriber.query("SELECT name FROM pg_ls_tmpdir()");
+
+    fs::remove_file(pair.subscriber.data_dir().join("base/pgsql_tmp").join(spool)).unwrap();
+    drop(blocker);
+
+    subscription.wait_for_status(&format!("leader_pid <> {leader}"));
     subscription.assert_converges();
 }
