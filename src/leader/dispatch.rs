@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use pgoutput::Lsn;
+use pgoutput::{Lsn, Xid};
 use schedule::{Assignment, Kind, Turn, WorkerId};
 
 use super::body::Body;
@@ -31,11 +31,10 @@ impl Sink for Dispatcher {
     #[inline]
     fn message(&mut self, message: pgoutput::Message<'_>) {
         match message {
-            pgoutput::Message::StreamAbort { xid, subxid } if xid == subxid => {
-                let spool = self.intake.streams.remove(&xid).expect("the stream has started");
-                if let Follower::Worker(worker) = spool.follower {
-                    self.crew.send(worker, &Message::Release);
-                }
+            pgoutput::Message::StreamAbort { xid, subxid } if xid == subxid => self.discard(xid),
+            pgoutput::Message::Decide(finish) => {
+                self.discard(finish.xid);
+                self.intake.accept(message);
             }
             // A follower must have been told of all the spool, before its end takes a turn.
             pgoutput::Message::StreamFinish(finish) => {
@@ -64,6 +63,15 @@ impl Dispatcher {
             self.crew.flush()?;
         }
         Ok(())
+    }
+
+    /// Drops the stream of a transaction, if it has one, and what a worker has applied of it.
+    fn discard(&mut self, xid: Xid) {
+        if let Some(spool) = self.intake.streams.remove(&xid)
+            && let Follower::Worker(worker) = spool.follower
+        {
+            self.crew.send(worker, &Message::Release);
+        }
     }
 
     fn hand_over(

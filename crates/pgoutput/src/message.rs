@@ -24,6 +24,9 @@ pub enum Message<'a> {
     /// COMMIT or PREPARE of the transaction that is open.
     Finish(Finish),
     /// COMMIT PREPARED or ROLLBACK PREPARED.
+    ///
+    /// A walsender may stream a transaction that was prepared before its start position. Nothing
+    /// but this ends such a stream, and its changes are not to be applied.
     Decide(Finish),
     StreamStart {
         xid: Xid,

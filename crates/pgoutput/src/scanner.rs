@@ -62,13 +62,9 @@ impl Scanner {
             b'C' => self.finish("COMMIT", Finish::commit(reader, Xid::INVALID)?),
             b'P' => self.finish("PREPARE", Finish::two_phase(reader, Ending::Prepare)?),
             b'K' => {
-                self.between("COMMIT PREPARED")?;
-                Finish::two_phase(reader, Ending::CommitPrepared).map(Message::Decide)
+                self.decide("COMMIT PREPARED", Finish::two_phase(reader, Ending::CommitPrepared)?)
             }
-            b'r' => {
-                self.between("ROLLBACK PREPARED")?;
-                Finish::rollback_prepared(reader).map(Message::Decide)
-            }
+            b'r' => self.decide("ROLLBACK PREPARED", Finish::rollback_prepared(reader)?),
             b'R' => {
                 self.inside("RELATION", reader)?;
                 Relation::parse(reader.rest()).map(Message::Relation)
@@ -166,6 +162,12 @@ impl Scanner {
             return Err(Error::UnknownStream(finish.xid));
         }
         Ok(Message::StreamFinish(finish))
+    }
+
+    fn decide<'a>(&mut self, name: &'static str, finish: Finish) -> Result<Message<'a>, Error> {
+        self.between(name)?;
+        self.streams.remove(&finish.xid);
+        Ok(Message::Decide(finish))
     }
 
     fn between(&self, name: &'static str) -> Result<(), Error> {

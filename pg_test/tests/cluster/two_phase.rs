@@ -99,6 +99,36 @@ fn prepared_transactions_survive_a_crash_of_both_servers() {
     assert_eq!(prepared_count(&pair), 0);
 }
 
+/// A new walsender decodes a prepared transaction again. If it then runs short of memory it
+/// streams that transaction, and ends the stream with nothing but the decision.
+#[test]
+fn a_prepared_transaction_that_is_streamed_again_leaves_nothing_behind() {
+    let pair = pair_with_items();
+    pair.execute_on_both("CREATE TABLE keyless (id int)");
+    let subscription = subscribe(&pair, "parallel");
+    let spools = "SELECT count(*) FROM pg_ls_tmpdir()";
+
+    for (streaming, outcome) in [("parallel", "COMMIT"), ("parallel", "ROLLBACK"), ("on", "COMMIT")]
+    {
+        // Neither transaction fills the walsender's memory alone, and this is the larger one.
+        prepare(&pair, "p", "INSERT INTO keyless SELECT generate_series(1, 400)");
+        subscription.wait_for_catch_up();
+        subscription.disable();
+        subscription.alter(&format!("SET (streaming = {streaming})"));
+        subscription.enable();
+        pair.publisher.execute("INSERT INTO keyless SELECT generate_series(1, 200)");
+        subscription.wait_for_catch_up();
+        assert_eq!(pair.subscriber.query(spools), "1", "the publisher streams it again");
+        wait_for_writers(&pair.subscriber, "keyless", (streaming == "parallel").into());
+
+        pair.publisher.execute(&format!("{outcome} PREPARED 'p'"));
+
+        subscription.assert_converges();
+        wait_for_writers(&pair.subscriber, "keyless", 0);
+        pair.subscriber.wait_for(spools, "0");
+    }
+}
+
 #[test]
 fn stock_and_parallel_apply_finish_each_others_transactions() {
     let pair = pair_with_items();
