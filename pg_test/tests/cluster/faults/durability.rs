@@ -26,16 +26,16 @@ fn stock_apply_finishes_after_a_crash_and_a_start_without_the_library() {
         subscriber.set("shared_preload_libraries", "");
         subscriber.set("parallel_apply.failpoints", "");
         let log = subscriber.log().from_now();
-        subscriber.start_again();
-        subscriber.wait_until(&format!("SELECT {}", ledger::next_round(&rig.pair.publisher)));
-        assert_eq!(subscriber.query(AUDIT), "", "after a crash at {point}");
+        rig.without_streams(|| {
+            subscriber.start_again();
+            subscriber.wait_until(&format!("SELECT {}", ledger::next_round(&rig.pair.publisher)));
+            assert_eq!(subscriber.query(AUDIT), "", "after a crash at {point}");
+            subscriber.stop(Shutdown::Fast);
+        });
         log.assert_lacks("parallel_apply leader");
 
         subscriber.set("shared_preload_libraries", "parallel_apply");
-        // Stock takes the shutdown of one of its parallel workers for an error, and would disable.
-        rig.subscription.disable();
-        subscriber.restart(Shutdown::Fast);
-        rig.subscription.enable();
+        subscriber.start_again();
         rig.assert_recovers(false);
     }
     rig.finish();

@@ -103,6 +103,18 @@ impl Rig {
         self.pair.subscriber.wait_for(&format!("SHOW \"{name}\""), value);
     }
 
+    /// Runs `body` with a publisher that streams nothing, for stock apply's sake. After a reconnect
+    /// it can get streams that make it deadlock or crash: see `docs/compatibility.md`.
+    pub fn without_streams(&self, body: impl FnOnce()) {
+        let (publisher, setting) = (&self.pair.publisher, "logical_decoding_work_mem");
+        let usual = publisher.query(&format!("SHOW {setting}"));
+        publisher.set(setting, "1GB");
+        publisher.reload();
+        body();
+        publisher.set(setting, usual);
+        publisher.reload();
+    }
+
     /// Stops the load, and hands over what is left.
     pub fn stop_load(self) -> (Subscription, Pair, Proxy) {
         self.load.finish();

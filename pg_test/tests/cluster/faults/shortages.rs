@@ -44,13 +44,15 @@ fn stock_apply_stands_in_while_others_hold_the_process_slots() {
     subscriber.wait_until(&format!("SELECT count(*) = {} FROM {sleepers}", queries.len()));
 
     let log = subscriber.log().from_now();
-    rig.subscription.enable();
-    log.wait_for("\"sub\" to the stock apply worker");
-    log.wait_for("You might need to increase \"max_worker_processes\"");
-    subscriber.wait_until(&format!("SELECT {}", ledger::next_round(&rig.pair.publisher)));
+    rig.without_streams(|| {
+        rig.subscription.enable();
+        log.wait_for("\"sub\" to the stock apply worker");
+        log.wait_for("You might need to increase \"max_worker_processes\"");
+        subscriber.wait_until(&format!("SELECT {}", ledger::next_round(&rig.pair.publisher)));
 
-    subscriber.execute(&format!("SELECT pg_cancel_backend(leader_pid) FROM {sleepers}"));
-    rig.assert_recovers(false);
+        subscriber.execute(&format!("SELECT pg_cancel_backend(leader_pid) FROM {sleepers}"));
+        rig.assert_recovers(false);
+    });
     let (subscription, pair, _proxy) = rig.stop_load();
     subscription.wait_for_catch_up();
     pg_test::assert_same_data(&pair.publisher, &pair.subscriber);
