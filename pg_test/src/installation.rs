@@ -13,6 +13,10 @@ use crate::{run, scratch};
 /// The superuser of every cluster, and the database that it starts with.
 pub(crate) const POSTGRES: &str = "postgres";
 
+/// Copies of the template use OIDs from here on, which shows any code that takes one for signed.
+const FIRST_OID: u32 = 1 << 31;
+const OIDS_PER_COPY: u32 = 1 << 15;
+
 /// An installed PostgreSQL, from which clusters are made.
 #[derive(Clone, Debug)]
 pub struct Installation {
@@ -104,8 +108,11 @@ impl Installation {
     }
 
     /// Fills `data` with a copy of a cluster that is made once, which is much faster than initdb.
+    ///
+    /// Table sync names its slots by system identifier and OIDs. Copies share the former, so each
+    /// `number` has its own range of the latter.
     #[track_caller]
-    pub(crate) fn copy_template(&self, data: &Path) {
+    pub(crate) fn copy_template(&self, data: &Path, number: u16) {
         static TEMPLATES: Mutex<BTreeMap<PathBuf, TempDir>> = Mutex::new(BTreeMap::new());
         let template = TEMPLATES
             .lock()
@@ -118,5 +125,7 @@ impl Installation {
             .path()
             .join("data");
         run(scratch::as_server_user(&mut Command::new("cp")).arg("-Rp").args([&template, data]));
+        let first_oid = FIRST_OID + u32::from(number) * OIDS_PER_COPY;
+        run(self.server_command("pg_resetwal").arg(format!("--next-oid={first_oid}")).arg(data));
     }
 }

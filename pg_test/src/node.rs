@@ -66,7 +66,7 @@ impl Node {
         let node = Self::empty(name, installation.unwrap_or_else(Installation::under_test));
         match &config.initdb_arguments {
             Some(arguments) => node.installation().initdb(&node.data_dir(), arguments),
-            None => node.installation().copy_template(&node.data_dir()),
+            None => node.installation().copy_template(&node.data_dir(), node.port()),
         }
         node.configure(&config);
         node

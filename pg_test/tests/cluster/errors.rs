@@ -235,7 +235,7 @@ mod since_18 {
             let counts = "confl_update_missing, confl_delete_missing";
             let counts = subscription.select(counts, "pg_stat_subscription_stats");
             subscription.subscriber.wait_for(&counts, "10|5");
-            reports(subscription.subscriber.log(), "conflict detected")
+            reports(subscription, subscription.subscriber.log(), "conflict detected")
         });
         assert_eq!(stock.len(), 15);
         assert_eq!(parallel, stock);

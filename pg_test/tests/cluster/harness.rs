@@ -27,3 +27,14 @@ fn comparison_counts_duplicate_rows() {
 
     assert_same_data(&node, &other);
 }
+
+/// Two subscribers would otherwise ask one publisher for table sync slots of the same name.
+#[test]
+fn nodes_that_do_the_same_get_different_oids() {
+    let [first, second] = ["first", "second"].map(|name| {
+        let node = Node::start(name, Config::stock());
+        node.value::<u32>("CREATE TABLE t (); SELECT 't'::regclass::oid")
+    });
+
+    assert!(first.abs_diff(second) > 10_000, "{first} and {second}");
+}

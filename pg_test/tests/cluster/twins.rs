@@ -61,11 +61,11 @@ impl Twins {
     /// Then has both skip it.
     #[track_caller]
     pub fn assert_same_error(&self, change: &str, expected: &str) {
-        let logs = self.both().map(|subscription| subscription.subscriber.log().from_now());
+        let logs = self.both().map(|twin| (twin, twin.subscriber.log().from_now()));
         self.publisher.psql(change);
-        let [stock, parallel] = logs.map(|log| {
+        let [stock, parallel] = logs.map(|(twin, log)| {
             log.wait_for("has been disabled because of an error");
-            reports(&log, "ERROR:").pop().expect("an error is logged")
+            reports(twin, &log, "ERROR:").pop().expect("an error is logged")
         });
         assert!(stock.contains(expected), "{stock}");
         assert_eq!(parallel, stock);
@@ -83,10 +83,11 @@ impl Twins {
 
 /// The reports whose first line contains `text`, each with its DETAIL, HINT and CONTEXT.
 ///
-/// Local transaction ids are left out, since they differ between servers.
-pub fn reports(log: &Log, text: &str) -> Vec<String> {
+/// Local transaction ids and the subscription's OID are left out, since they differ between servers.
+pub fn reports(subscription: &Subscription, log: &Log, text: &str) -> Vec<String> {
+    let oid = subscription.subscriber.query(&subscription.select("oid", "pg_subscription"));
     let mut reports = Vec::<String>::new();
-    for line in log.text().lines() {
+    for line in log.text().replace(&format!("\"pg_{oid}\""), "\"pg_N\"").lines() {
         let continues = line.starts_with('\t')
             || ["DETAIL:", "HINT:", "CONTEXT:"].iter().any(|field| line.contains(field));
         let line = match line.split_once(" in transaction ") {
