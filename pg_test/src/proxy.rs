@@ -37,6 +37,9 @@ struct Link {
 }
 
 impl Proxy {
+    /// A data frame has its own type, two positions and a time before the message's type.
+    pub const HEADER: usize = 25;
+
     /// Starts to relay to the server of `target`.
     pub fn start(target: &Database) -> Self {
         let (port, shared) = (Port::reserve(), Arc::<Shared>::default());

@@ -4,9 +4,6 @@ use pg_test::Proxy;
 
 use crate::support::{insert_items, pair_with_items};
 
-/// A data frame has its own type, two positions and a time before the message's type.
-const HEADER: usize = 25;
-
 #[derive(Clone, Copy, Debug)]
 enum Damage {
     LastByteLost,
@@ -25,13 +22,13 @@ impl Damage {
         match self {
             Self::LastByteLost => frame.truncate(frame.len() - 1),
             Self::ByteAdded => frame.push(0),
-            Self::HeaderCutShort => frame.truncate(HEADER / 2),
+            Self::HeaderCutShort => frame.truncate(Proxy::HEADER / 2),
             Self::UnknownFrame => frame[0] = b'?',
-            Self::UnknownType => frame[HEADER] = b'?',
+            Self::UnknownType => frame[Proxy::HEADER] = b'?',
             Self::Lost => return Vec::new(),
             Self::Doubled => return vec![frame.clone(), frame],
             Self::NoColumns => {
-                frame.truncate(HEADER + "I".len() + size_of::<u32>() + "N".len());
+                frame.truncate(Proxy::HEADER + "I".len() + size_of::<u32>() + "N".len());
                 frame.extend(0_u16.to_be_bytes());
             }
         }
@@ -43,7 +40,7 @@ impl Damage {
 fn arm(proxy: &Proxy, target: char, damage: Damage) {
     let (mut has_seen_commit, mut is_done) = (false, false);
     proxy.rewrite(move |frame| {
-        let kind = (frame[0] == b'w').then(|| char::from(frame[HEADER]));
+        let kind = (frame[0] == b'w').then(|| char::from(frame[Proxy::HEADER]));
         if has_seen_commit && !is_done && kind == Some(target) {
             is_done = true;
             return damage.inflict(frame);
