@@ -6,14 +6,17 @@ use super::ledger::{self, AUDIT, Load};
 use crate::support::streaming_publisher;
 
 /// The errors that a fault may cause in any apply worker or table sync worker.
-const EXPECTED_ERRORS: [&str; 7] = [
+const EXPECTED_ERRORS: [&str; 8] = [
     "injected fault",
     "canceling statement due to user request",
     "terminating logical replication worker due to timeout",
     "could not connect to the publisher",
     "server closed the connection unexpectedly",
     "terminating connection due to administrator command",
+    // The old walsender still has the slot.
     "is active for PID",
+    // A stock worker asks for its successor before it lets go of the origin.
+    "is already active for PID",
 ];
 
 /// PostgreSQL does not copy a table for a subscription that has `two_phase` on.
