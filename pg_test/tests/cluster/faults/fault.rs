@@ -83,6 +83,10 @@ impl Fault {
             }
             Self::Failpoint(point, action) => trip(rig, point, action),
         }
+        // Until the postmaster learns of the death, apply can go on and seem to have recovered.
+        if matches!(self, Self::Signal(_, Signal::SIGKILL) | Self::Failpoint(_, "kill")) {
+            log.wait_for("all server processes terminated; reinitializing");
+        }
         rig.assert_recovers(self.is_an_apply_error());
     }
 }
