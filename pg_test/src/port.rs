@@ -1,9 +1,11 @@
 //! TCP ports that no other test will take.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::Range;
 use std::process;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use socket2::{Domain, Socket, Type};
 
 /// Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
 const PORTS: Range<u32> = 20_000..32_000;
@@ -33,9 +35,11 @@ impl Port {
     }
 
     fn try_reserve(number: u16) -> Option<Self> {
-        let address = (Ipv4Addr::LOCALHOST, number);
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let reservation = UdpSocket::bind(address).ok()?;
-        TcpListener::bind(address).ok()?;
+        // It must not listen: a child that another thread forks now keeps it open until its exec.
+        let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;
+        probe.set_reuse_address(true).and_then(|()| probe.bind(&address.into())).ok()?;
         Some(Self { number, _reservation: reservation })
     }
 
