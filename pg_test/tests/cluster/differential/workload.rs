@@ -25,6 +25,8 @@ enum State {
 struct Client {
     session: Session,
     state: State,
+    /// Whether its unfinished transaction may keep readers out of a table.
+    has_truncated: bool,
 }
 
 pub struct Workload<'a> {
@@ -39,7 +41,7 @@ impl<'a> Workload<'a> {
         let connect = |_| {
             let mut session = publisher.session();
             session.execute("SET lock_timeout = '1ms'");
-            Client { session, state: State::Idle }
+            Client { session, state: State::Idle, has_truncated: false }
         };
         Self { rng, tables, two_phase, clients: (0..CLIENTS).map(connect).collect() }
     }
@@ -61,17 +63,30 @@ impl<'a> Workload<'a> {
                     State::Idle
                 }
             };
+            client.has_truncated = !matches!(client.state, State::Idle)
+                && (client.has_truncated || sql.contains("TRUNCATE"));
         }
     }
 
+    /// Commits the transactions that a reader of the tables would wait for.
+    pub fn let_readers_in(&mut self) {
+        self.commit_where(|client| client.has_truncated);
+    }
+
     /// Commits whatever is still open or prepared.
-    pub fn finish(self) {
-        for (number, mut client) in self.clients.into_iter().enumerate() {
+    pub fn finish(mut self) {
+        self.commit_where(|_| true);
+    }
+
+    fn commit_where(&mut self, is_due: impl Fn(&Client) -> bool) {
+        let clients = self.clients.iter_mut().enumerate();
+        for (number, client) in clients.filter(|(_, client)| is_due(client)) {
             match client.state {
                 State::Idle => {}
                 State::Open { .. } => client.session.execute("COMMIT"),
                 State::Prepared => client.session.execute(&format!("COMMIT PREPARED '{number}'")),
             }
+            (client.state, client.has_truncated) = (State::Idle, false);
         }
     }
 
