@@ -1,33 +1,26 @@
 //! A replication client that drops what it reads. No subscriber can be done sooner.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use pgoutput::Frame;
+use socket2::SockRef;
 
 use crate::variant::NAME;
 
 const PROTOCOL_VERSION: u32 = 3 << 16;
 
-/// A reader that wakes for each message slows the sender, which pays for the wake-ups.
-struct Gulps {
-    socket: TcpStream,
-    last_size: usize,
-}
-
-impl Read for Gulps {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.last_size < 256 << 10 {
-            thread::sleep(Duration::from_millis(20));
-        }
-        self.last_size = self.socket.read(buffer)?;
-        Ok(self.last_size)
-    }
-}
+/// The publisher's kernel joins small writes only while the receiver's window is shut. A client that
+/// stays this far behind, with a buffer that holds less, keeps it so.
+const DISTANCE: Duration = Duration::from_millis(40);
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// Streams the slot until past position `end`, and returns the time from the start of streaming.
 pub fn receive(port: u16, database: &str, end: u64) -> io::Result<Duration> {
     let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    SockRef::from(&socket).set_recv_buffer_size(BUFFER_BYTES)?;
     // This client never reports its position, so the server must not expect it to.
     let parameters = format!(
         "user\0postgres\0database\0{database}\0replication\0database\0wal_sender_timeout\x000\0\0"
@@ -40,16 +33,24 @@ pub fn receive(port: u16, database: &str, end: u64) -> io::Result<Duration> {
     );
     socket.write_all(&[b"Q".as_slice(), &framed(command.as_bytes())].concat())?;
 
-    let mut input = BufReader::with_capacity(4 << 20, Gulps { socket, last_size: 0 });
+    let mut input = BufReader::with_capacity(BUFFER_BYTES, socket);
     let (mut body, mut start) = (Vec::new(), Instant::now());
+    let mut first = None;
     loop {
         match (read_message(&mut input, &mut body)?, body.as_slice()) {
             (b'W', _) => start = Instant::now(),
             (b'E', fields) => return Err(io::Error::other(String::from_utf8_lossy(fields))),
-            (b'd', [b'w', rest @ ..])
-                if rest.first_chunk().is_some_and(|lsn| u64::from_be_bytes(*lsn) > end) =>
-            {
-                return Ok(start.elapsed());
+            (b'd', frame) => {
+                let frame = Frame::parse(frame).map_err(io::Error::other)?;
+                let Frame::Data { position, sent_at, .. } = frame else { continue };
+                if position.0 > end {
+                    return Ok(start.elapsed());
+                }
+                let (first_read, first_sent) = *first.get_or_insert((Instant::now(), sent_at));
+                let due = first_read + sent_at.since(first_sent) + DISTANCE;
+                if due > Instant::now() {
+                    thread::sleep(DISTANCE / 8);
+                }
             }
             _ => {}
         }

@@ -1,14 +1,15 @@
-//! The replication connection: reading it at the right pace, and answering the publisher.
+//! The replication connection: reading it, and answering the publisher.
 
 use std::time::{Duration, Instant};
 
 use pgoutput::{Feedback, Frame, Lsn, Message, Scanner, Timestamp};
-use schedule::{Gathering, Positions};
+use schedule::Positions;
 
+use super::pacer::{NextRead, Pacer};
 use crate::pg::connection::{self, Connection, Peer, Received};
 use crate::pg::error::Report;
 use crate::pg::hooks::StatisticsRow;
-use crate::pg::wait::Socket;
+use crate::pg::socket::Socket;
 use crate::pg::{SqlState, process};
 
 /// The stream is behind if transactions are sent this long after they committed...
@@ -20,6 +21,9 @@ const BEHIND_BYTES: usize = 256 << 10;
 /// After this much the leader sees to its workers, even if there is more to read.
 const PASS_BYTES: usize = 512 << 10;
 
+/// After this much the leader asks whether to hold off. The window opens by as much.
+const GULP_BYTES: usize = 16 << 10;
+
 /// A request for a reply may be stuck behind a backlog, so while there is one, reply unasked.
 const BUSY_REPLY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -30,17 +34,6 @@ pub trait Sink {
     fn keepalive(&mut self, position: Lsn);
 }
 
-/// When to read again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NextRead {
-    Now,
-    WhenReadable(Socket),
-    At(Instant),
-    WhenThereIsRoom,
-    /// The publisher has ended the stream.
-    Never,
-}
-
 pub struct Link {
     connection: Connection,
     scanner: Scanner,
@@ -48,7 +41,7 @@ pub struct Link {
     pub received: Lsn,
     pub sent_at: Timestamp,
     is_late: bool,
-    gathering: Gathering,
+    pacer: Pacer,
     bytes_since_commit: usize,
     heard_at: Instant,
     has_pinged: bool,
@@ -67,7 +60,7 @@ impl Link {
             received: start,
             sent_at: Timestamp::default(),
             is_late: false,
-            gathering: Gathering::default(),
+            pacer: Pacer::default(),
             bytes_since_commit: 0,
             heard_at: now,
             has_pinged: false,
@@ -79,7 +72,7 @@ impl Link {
 
     /// Reads what is there, as far as the sink has room. It never waits.
     pub fn read(&mut self, sink: &mut impl Sink, now: Instant) -> NextRead {
-        let mut bytes = 0;
+        let (mut bytes, mut gulp_end) = (0, 0);
         let next = loop {
             if !sink.wants_more() {
                 // Silence that is of the leader's own making is no reason to time out.
@@ -89,9 +82,18 @@ impl Link {
             if bytes >= PASS_BYTES {
                 break NextRead::Now;
             }
+            if bytes >= gulp_end {
+                if let Some(next) = self.pacer.hold(self.is_behind()) {
+                    self.heard_at = now;
+                    break next;
+                }
+                gulp_end = bytes + GULP_BYTES;
+            }
             let frame = match self.connection.receive() {
                 Received::Frame(frame) => frame,
-                Received::Nothing(socket) => break self.after_draining(socket, bytes),
+                Received::Nothing(socket) => {
+                    break self.pacer.after_draining(socket, bytes > 0 && self.is_behind());
+                }
                 Received::End => break NextRead::Never,
             };
             bytes += frame.len();
@@ -99,7 +101,7 @@ impl Link {
             match Frame::parse(frame).unwrap_or_else(|error| violation(&error)) {
                 Frame::Data { position, sent_at, payload } => {
                     (self.received, self.sent_at) = (self.received.max(position), sent_at);
-                    self.gathering.received(sent_at);
+                    self.pacer.received(sent_at);
                     let message =
                         self.scanner.scan(payload).unwrap_or_else(|error| violation(&error));
                     if let Message::Finish(finish) | Message::StreamFinish(finish) = &message {
@@ -127,20 +129,13 @@ impl Link {
         next
     }
 
-    fn after_draining(&mut self, socket: Socket, bytes: usize) -> NextRead {
-        let is_behind = bytes > 0 && (self.is_late || self.bytes_since_commit > BEHIND_BYTES);
-        // A Unix socket holds only a few hundred messages, so its sender would stall.
-        if is_behind && !socket.is_unix() {
-            NextRead::At(Instant::now() + self.gathering.next_pause())
-        } else {
-            self.gathering.caught_up();
-            NextRead::WhenReadable(socket)
-        }
+    fn is_behind(&self) -> bool {
+        self.is_late || self.bytes_since_commit > BEHIND_BYTES
     }
 
     /// Whether the publisher has a backlog of committed transactions to send.
     pub fn is_catching_up(&self) -> bool {
-        self.is_late && self.gathering.is_under_way()
+        self.is_late && self.pacer.is_pacing()
     }
 
     pub fn peer(&self, socket: Socket) -> Peer {

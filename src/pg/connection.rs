@@ -10,10 +10,10 @@ use pgoutput::Lsn;
 
 use super::error::Report;
 use super::process::{self, ExitStage};
+use super::socket::Socket;
 use super::subscription::{Streaming, Subscription};
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
 use super::text::{Text, text};
-use super::wait::Socket;
 use super::{SqlState, compat, hooks, sys};
 
 /// What the stock apply worker had agreed to ask of the publisher.

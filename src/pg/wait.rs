@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int, c_long};
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use super::socket::Socket;
 use super::{compat, signals, sys};
 
 /// Shown as `wait_event` on PostgreSQL 17 and later.
@@ -54,26 +55,6 @@ impl WaitEvent {
             }
             id.get()
         })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Socket(pub(super) sys::pgsocket);
-
-impl Socket {
-    pub fn is_unix(self) -> bool {
-        let (mut domain, mut len): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
-        // SAFETY: the function writes at most `len` bytes.
-        unsafe {
-            libc::getsockopt(
-                self.0,
-                libc::SOL_SOCKET,
-                libc::SO_DOMAIN,
-                (&raw mut domain).cast(),
-                &mut len,
-            )
-        };
-        domain == libc::AF_UNIX
     }
 }
 
