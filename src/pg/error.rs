@@ -11,8 +11,8 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use pgrx::pg_sys::panic::CaughtError;
 
 use super::SqlState;
-use super::sys;
 use super::text::{FixedText, Piece, Text, text};
+use super::{sys, xact};
 
 // Called without pgrx's guard: one to leave Rust by `longjmp`, the other because it is variadic.
 unsafe extern "C-unwind" {
@@ -265,15 +265,14 @@ fn with_callback<T>(
 /// As the outermost callback, this sees the error with all its context.
 #[pgrx::pg_guard]
 unsafe extern "C-unwind" fn remember(_unused: *mut c_void) {
-    // SAFETY: callbacks run while an error is being reported. The copy must be made outside the
-    // error context, and is freed here.
-    unsafe {
-        if sys::CritSectionCount > 0 {
-            return;
-        }
-        let error_context = sys::MemoryContextSwitchTo(sys::TopMemoryContext);
-        let copy = sys::CopyErrorData();
-        let data = &*copy;
+    // SAFETY: reads a global.
+    if unsafe { sys::CritSectionCount } > 0 {
+        return;
+    }
+    // The copy may not be made in the error context itself, and `FreeErrorData` frees only part of it.
+    // SAFETY: callbacks run while an error is being reported.
+    xact::with_scratch_memory(|| unsafe {
+        let data = &*sys::CopyErrorData();
         if data.elevel >= sys::PGERROR as c_int {
             let names = [
                 data.schema_name,
@@ -291,7 +290,5 @@ unsafe extern "C-unwind" fn remember(_unused: *mut c_void) {
                 names: names.map(|name| Text::from_ptr(name)),
             })));
         }
-        sys::FreeErrorData(copy);
-        sys::MemoryContextSwitchTo(error_context);
-    }
+    });
 }

@@ -125,3 +125,30 @@ fn nothing_is_left_behind_when_apply_restarts() {
 
     holdings.assert_regained(&pair.subscriber, survivors);
 }
+
+#[test]
+fn nothing_is_left_behind_by_messages_to_the_log() {
+    let pair = start_pair();
+    pair.subscriber.execute(
+        "CREATE FUNCTION chatter() RETURNS trigger LANGUAGE plpgsql AS $$
+         BEGIN
+           FOR line IN 1..NEW.id LOOP RAISE LOG 'chatter'; END LOOP;
+           RETURN NULL;
+         END $$;
+         CREATE TRIGGER chatter AFTER INSERT ON other FOR EACH ROW EXECUTE FUNCTION chatter();
+         ALTER TABLE other ENABLE REPLICA TRIGGER chatter",
+    );
+    let subscription = pair.subscription().workers(1).create();
+    let log_lines = |count: u32| {
+        pair.publisher.execute(&format!("INSERT INTO other VALUES ({count})"));
+        subscription.assert_converges();
+    };
+    log_lines(10);
+    let worker = pair.subscriber.value("SELECT pid FROM parallel_apply.workers");
+    let worker = || vec![Footprint::of(worker).expect("the worker lives on")];
+    let holdings = Holdings::at_rest(&pair.subscriber, worker);
+
+    log_lines(15_000);
+
+    holdings.assert_regained(&pair.subscriber, worker);
+}
