@@ -21,7 +21,6 @@ const ITEMS: &[&str] = &[
     "ExecFindPartition",
     "ExecSetupPartitionTupleRouting",
     "FinishPreparedTransaction",
-    "FreeSubscription",
     "GetRelationIdentityOrPK",
     "GetSubscription",
     "GetSubscriptionRelations",

@@ -35,7 +35,10 @@ impl Keeper {
         if self.failure.as_ref().is_some_and(|(_, failed_at)| failed_at.elapsed() < RETRY) {
             return;
         }
-        match error::catch(|| self.keep()) {
+        // Outside a transaction nothing else frees what an error leaves, and one may come every second.
+        let outcome = error::catch(|| self.roster.refresh())
+            .and_then(|()| xact::with_scratch_memory(|| error::catch(|| self.keep())));
+        match outcome {
             Ok(()) => self.failure = None,
             Err(error) => {
                 xact::abort();
@@ -48,7 +51,6 @@ impl Keeper {
     }
 
     fn keep(&mut self) {
-        self.roster.refresh();
         let Some(retainers) = self.roster.retainers() else { return };
         if retainers.is_empty() {
             return remove(self.slot.take());

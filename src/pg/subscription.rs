@@ -7,6 +7,7 @@ use pgoutput::Lsn;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::text::Text;
+use super::xact::Memory;
 use super::{Oid, compat, list, sys};
 
 /// A copy of a row of `pg_subscription`.
@@ -56,16 +57,19 @@ impl Subscription {
 
     /// As [`read`](Self::read), and makes it `MySubscription`, which core's helpers consult.
     pub fn adopt(oid: Oid) -> Option<Self> {
-        // SAFETY: the new struct is made to outlast transactions, and the old one was made here.
+        // `FreeSubscription` frees only part of one, so each has a context of its own.
+        let memory = Memory::new(c"parallel_apply subscription");
+        // SAFETY: the new context outlasts transactions, and the old one was made here.
         unsafe {
-            let previous = sys::MemoryContextSwitchTo(sys::TopMemoryContext);
+            let previous = sys::MemoryContextSwitchTo(memory.as_ptr());
             let row = sys::GetSubscription(oid, true);
             sys::MemoryContextSwitchTo(previous);
             let subscription = Self::copy(row.as_ref()?);
             if !sys::MySubscription.is_null() {
-                sys::FreeSubscription(sys::MySubscription);
+                sys::MemoryContextDelete(sys::GetMemoryChunkContext(sys::MySubscription.cast()));
             }
             sys::MySubscription = row;
+            std::mem::forget(memory);
             Some(subscription)
         }
     }
