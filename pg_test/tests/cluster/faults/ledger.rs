@@ -13,6 +13,8 @@ use std::thread::{self, JoinHandle};
 use fastrand::Rng;
 use pg_test::{Database, Pair};
 
+use super::rig::Mode;
+
 const ACCOUNTS: u32 = 50;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,11 +79,11 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(publisher: &Database, seed: u64) -> Self {
+    pub fn start(publisher: &Database, mode: Mode, seed: u64) -> Self {
         let (is_over, mut rng) = (Arc::new(AtomicBool::new(false)), Rng::with_seed(seed));
         let threads = (0..WRITERS.len()).map(|writer| {
             let (publisher, is_over, rng) = (publisher.clone(), Arc::clone(&is_over), rng.fork());
-            thread::spawn(move || write(&publisher, writer, rng, &is_over))
+            thread::spawn(move || write(&publisher, mode, writer, rng, &is_over))
         });
         Self { threads: threads.collect(), is_over }
     }
@@ -99,7 +101,7 @@ impl Drop for Load {
     }
 }
 
-fn write(publisher: &Database, writer: usize, mut rng: Rng, is_over: &AtomicBool) {
+fn write(publisher: &Database, mode: Mode, writer: usize, mut rng: Rng, is_over: &AtomicBool) {
     while !is_over.load(SeqCst) {
         let session = pg_test::wait_for("the publisher", || match publisher.try_session() {
             Err(error) if !is_over.load(SeqCst) => Err(error.to_string()),
@@ -111,7 +113,7 @@ fn write(publisher: &Database, writer: usize, mut rng: Rng, is_over: &AtomicBool
             let _ = session.try_rows("COMMIT PREPARED 'ledger'");
         }
         while !is_over.load(SeqCst)
-            && transaction(writer, &mut rng).iter().all(|step| session.try_rows(step).is_ok())
+            && transaction(mode, writer, &mut rng).iter().all(|step| session.try_rows(step).is_ok())
         {
         }
     }
@@ -119,7 +121,7 @@ fn write(publisher: &Database, writer: usize, mut rng: Rng, is_over: &AtomicBool
 
 /// The pauses set a rate that a debug build keeps up with, and leave streams and prepared
 /// transactions open for most of the time.
-fn transaction(writer: usize, rng: &mut Rng) -> Vec<String> {
+fn transaction(mode: Mode, writer: usize, rng: &mut Rng) -> Vec<String> {
     let entry = format!(
         "WITH entry AS (INSERT INTO journal SELECT {writer}, ({}) + 1 RETURNING *)
          INSERT INTO echo TABLE entry",
@@ -140,12 +142,15 @@ fn transaction(writer: usize, rng: &mut Rng) -> Vec<String> {
             let burst = format!("BEGIN; {entry}; {transfer}; COMMIT; BEGIN; {entry}; COMMIT");
             vec![burst, pause.to_owned()]
         }
-        Writer::Streamed => vec![format!(
-            "BEGIN; {entry}; {revise}; {pause};
-             SAVEPOINT s; {revise} AND line > 10; {pause}; ROLLBACK TO s;
-             {transfer}; {}",
-            mostly(rng, "COMMIT", "ROLLBACK")
-        )],
+        Writer::Streamed => {
+            let ending = mostly(rng, "COMMIT", "ROLLBACK");
+            // An aborted transaction with a savepoint can crash a table sync worker of 18.6.
+            let detour = match (mode, ending) {
+                (Mode::TableSync, "ROLLBACK") => pause.to_owned(),
+                _ => format!("SAVEPOINT s; {revise} AND line > 10; {pause}; ROLLBACK TO s"),
+            };
+            vec![format!("BEGIN; {entry}; {revise}; {pause}; {detour}; {transfer}; {ending}")]
+        }
         Writer::Prepared => vec![
             format!(
                 "BEGIN; {entry}; {}; PREPARE TRANSACTION 'ledger'",

@@ -55,7 +55,8 @@ impl Rig {
             .with(&format!("streaming = parallel, two_phase = {strict}"))
             .with(&format!("disable_on_error = {strict}"))
             .create();
-        let rig = Self { load: Load::start(&pair.publisher, seed), subscription, pair, proxy };
+        let rig =
+            Self { load: Load::start(&pair.publisher, mode, seed), subscription, pair, proxy };
         rig.assert_recovers(false);
         rig
     }
