@@ -3,8 +3,8 @@
 use pg_test::{Pair, wait_until};
 
 use crate::support::{
-    assert_balanced, block_a_worker, commit_each, pair_with_items, steady_load, wait_for_writers,
-    watch_balance,
+    assert_balanced, block_a_worker, commit_each, pair_with_deadlock_timeout, pair_with_items,
+    steady_load, wait_for_writers, watch_balance,
 };
 
 fn pgbench_stays_balanced(groups: &str) {
@@ -63,7 +63,7 @@ fn independent_transactions_appear_in_order() {
 
 #[test]
 fn a_later_transaction_is_applied_beside_a_blocked_one_but_commits_after_it() {
-    let pair = pair_with_items();
+    let pair = pair_with_deadlock_timeout("1h");
     let subscription = pair.subscription().create();
     let blocker = block_a_worker(&subscription);
 

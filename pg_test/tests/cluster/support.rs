@@ -15,6 +15,13 @@ pub fn pair_with_items() -> Pair {
     with_items(Pair::with(streaming_publisher(), Config::preloaded()))
 }
 
+/// As [`pair_with_items`]. Workers that ran ahead roll back once an earlier one has been blocked
+/// for a part of `timeout`, so a test that looks at their work needs a long one.
+pub fn pair_with_deadlock_timeout(timeout: &str) -> Pair {
+    let subscriber = Config::preloaded().set("deadlock_timeout", timeout);
+    with_items(Pair::with(streaming_publisher(), subscriber))
+}
+
 /// Gives `pair` the tables of [`pair_with_items`].
 pub fn with_items(pair: Pair) -> Pair {
     pair.execute_on_both(

@@ -3,8 +3,8 @@
 use pg_test::{Pair, assert_same_tables};
 
 use crate::support::{
-    block_a_worker, commit_each, insert_items, pair_with_items, steady_load, wait_for_writers,
-    watch_balance,
+    block_a_worker, commit_each, insert_items, pair_with_deadlock_timeout, pair_with_items,
+    steady_load, wait_for_writers, watch_balance,
 };
 
 #[test]
@@ -114,7 +114,7 @@ fn a_published_table_is_ignored_until_it_is_subscribed() {
 
 #[test]
 fn apply_does_not_pause_while_all_tables_are_ready() {
-    let pair = pair_with_items();
+    let pair = pair_with_deadlock_timeout("1h");
     let subscription = pair.subscription().create();
     let blocker = block_a_worker(&subscription);
     pair.execute_on_both("CREATE TABLE late (id int)");

@@ -5,19 +5,14 @@ use pg_test::{Config, Pair, SqlState, Subscription, is_soak, seeds};
 
 use super::rig::{Mode, Rig};
 use crate::support::{
-    block_a_worker, flush_wal, pair_with_items, streaming_publisher, wait_for_blocked_worker,
-    wait_for_no_apply_process, wait_for_writers, with_items,
+    block_a_worker, flush_wal, pair_with_deadlock_timeout, pair_with_items,
+    wait_for_blocked_worker, wait_for_no_apply_process, wait_for_writers,
 };
 
 fn subscribe(pair: &Pair) -> Subscription {
     pair.publisher.execute("INSERT INTO other VALUES (1), (2)");
     let builder = pair.subscription().with("streaming = parallel, disable_on_error = true");
     builder.option("group_transactions", "off").create()
-}
-
-fn pair_with_deadlock_timeout(timeout: &str) -> Pair {
-    let subscriber = Config::preloaded().set("deadlock_timeout", timeout);
-    with_items(Pair::with(streaming_publisher(), subscriber))
 }
 
 fn wait_for_blocked_session(pair: &Pair) {
@@ -70,7 +65,7 @@ fn a_session_that_loses_a_deadlock_lets_apply_go_on() {
 /// later transaction would not have begun, so nobody may get an error.
 #[test]
 fn a_later_worker_gives_way_to_a_session_that_blocks_the_oldest() {
-    let pair = pair_with_items();
+    let pair = pair_with_deadlock_timeout("1h");
     let subscription = subscribe(&pair);
     for statement in ["SELECT FROM other FOR UPDATE", "ALTER TABLE other ADD COLUMN extra int"] {
         let local = block_a_worker(&subscription);
