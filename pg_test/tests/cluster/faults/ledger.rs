@@ -119,8 +119,14 @@ fn write(publisher: &Database, mode: Mode, writer: usize, mut rng: Rng, is_over:
     }
 }
 
-/// The pauses set a rate that a debug build keeps up with, and leave streams and prepared
-/// transactions open for most of the time.
+/// 20 ms, and that again for each megabyte of backlog beyond the first few, up to a second. At a
+/// fixed rate, a slow machine might never work off what a fault has left.
+const PAUSE: &str = "
+    SELECT pg_sleep(0.02 * least(greatest((pg_current_wal_lsn() - confirmed) / 1e6 - 8, 1), 50))
+    FROM (SELECT min(confirmed_flush_lsn) FROM pg_replication_slots WHERE slot_name = 'sub')
+         AS slot (confirmed)";
+
+/// The pauses leave streams and prepared transactions open for most of the time.
 fn transaction(mode: Mode, writer: usize, rng: &mut Rng) -> Vec<String> {
     let entry = format!(
         "WITH entry AS (INSERT INTO journal SELECT {writer}, ({}) + 1 RETURNING *)
@@ -135,28 +141,27 @@ fn transaction(mode: Mode, writer: usize, rng: &mut Rng) -> Vec<String> {
         rng.u32(from + 1..=ACCOUNTS)
     );
     let revise = format!("UPDATE sheet SET version = version + 1 WHERE writer = {writer}");
-    let pause = "SELECT pg_sleep(0.02)";
     let mostly = |rng: &mut Rng, usual, rare| if rng.u32(..5) > 0 { usual } else { rare };
     match WRITERS[writer] {
         Writer::Small => {
             let burst = format!("BEGIN; {entry}; {transfer}; COMMIT; BEGIN; {entry}; COMMIT");
-            vec![burst, pause.to_owned()]
+            vec![burst, PAUSE.to_owned()]
         }
         Writer::Streamed => {
             let ending = mostly(rng, "COMMIT", "ROLLBACK");
             // An aborted transaction with a savepoint can crash a table sync worker of 18.6.
             let detour = match (mode, ending) {
-                (Mode::TableSync, "ROLLBACK") => pause.to_owned(),
-                _ => format!("SAVEPOINT s; {revise} AND line > 10; {pause}; ROLLBACK TO s"),
+                (Mode::TableSync, "ROLLBACK") => PAUSE.to_owned(),
+                _ => format!("SAVEPOINT s; {revise} AND line > 10; {PAUSE}; ROLLBACK TO s"),
             };
-            vec![format!("BEGIN; {entry}; {revise}; {pause}; {detour}; {transfer}; {ending}")]
+            vec![format!("BEGIN; {entry}; {revise}; {PAUSE}; {detour}; {transfer}; {ending}")]
         }
         Writer::Prepared => vec![
             format!(
                 "BEGIN; {entry}; {}; PREPARE TRANSACTION 'ledger'",
                 if rng.u32(..3) == 0 { revise } else { transfer }
             ),
-            pause.to_owned(),
+            PAUSE.to_owned(),
             format!("{} PREPARED 'ledger'", mostly(rng, "COMMIT", "ROLLBACK")),
         ],
     }

@@ -69,13 +69,16 @@ impl Rig {
         let probe = format!(
             "SELECT state = 'disabled',
                     state = 'applying' AND workers_running = workers_wanted AND {next_round},
-                    array({AUDIT})
+                    array({AUDIT}),
+                    concat_ws(', ', state, state_reason, bottleneck, workers_running || ' workers',
+                              lag_bytes || ' bytes behind', retries || ' retries',
+                              'no progress for ' || now() - last_progress_time, last_error)
              FROM parallel_apply.status"
         );
         wait_for("apply to go on", || {
             let row = self.pair.subscriber.try_query(&probe).map_err(|e| format!("{e:?}"))?;
-            let [is_disabled, has_advanced, problems] = row.splitn(3, '|').collect::<Vec<_>>()[..]
-            else {
+            let columns: Vec<_> = row.splitn(4, '|').collect();
+            let [is_disabled, has_advanced, problems, status] = columns[..] else {
                 panic!("the status is {row:?}");
             };
             assert_eq!(problems, "{}", "the subscriber's ledger is wrong");
@@ -83,7 +86,7 @@ impl Rig {
                 assert!(may_disable, "disable_on_error has tripped");
                 self.subscription.enable();
             }
-            (has_advanced == "t").then_some(()).ok_or(row)
+            (has_advanced == "t").then_some(()).ok_or_else(|| status.to_owned())
         });
         // This lets the slot advance, so that the next connection has little to decode again.
         self.pair.publisher.execute("SELECT pg_log_standby_snapshot()");
