@@ -27,6 +27,19 @@ struct Client {
     state: State,
     /// Whether its unfinished transaction may keep readers out of a table.
     has_truncated: bool,
+    /// Whether its unfinished transaction has had a savepoint.
+    has_subtransactions: bool,
+}
+
+impl Client {
+    /// Records that `sql` has left it in `state`.
+    fn advance(&mut self, sql: &str, state: State) {
+        let is_unfinished = !matches!(state, State::Idle);
+        self.state = state;
+        self.has_truncated = is_unfinished && (self.has_truncated || sql.contains("TRUNCATE"));
+        self.has_subtransactions =
+            is_unfinished && (self.has_subtransactions || sql.contains("SAVEPOINT"));
+    }
 }
 
 pub struct Workload<'a> {
@@ -41,7 +54,7 @@ impl<'a> Workload<'a> {
         let connect = |_| {
             let mut session = publisher.session();
             session.execute("SET lock_timeout = '1ms'");
-            Client { session, state: State::Idle, has_truncated: false }
+            Client { session, state: State::Idle, has_truncated: false, has_subtransactions: false }
         };
         Self { rng, tables, two_phase, clients: (0..CLIENTS).map(connect).collect() }
     }
@@ -51,7 +64,7 @@ impl<'a> Workload<'a> {
             let number = self.rng.usize(..CLIENTS);
             let (sql, next) = self.next_step(number);
             let client = &mut self.clients[number];
-            client.state = match client.session.try_rows(&sql) {
+            let state = match client.session.try_rows(&sql) {
                 Ok(_) => next,
                 Err(error) => {
                     let expected = [SqlState::LOCK_NOT_AVAILABLE, SqlState::UNIQUE_VIOLATION];
@@ -63,8 +76,7 @@ impl<'a> Workload<'a> {
                     State::Idle
                 }
             };
-            client.has_truncated = !matches!(client.state, State::Idle)
-                && (client.has_truncated || sql.contains("TRUNCATE"));
+            client.advance(&sql, state);
         }
     }
 
@@ -81,12 +93,13 @@ impl<'a> Workload<'a> {
     fn commit_where(&mut self, is_due: impl Fn(&Client) -> bool) {
         let clients = self.clients.iter_mut().enumerate();
         for (number, client) in clients.filter(|(_, client)| is_due(client)) {
-            match client.state {
-                State::Idle => {}
-                State::Open { .. } => client.session.execute("COMMIT"),
-                State::Prepared => client.session.execute(&format!("COMMIT PREPARED '{number}'")),
-            }
-            (client.state, client.has_truncated) = (State::Idle, false);
+            let sql = match client.state {
+                State::Idle => continue,
+                State::Open { .. } => "COMMIT".to_owned(),
+                State::Prepared => format!("COMMIT PREPARED '{number}'"),
+            };
+            client.session.execute(&sql);
+            client.advance(&sql, State::Idle);
         }
     }
 
@@ -97,6 +110,10 @@ impl<'a> Workload<'a> {
                 (format!("BEGIN; {}", self.change()), State::Open { savepoints: 0 })
             }
             State::Idle => (self.change(), State::Idle),
+            // Once rolled back, it might be sent with gaps, on which any apply can fail.
+            State::Prepared if self.clients[number].has_subtransactions => {
+                (format!("COMMIT PREPARED '{number}'"), State::Idle)
+            }
             State::Prepared => {
                 let outcome = pick(&mut self.rng, &["COMMIT", "COMMIT", "ROLLBACK"]);
                 (format!("{outcome} PREPARED '{number}'"), State::Idle)
