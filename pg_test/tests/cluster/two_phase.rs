@@ -62,8 +62,7 @@ fn parallel_streams_follow_their_outcome() {
     prepared_transactions_follow_their_outcome("parallel", STREAMED);
 }
 
-#[test]
-fn a_stream_is_prepared_without_its_rolled_back_savepoint() {
+fn a_prepared_stream_with_savepoints_follows(outcome: &str) {
     let pair = pair_with_items();
     let subscription = subscribe(&pair, "parallel");
     let mut transaction = pair.publisher.begin(&insert_items(1, STREAMED));
@@ -76,8 +75,19 @@ fn a_stream_is_prepared_without_its_rolled_back_savepoint() {
     subscription.wait_for_catch_up();
     assert_eq!(prepared_count(&pair), 1);
 
-    pair.publisher.execute("COMMIT PREPARED 'p'");
+    pair.publisher.execute(&format!("{outcome} PREPARED 'p'"));
     subscription.assert_converges();
+    assert_eq!(prepared_count(&pair), 0);
+}
+
+#[test]
+fn a_stream_is_prepared_without_its_rolled_back_savepoint() {
+    a_prepared_stream_with_savepoints_follows("COMMIT");
+}
+
+#[test]
+fn a_prepared_stream_with_savepoints_is_rolled_back() {
+    a_prepared_stream_with_savepoints_follows("ROLLBACK");
 }
 
 #[test]
