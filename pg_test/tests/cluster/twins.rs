@@ -14,6 +14,16 @@ pub struct Twins {
 impl Twins {
     /// Runs the set-up scripts, and subscribes twice with `parameters` and `disable_on_error`.
     pub fn start(publisher_setup: &str, subscriber_setup: &str, parameters: &str) -> Self {
+        Self::with(Config::stock(), publisher_setup, subscriber_setup, parameters)
+    }
+
+    /// [`Twins::start`], with `config` for both subscribers.
+    pub fn with(
+        config: Config,
+        publisher_setup: &str,
+        subscriber_setup: &str,
+        parameters: &str,
+    ) -> Self {
         // With the SQLSTATE as the only prefix, equal reports are equal text.
         let subscriber = |name, config: Config| {
             let node = Node::start(name, config.set("log_line_prefix", "%e "));
@@ -23,7 +33,7 @@ impl Twins {
         let publisher = Node::start("publisher", streaming_publisher());
         publisher.psql(publisher_setup);
         let subscribers =
-            [subscriber("parallel", Config::preloaded()), subscriber("stock", Config::stock())];
+            [subscriber("parallel", config.clone().preload()), subscriber("stock", config)];
         let subscribe = |name, subscriber| {
             Subscription::builder(name, &publisher, subscriber)
                 .with("disable_on_error = true")
