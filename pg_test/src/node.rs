@@ -6,7 +6,7 @@ use std::io::Write;
 use std::ops::Deref;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::{env, thread};
 
 use parking_lot::Mutex;
@@ -146,6 +146,16 @@ impl Node {
         if let Some(pid) = self.postmaster_pid() {
             signal(pid, Signal::SIGHUP);
         }
+    }
+
+    /// Limits the address space of each process that the server starts from now on, or lifts the
+    /// limit. An allocation beyond it fails, as on a machine that does not overcommit memory.
+    #[track_caller]
+    pub fn limit_address_space(&self, bytes: Option<u64>) {
+        let pid = self.postmaster_pid().expect("the server runs");
+        let soft_limit = bytes.map_or("unlimited".to_owned(), |bytes| bytes.to_string());
+        run(scratch::as_server_user(&mut Command::new("prlimit"))
+            .args([format!("--pid={pid}"), format!("--as={soft_limit}:")]));
     }
 
     /// Starts the stopped server, and waits until it accepts connections.
