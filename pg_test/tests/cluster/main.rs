@@ -13,6 +13,7 @@ mod faults;
 mod feedback;
 mod groups;
 mod harness;
+mod in_use;
 mod lifecycle;
 mod manual;
 mod old_publisher;
