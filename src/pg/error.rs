@@ -5,7 +5,7 @@
 //! it is being raised, from an error context callback, and uses the panic only to unwind.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{self, AssertUnwindSafe, Location};
 
 use pgrx::pg_sys::panic::CaughtError;
@@ -14,15 +14,20 @@ use super::SqlState;
 use super::text::{FixedText, Piece, Text, text};
 use super::{sys, xact};
 
-// Called without pgrx's guard: one to leave Rust by `longjmp`, the other because it is variadic.
+/// A message may quote a value of any size, and copying it into Rust's memory must not fail.
+const MAX_FIELD_BYTES: usize = 256 << 10;
+
+// Called without pgrx's guard: one to leave Rust by `longjmp`, the others because they are variadic.
 unsafe extern "C-unwind" {
     fn ThrowErrorData(data: *mut sys::ErrorData);
     fn errcontext_msg(format: *const c_char, ...) -> c_int;
+    fn errmsg_internal(format: *const c_char, ...) -> c_int;
 }
 
 thread_local! {
-    /// The ERROR or FATAL that was last raised inside [`catch`].
+    /// The ERROR that was last raised inside [`catch`]. A user's code may have handled it since.
     static RAISED: Cell<Option<Box<Report>>> = const { Cell::new(None) };
+    static FATAL: Cell<Option<Box<Report>>> = const { Cell::new(None) };
 }
 
 /// A message for the log or the client. Empty fields are left out.
@@ -207,7 +212,7 @@ pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
 
 /// The FATAL error with which the process is exiting, if it was raised inside [`catch`].
 pub fn take_fatal() -> Option<Box<Report>> {
-    RAISED.take()
+    FATAL.take()
 }
 
 /// Runs `body` on behalf of C code, and passes any error on to that code whole.
@@ -281,14 +286,23 @@ unsafe extern "C-unwind" fn remember(_unused: *mut c_void) {
                 data.datatype_name,
                 data.constraint_name,
             ];
-            RAISED.set(Some(Box::new(Report {
+            let copy = |field| Text::from_ptr_clipped(field, MAX_FIELD_BYTES);
+            let report = Box::new(Report {
                 code: data.sqlerrcode,
-                message: Text::from_ptr(data.message),
-                detail: Text::from_ptr(data.detail),
-                hint: Text::from_ptr(data.hint),
-                context: Text::from_ptr(data.context),
-                names: names.map(|name| Text::from_ptr(name)),
-            })));
+                message: copy(data.message),
+                detail: copy(data.detail),
+                hint: copy(data.hint),
+                context: copy(data.context),
+                names: names.map(|name| copy(name)),
+            });
+            // pgrx is about to copy the message too.
+            if !data.message.is_null()
+                && CStr::from_ptr(data.message).count_bytes() > MAX_FIELD_BYTES
+            {
+                errmsg_internal(c"%s".as_ptr(), report.message.to_c_string().as_ptr());
+            }
+            let last = if data.elevel == sys::PGERROR as c_int { &RAISED } else { &FATAL };
+            last.set(Some(report));
         }
     });
 }

@@ -37,22 +37,26 @@ impl Text {
 
     /// At most `limit` bytes from the start, ending on a whole character.
     pub fn clipped(&self, limit: usize) -> &[u8] {
-        if self.0.len() <= limit {
-            return &self.0;
-        }
-        // SAFETY: the function reads no more than the length that it is given.
-        let len = unsafe { sys::pg_mbcliplen(self.0.as_ptr().cast(), limit as i32, limit as i32) };
-        &self.0[..len as usize]
+        clip(&self.0, limit)
     }
 
     /// # Safety
     /// `string` is null, which gives empty text, or points to a C string.
     pub(super) unsafe fn from_ptr(string: *const c_char) -> Self {
+        // SAFETY: by the caller's promise.
+        unsafe { Self::from_ptr_clipped(string, usize::MAX) }
+    }
+
+    /// As [`from_ptr`](Self::from_ptr) and then [`clipped`](Self::clipped), without a whole copy.
+    ///
+    /// # Safety
+    /// As for `from_ptr`.
+    pub(super) unsafe fn from_ptr_clipped(string: *const c_char, limit: usize) -> Self {
         if string.is_null() {
             return Self::default();
         }
         // SAFETY: by the caller's promise.
-        Self(unsafe { CStr::from_ptr(string) }.to_bytes().to_vec())
+        Self(clip(unsafe { CStr::from_ptr(string) }.to_bytes(), limit).to_vec())
     }
 
     /// A copy in the current memory context, or null if the text is empty.
@@ -63,6 +67,15 @@ impl Text {
         // SAFETY: the function reads no more than the length that it is given.
         unsafe { sys::pnstrdup(self.0.as_ptr().cast(), self.0.len()) }
     }
+}
+
+fn clip(bytes: &[u8], limit: usize) -> &[u8] {
+    if bytes.len() <= limit {
+        return bytes;
+    }
+    // SAFETY: the function reads no more than the length that it is given.
+    let len = unsafe { sys::pg_mbcliplen(bytes.as_ptr().cast(), limit as i32, limit as i32) };
+    &bytes[..len as usize]
 }
 
 /// Something that can be part of a [`Text`]. Rust strings must be ASCII.
