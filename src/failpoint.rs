@@ -9,9 +9,17 @@
 //! | `terminate` | exits as on SIGTERM |
 //! | `kill` | dies of SIGKILL, so that the server recovers from a crash |
 //! | `hold` | waits until the setting no longer says so |
+//!
+//! Each place at which an invalidation can arrive is a point too, and `anywhere` names them all.
+//! They have two more actions, which are not logged:
+//!
+//! | Action | Effect |
+//! |---|---|
+//! | `accept` | takes in the invalidations that are pending |
+//! | `discard` | does so too, and now and then invalidates everything |
 
 #[cfg(feature = "failpoints")]
-pub use armed::{define, reach};
+pub use armed::{define, may_invalidate, reach};
 
 #[cfg(not(feature = "failpoints"))]
 pub fn define() {}
@@ -19,6 +27,10 @@ pub fn define() {}
 #[cfg(not(feature = "failpoints"))]
 #[inline(always)]
 pub fn reach(_point: &str) {}
+
+#[cfg(not(feature = "failpoints"))]
+#[inline(always)]
+pub fn may_invalidate(_point: &str) {}
 
 #[cfg(feature = "failpoints")]
 mod armed {
@@ -30,7 +42,10 @@ mod armed {
     use crate::pg::error::{Level, Report};
     use crate::pg::process::Process;
     use crate::pg::wait::{self, WaitEvent};
-    use crate::pg::{SqlState, signals};
+    use crate::pg::{SqlState, invalidation, process, signals};
+
+    /// Invalidating everything at each point would take minutes for a few rows.
+    const DISCARD_ONE_IN: i64 = 199;
 
     static SETTING: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 
@@ -45,8 +60,20 @@ mod armed {
         );
     }
 
+    pub fn may_invalidate(point: &str) {
+        reach(point);
+        reach("anywhere");
+    }
+
     pub fn reach(point: &str) {
         let Some(action) = action_at(point) else { return };
+        match action.as_str() {
+            "discard" if process::now().0 % DISCARD_ONE_IN == 0 => {
+                return invalidation::discard_all();
+            }
+            "accept" | "discard" => return invalidation::accept(),
+            _ => {}
+        }
         Report::plain(format!("failpoint {point}={action} reached")).log(Level::Log);
         match action.as_str() {
             "terminate" => {

@@ -7,6 +7,7 @@ use schedule::Payload;
 
 use super::spool::Spool;
 use super::tables::{Batch, Version};
+use crate::pg::memory;
 use crate::shared::record::Record;
 
 pub enum Body {
@@ -32,7 +33,9 @@ impl Kept {
 
     #[inline]
     pub fn push(&mut self, record: &Record<'_>, tables: impl IntoIterator<Item = Rc<Version>>) {
-        self.uses.extend(tables.into_iter().map(|table| (self.records.len(), table)));
+        for table in tables {
+            memory::push(&mut self.uses, (self.records.len(), table));
+        }
         record.write(&mut self.records);
     }
 
@@ -43,7 +46,7 @@ impl Kept {
     /// Writes the records, after the declarations that `batch` lacks for them.
     pub fn write(&self, batch: Batch, out: &mut Vec<u8>) {
         self.uses.iter().for_each(|(_, table)| table.declare(batch, out));
-        out.extend_from_slice(&self.records);
+        memory::append(out, &self.records);
     }
 
     fn row(&self, change: usize) -> Option<Row<'_>> {
@@ -58,7 +61,8 @@ impl Payload for Body {
     fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
         let (Self::Kept(this), Self::Kept(other)) = (self, other) else { return false };
         let table = &this.uses[later].1;
-        let Some(rule) = table.fold.as_ref().filter(|_| Rc::ptr_eq(table, &other.uses[earlier].1))
+        let Some(rule) =
+            table.profile.fold.as_ref().filter(|_| Rc::ptr_eq(table, &other.uses[earlier].1))
         else {
             return false;
         };

@@ -1,7 +1,7 @@
 //! Shares `memory_limit` out.
 //!
-//! Half of it may be taken by transactions that are queued or with a worker. The other half
-//! covers the queues, the transaction that is arriving, and copies that are on their way.
+//! A third of it may be taken by transactions that are queued or with a worker, and a third by the
+//! workers' copies of them. The rest covers the queues, the transaction that is arriving, and copies that are on their way.
 
 use schedule::{Limits, Scheduler};
 
@@ -15,6 +15,8 @@ pub struct Budget {
     pub limits: Limits,
     /// A transaction that grows past this is passed through and not kept.
     pub large_bytes: usize,
+    /// So is one with a single change of this size, of which a few at once would be too much.
+    pub large_change_bytes: usize,
     /// How much of such a transaction to pass on at a time.
     pub part_bytes: usize,
     /// The size of a new worker's queue.
@@ -33,13 +35,14 @@ impl Budget {
             limits: Limits {
                 merge: settings.why_not_grouping().is_none(),
                 group_bytes,
-                // All the groups in flight together leave half the lock table to others.
-                group_locks: (locks::table_size() / 2 / workers) as u32,
+                group_locks: locks::budget() / workers as u32,
+                pool_locks: locks::budget(),
             },
             large_bytes: limit / 16,
+            large_change_bytes: (limit / 64).max(1 << 20).min(limit / 16),
             part_bytes: (limit / 32).min(512 << 10),
             queue_bytes: group_bytes.clamp(FRAGMENT_BYTES, 512 << 10),
-            held_bytes: limit / 2,
+            held_bytes: limit / 3,
             queued_bytes: group_bytes * workers,
             workers,
         }

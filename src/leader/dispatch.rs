@@ -1,17 +1,19 @@
 //! Passes work from the intake to the crew.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pgoutput::{Lsn, Xid};
-use schedule::{Assignment, Kind, Turn, WorkerId};
+use schedule::{Assignment, Kind, Mode, Transaction, Turn, WorkerId};
 
 use super::body::Body;
 use super::crew::{Crew, WorkerLost};
 use super::intake::Intake;
 use super::link::Sink;
 use super::spool::{Follower, Spool};
-use crate::pg::signals;
+use crate::pg::{memory, signals};
 use crate::shared::job::Message;
+use crate::shared::order::CommitOrder;
 
 pub struct Dispatcher {
     pub intake: Intake,
@@ -20,12 +22,19 @@ pub struct Dispatcher {
     pub follows_streams: bool,
     /// Whether the last assignment was of transactions that must run alone.
     pub is_serial: bool,
+    /// The assignments that a worker may yet give back, each with its first turn.
+    unfinished: VecDeque<(Turn, Vec<Transaction<Body>>)>,
 }
 
 impl Sink for Dispatcher {
     #[inline]
     fn wants_more(&self) -> bool {
         self.intake.wants_more()
+    }
+
+    #[inline]
+    fn take_more_of(&mut self, last_frame: &[u8]) -> usize {
+        self.intake.take_more_of(last_frame)
     }
 
     #[inline]
@@ -52,6 +61,31 @@ impl Sink for Dispatcher {
 }
 
 impl Dispatcher {
+    pub fn new(intake: Intake, crew: Crew) -> Self {
+        Self { intake, crew, follows_streams: false, is_serial: false, unfinished: VecDeque::new() }
+    }
+
+    /// Tells the scheduler which workers are free, and which turns have finished or come back.
+    pub fn collect(&mut self, order: &CommitOrder) {
+        let scheduler = &mut self.intake.scheduler;
+        let is_recalled = order.recalled().is_some();
+        if is_recalled {
+            scheduler.recall();
+        }
+        // In this order, the turns cover all that the free workers did.
+        self.crew.collect(scheduler);
+        let finished = order.finished();
+        scheduler.finished(finished);
+        self.unfinished.retain(|(first, group)| first.plus(group.len() - 1) > finished);
+        if is_recalled && !scheduler.has_busy_worker() {
+            if let Some((first, group)) = self.unfinished.front_mut() {
+                group.drain(..(finished.0 - first.previous().0) as usize);
+            }
+            scheduler.take_back(self.unfinished.drain(..).flat_map(|(_, group)| group));
+            order.end_recall();
+        }
+    }
+
     pub fn dispatch(&mut self) -> Result<(), WorkerLost> {
         self.tend_streams();
         while let Some(assignment) = self.intake.scheduler.assign() {
@@ -90,7 +124,8 @@ impl Dispatcher {
             };
         }
         let size = transactions.iter().map(|transaction| transaction.payload_bytes).sum();
-        let (batch, mut message) = (self.intake.tables.new_batch(), Vec::with_capacity(size));
+        let (batch, mut message) = (self.intake.tables.new_batch(), Vec::new());
+        memory::reserve(&mut message, size);
         Message::Group { first, mode, steps, records: &[] }.encode(&mut message);
         for transaction in &transactions {
             if let Body::Kept(kept) = &transaction.payload {
@@ -99,6 +134,9 @@ impl Dispatcher {
         }
         self.crew.send_encoded(worker, message);
         self.crew.engage(worker, None);
+        if mode != Mode::Alone {
+            self.unfinished.push_back((first, transactions));
+        }
     }
 
     /// Sends the next part of a large transaction, if its worker is ready for one.

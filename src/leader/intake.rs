@@ -11,6 +11,7 @@ use super::body::{Body, Kept};
 use super::budget::Budget;
 use super::spool::{Follower, Spool};
 use super::tables::{Batch, Tables, Version};
+use crate::pg::memory;
 use crate::shared::record::{Begin, Record, TableVersion};
 
 /// What a spooled transaction counts as in the queue, so that only so many files pile up there.
@@ -29,6 +30,8 @@ pub struct Large {
     /// What has arrived and has not been passed on.
     pub records: Vec<u8>,
     pub has_ended: bool,
+    /// How much of the last record is still to be copied, from the end of the frame that it came in.
+    missing: usize,
     batch: Batch,
 }
 
@@ -79,6 +82,16 @@ impl Intake {
         }
     }
 
+    /// Takes another part of a change that is too large to copy whole, and returns its length.
+    #[inline]
+    pub fn take_more_of(&mut self, last_frame: &[u8]) -> usize {
+        let Some(large) = self.large.as_mut().filter(|large| large.missing > 0) else { return 0 };
+        let len = large.missing.min(self.budget.part_bytes);
+        memory::append(&mut large.records, &last_frame[last_frame.len() - large.missing..][..len]);
+        large.missing -= len;
+        len
+    }
+
     /// The last turn that has arrived whole.
     pub fn last_complete(&self) -> Turn {
         match &self.large {
@@ -90,6 +103,7 @@ impl Intake {
     /// The scanner has made sure that each message comes where it may.
     #[inline]
     pub fn accept(&mut self, message: Message<'_>) {
+        memory::check();
         match message {
             Message::Change { subxid, change } => self.change(subxid, &change),
             Message::Begin { xid, final_lsn, time } => {
@@ -148,10 +162,18 @@ impl Intake {
         let table = self
             .tables
             .version(change.relation, self.chunk.as_ref().map(|(_, spool)| &spool.descriptions));
-        let record =
-            Record::Change { table: table.number, kind: change.row.kind(), body: change.body };
+        let record = Record::Change {
+            table: table.declared.version,
+            kind: change.row.kind(),
+            body: change.body,
+        };
+        if self.open.is_some() && change.body.len() > self.budget.large_change_bytes {
+            self.pass_through();
+        }
         if let Some(open) = &mut self.open {
-            open.push(self.tables.target(&table, &change.row, &mut self.keys), &self.keys);
+            let target = self.tables.target(&table, &change.row, &mut self.keys);
+            open.try_reserve(self.keys.len()).unwrap_or_else(|_| memory::exhausted());
+            open.push(target, &self.keys);
         }
         self.push(subxid, &record, &[table]);
     }
@@ -160,7 +182,8 @@ impl Intake {
         let stream = self.chunk.as_ref().map(|(_, spool)| &spool.descriptions);
         let tables: Vec<Rc<Version>> =
             truncate.relations.iter().map(|id| self.tables.version(*id, stream)).collect();
-        let numbers: Vec<TableVersion> = tables.iter().map(|table| table.number).collect();
+        let numbers: Vec<TableVersion> =
+            tables.iter().map(|table| table.declared.version).collect();
         self.open.iter_mut().for_each(Transaction::run_alone);
         self.push(
             subxid,
@@ -175,7 +198,10 @@ impl Intake {
             spool.push(subxid, record, tables.iter().map(Rc::as_ref));
         } else if let Some(large) = &mut self.large {
             tables.iter().for_each(|table| table.declare(large.batch, &mut large.records));
-            record.write(&mut large.records);
+            match record.write_head(&mut large.records) {
+                message if message.len() > self.budget.part_bytes => large.missing = message.len(),
+                message => memory::append(&mut large.records, message),
+            }
         } else if let Some(open) = &mut self.open
             && let Body::Kept(kept) = &mut open.payload
         {
@@ -202,13 +228,13 @@ impl Intake {
 
     /// Gives the open transaction its turn now, and stops keeping it.
     fn pass_through(&mut self) {
-        let Some(Transaction { payload: Body::Kept(kept), .. }) = self.open.take() else {
+        let Some(Body::Kept(kept)) = self.open.take().map(|open| open.payload) else {
             unreachable!("only a transaction that is kept can grow too large");
         };
         let (batch, mut records) = (self.tables.new_batch(), Vec::new());
         kept.write(batch, &mut records);
         let turn = self.scheduler.enqueue(Transaction::new(Kind::Unbounded, Body::Large));
-        self.large = Some(Large { turn, records, has_ended: false, batch });
+        self.large = Some(Large { turn, records, has_ended: false, missing: 0, batch });
     }
 
     fn finish(&mut self, finish: Finish) {

@@ -30,6 +30,8 @@ const BUSY_REPLY_INTERVAL: Duration = Duration::from_millis(250);
 /// What the link delivers to.
 pub trait Sink {
     fn wants_more(&self) -> bool;
+    /// Takes more of the last frame if it has not had all of that yet, and returns how much.
+    fn take_more_of(&mut self, last_frame: &[u8]) -> usize;
     fn message(&mut self, message: Message<'_>);
     fn keepalive(&mut self, position: Lsn);
 }
@@ -81,6 +83,10 @@ impl Link {
             }
             if bytes >= PASS_BYTES {
                 break NextRead::Now;
+            }
+            if let taken @ 1.. = sink.take_more_of(self.connection.last_frame()) {
+                bytes += taken;
+                continue;
             }
             if bytes >= gulp_end {
                 if let Some(next) = self.pacer.hold(self.is_behind()) {

@@ -200,11 +200,10 @@ impl Leader {
             intake.tables.strike(table);
         }
         // In this order, each reading covers the one before it.
-        crew.collect(&mut intake.scheduler);
         let order = &self.ticket.slot.order;
-        let settled = order.settled();
-        intake.scheduler.finished(order.finished());
-        intake.progress.settled(settled, order.local_end());
+        self.dispatcher.collect(order);
+        let intake = &mut self.dispatcher.intake;
+        intake.progress.settled(order.settled(), order.local_end());
         if intake.progress.awaits_flush() {
             intake.progress.flushed(xact::flushed());
         }

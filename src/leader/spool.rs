@@ -10,6 +10,7 @@ use pgoutput::{Finish, Xid};
 use schedule::{Turn, WorkerId};
 
 use super::tables::{Batch, Descriptions, Version};
+use crate::pg::memory;
 use crate::pg::tempfile::TempFile;
 use crate::shared::job::Replay;
 use crate::shared::record::Record;
@@ -66,16 +67,18 @@ impl Spool {
     ) {
         if std::mem::replace(&mut self.current, subxid) != subxid {
             let position = self.len();
+            self.starts.try_reserve(1).unwrap_or_else(|_| memory::exhausted());
             self.starts.entry(subxid).or_insert(position);
             Record::Subtransaction(subxid).write(&mut self.buffer);
         }
         tables.into_iter().for_each(|table| table.declare(self.batch, &mut self.buffer));
-        record.write(&mut self.buffer);
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.file.append(&self.buffer);
-            self.buffer.clear();
-            self.buffer.shrink_to(2 * BUFFER_BYTES);
+        let message = record.write_head(&mut self.buffer);
+        if self.buffer.len() + message.len() < BUFFER_BYTES {
+            return memory::append(&mut self.buffer, message);
         }
+        self.file.append(&self.buffer);
+        self.buffer.clear();
+        self.file.append(message);
     }
 
     /// Whatever came after a subtransaction's first change was done inside it, and goes with it.
@@ -88,7 +91,8 @@ impl Spool {
         }
         Record::Abort(subxid).write(&mut self.buffer);
         self.undone.truncate(nearest);
-        self.undone.push(start..self.len());
+        let end = self.len();
+        memory::push(&mut self.undone, start..end);
         (self.batch, self.current) = (next_batch, Xid::INVALID);
     }
 
@@ -105,7 +109,8 @@ impl Spool {
     pub fn replay(&self, turn: Turn, finish: Finish) -> Replay {
         let starts = [0].into_iter().chain(self.undone.iter().map(|range| range.end));
         let ends = self.undone.iter().map(|range| range.start).chain([self.len()]);
-        let live = starts.zip(ends).map(|(start, end)| start..end).collect();
+        let mut live = Vec::new();
+        starts.zip(ends).for_each(|(start, end)| memory::push(&mut live, start..end));
         Replay { turn, path: self.file.path().to_owned(), live, finish }
     }
 }

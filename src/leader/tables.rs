@@ -1,20 +1,22 @@
 //! The publisher's tables, each with the profile that its changes are scheduled by.
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
-use std::time::Duration;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use pgoutput::{Relation, RelationId, Row, Timestamp};
 use schedule::{Class, Key, Target};
 
-use super::fold::FoldRule;
+use super::binding::Binding;
+use crate::failpoint;
+use crate::pg::catalog::{self, LeafFacts, TableFacts};
 use crate::pg::error::Report;
-use crate::pg::invalidation::{self, Epoch, Topic};
+use crate::pg::invalidation::{Source, Validity};
 use crate::pg::text::text;
-use crate::pg::{Oid, SqlState, catalog, process, xact};
+use crate::pg::{Oid, SqlState, process, xact};
 use crate::shared::profile::{self, Profile};
-use crate::shared::record::{Record, TableVersion};
+use crate::shared::record::{Declaration, Record, TableVersion};
 use crate::shared::shapes;
 
 /// A table that causes this many retries within `STRIKE_WINDOW` runs in order for `DEMOTION`.
@@ -22,20 +24,25 @@ const STRIKES: u32 = 3;
 const STRIKE_WINDOW: Duration = Duration::from_secs(5);
 const DEMOTION: Duration = Duration::from_secs(30);
 
+/// How soon to look again at a table that was missing or locked. Nothing tells when a lock goes.
+const SECOND_LOOK: Duration = Duration::from_millis(10);
+
 /// A Relation message.
 pub struct Description {
     message: Rc<[u8]>,
     version: RefCell<Option<Rc<Version>>>,
-    is_stale: Cell<bool>,
+    binding: Cell<Binding>,
 }
 
 /// A description, with what the catalog said of its local table.
 pub struct Version {
-    pub number: TableVersion,
+    pub declared: Declaration,
     pub profile: Profile,
-    pub fold: Option<FoldRule>,
     message: Rc<[u8]>,
-    members: Vec<Oid>,
+    validity: Validity,
+    /// Set if the table could not be read.
+    expires: Option<Instant>,
+    partitions: Vec<Rc<LeafFacts>>,
     /// The last job or spool segment in which it was declared.
     declared_in: Cell<Option<Batch>>,
 }
@@ -49,9 +56,13 @@ impl Version {
     #[inline]
     pub fn declare(&self, batch: Batch, out: &mut Vec<u8>) {
         if self.declared_in.replace(Some(batch)) != Some(batch) {
-            let (version, signature) = (self.number, self.profile.target.signature);
-            Record::Table { version, signature, relation: &self.message }.write(out);
+            Record::Table { declared: self.declared, relation: &self.message }.write(out);
         }
+    }
+
+    #[inline]
+    fn is_current(&self) -> bool {
+        self.validity.is_current() && self.expires.is_none_or(|time| Instant::now() < time)
     }
 }
 
@@ -69,10 +80,8 @@ pub struct Tables {
     subscription: Oid,
     binary: bool,
     committed: Descriptions,
-    all: Vec<Weak<Description>>,
     /// Numbers descriptions, versions and batches.
     counter: u64,
-    epoch: Epoch,
     strikes: HashMap<Oid, Strikes>,
     demoted: HashMap<Oid, Timestamp>,
 }
@@ -83,9 +92,7 @@ impl Tables {
             subscription,
             binary,
             committed: Descriptions::default(),
-            all: Vec::new(),
             counter: 0,
-            epoch: Epoch::default(),
             strikes: HashMap::new(),
             demoted: HashMap::new(),
         }
@@ -106,16 +113,8 @@ impl Tables {
             .map(|(_, description)| description)
             .find(|description| *description.message == *relation.body);
         let description = same.cloned().unwrap_or_else(|| {
-            let description = Rc::new(Description {
-                message: relation.body.into(),
-                version: None.into(),
-                is_stale: true.into(),
-            });
-            if self.all.len() == self.all.capacity() {
-                self.all.retain(|description| description.strong_count() > 0);
-            }
-            self.all.push(Rc::downgrade(&description));
-            description
+            let (message, version, binding) = (relation.body.into(), None.into(), Cell::default());
+            Rc::new(Description { message, version, binding })
         });
         self.counter += 1;
         stream.unwrap_or(&mut self.committed).0.insert(relation.id, (self.counter, description));
@@ -132,7 +131,6 @@ impl Tables {
 
     #[inline]
     pub fn version(&mut self, id: RelationId, stream: Option<&Descriptions>) -> Rc<Version> {
-        self.catch_up();
         let entry =
             stream.and_then(|stream| stream.0.get(&id)).or_else(|| self.committed.0.get(&id));
         let Some((_, description)) = entry else {
@@ -140,7 +138,7 @@ impl Tables {
             Report::new(SqlState::ERRCODE_PROTOCOL_VIOLATION, message).raise();
         };
         if let Some(version) =
-            description.version.borrow().as_ref().filter(|_| !description.is_stale.get())
+            description.version.borrow().as_ref().filter(|version| version.is_current())
         {
             return Rc::clone(version);
         }
@@ -150,10 +148,18 @@ impl Tables {
 
     fn classify(&mut self, description: &Description) -> Rc<Version> {
         let relation = Relation::parse(&description.message).expect("the scanner has checked it");
-        let facts = xact::ensure(|| {
-            catalog::describe(catalog::find_table(relation.namespace, relation.name)?)
+        let (previous, mut validity) = (description.version.take(), Validity::begin());
+        let (binding, facts) = xact::ensure(|| {
+            let Some(binding) = description.binding.get().renew(self.subscription, &relation)
+            else {
+                return (Binding::default(), None);
+            };
+            description.binding.set(binding);
+            validity.depend_on([Source::of_sync_state(self.subscription, binding.relid)]);
+            failpoint::may_invalidate("in_leader");
+            let partitions = previous.as_ref().map_or(&[][..], |old| &old.partitions);
+            (binding, catalog::describe(binding.relid, partitions))
         });
-        description.is_stale.set(facts.is_none());
         let profile = facts
             .as_ref()
             .map_or_else(Profile::unknown, |facts| Profile::new(facts, &relation, self.binary));
@@ -165,41 +171,28 @@ impl Tables {
                 profile::shape_of(facts, &relation).demoted(demoted_until),
             );
         }
-        // Workers keep what they know of a version, so one that schedules alike keeps its number.
-        let previous = description
-            .version
-            .take()
-            .filter(|old| old.profile.target.signature == profile.target.signature);
         self.counter += 1;
+        let Binding { namespace, subscribed_as, .. } = binding;
+        let (version, fingerprint) = (TableVersion(self.counter), profile.fingerprint);
+        let fresh = Declaration { version, fingerprint, namespace, subscribed_as };
+        // Workers keep what they know of a version, so one that is declared alike keeps its number.
+        let declared =
+            previous.map(|old| old.declared).filter(|old| Declaration { version, ..*old } == fresh);
+        validity.depend_on(facts.iter().flat_map(|facts| facts.sources.iter().copied()));
         let version = Rc::new(Version {
-            number: previous.map_or(TableVersion(self.counter), |old| old.number),
-            fold: facts.as_ref().and_then(|facts| FoldRule::new(facts, &relation)),
+            declared: declared.unwrap_or(fresh),
             profile,
             message: Rc::clone(&description.message),
-            members: facts.map(|facts| facts.members).unwrap_or_default(),
+            validity,
+            expires: facts.is_none().then(|| Instant::now() + SECOND_LOOK),
+            partitions: facts
+                .filter(TableFacts::is_partitioned)
+                .map(|facts| facts.leaves)
+                .unwrap_or_default(),
             declared_in: None.into(),
         });
         description.version.replace(Some(Rc::clone(&version)));
         version
-    }
-
-    #[inline]
-    fn catch_up(&mut self) {
-        let epoch = invalidation::epoch(Topic::Tables);
-        if std::mem::replace(&mut self.epoch, epoch) == epoch {
-            return;
-        }
-        let changed = invalidation::take_changed_tables();
-        for description in self.all.iter().filter_map(Weak::upgrade) {
-            if description
-                .version
-                .borrow()
-                .as_ref()
-                .is_some_and(|version| changed.includes_any(&version.members))
-            {
-                description.is_stale.set(true);
-            }
-        }
     }
 
     /// How to schedule a change. Its keys replace the contents of `keys`.

@@ -17,6 +17,43 @@ use super::{Oid, sys};
 pub const METHODS_THAT_FIND_ROWS: &[&str] =
     if cfg!(feature = "pg16") { &["btree"] } else { &["btree", "hash"] };
 
+pub(super) const HAS_INFINITE_INTERVALS: bool = !cfg!(feature = "pg16");
+
+/// What `transaction_timeout` does once it has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnTimeout {
+    /// It ends the process, as it ends stock's.
+    Terminate,
+    /// It asks the process to [yield](super::signals::ask_to_yield).
+    Yield,
+}
+
+/// Starts `transaction_timeout` afresh, where there is one. Call it in a transaction.
+pub fn time_transaction(action: OnTimeout) {
+    cfg_select! {
+        feature = "pg16" => _ = action,
+        // SAFETY: reads a setting, and passes no pointers.
+        _ => unsafe {
+            let (millis, timer) = (sys::TransactionTimeout, sys::TimeoutId::TRANSACTION_TIMEOUT);
+            match action {
+                _ if millis == 0 => {}
+                OnTimeout::Terminate => sys::enable_timeout_after(timer, millis),
+                OnTimeout::Yield => {
+                    sys::disable_timeout(timer, false);
+                    super::signals::yield_after(millis);
+                }
+            }
+        },
+    }
+}
+
+/// For a process whose transactions stock apply would not have run.
+pub fn never_time_transactions() {
+    if !cfg!(feature = "pg16") {
+        super::process::override_setting(c"transaction_timeout", c"0");
+    }
+}
+
 /// The start of stock's message when the publisher cannot be reached.
 pub(super) fn connect_failure(subscription: &Text) -> Text {
     if cfg!(feature = "pg18") {

@@ -44,6 +44,7 @@ pub struct Peer {
 pub struct Connection {
     raw: *mut sys::WalReceiverConn,
     functions: &'static sys::WalReceiverFunctionsType,
+    frame: *const [u8],
 }
 
 impl Connection {
@@ -64,7 +65,7 @@ impl Connection {
             }
             let disconnect = functions.walrcv_disconnect.expect("libpqwalreceiver sets them all");
             process::at_exit(ExitStage::Early, move || guarded(|| disconnect(raw)));
-            Self { raw, functions }
+            Self { raw, functions, frame: &[] }
         }
     }
 
@@ -114,14 +115,23 @@ impl Connection {
     pub fn receive(&mut self) -> Received<'_> {
         let receive = self.functions.walrcv_receive.expect("libpqwalreceiver sets them all");
         let (mut data, mut socket) = (std::ptr::null_mut(), sys::PGINVALID_SOCKET);
-        // SAFETY: a frame stays in place until the next call, which the borrow rules out.
-        unsafe {
-            match guarded(|| receive(self.raw, &mut data, &mut socket)) {
-                0 => Received::Nothing(Socket(socket)),
-                len @ 1.. => Received::Frame(std::slice::from_raw_parts(data.cast(), len as usize)),
-                _ => Received::End,
+        self.frame = &[];
+        // SAFETY: the connection is open, and the call only writes the two results.
+        match unsafe { guarded(|| receive(self.raw, &mut data, &mut socket)) } {
+            0 => Received::Nothing(Socket(socket)),
+            len @ 1.. => {
+                self.frame = std::ptr::slice_from_raw_parts(data.cast(), len as usize);
+                Received::Frame(self.last_frame())
             }
+            _ => Received::End,
         }
+    }
+
+    /// What the last call of [`receive`](Self::receive) gave, if that was a frame.
+    #[inline]
+    pub fn last_frame(&self) -> &[u8] {
+        // SAFETY: a frame stays in place until the next call, which the borrow rules out.
+        unsafe { &*self.frame }
     }
 
     /// `socket` is this connection's, from [`Received::Nothing`].

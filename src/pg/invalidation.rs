@@ -1,71 +1,182 @@
-//! Notices changes to the catalogs, so that caches can be kept across transactions.
+//! Tells whether what was read from the catalogs still holds.
+//!
+//! An invalidation only notes the time, on a clock that counts invalidations, against the source
+//! that it names. Nothing consumes it, so none can be lost. Whatever is kept has a [`Validity`],
+//! which is begun before the first read and asked at each use, after any lock has been taken.
+//!
+//! | What is kept | By | Its sources |
+//! |---|---|---|
+//! | the subscription and its options | every process | [`Topic::Subscription`], and reloads |
+//! | whether all tables are READY | host, leader | [`Topic::TableStates`] |
+//! | a table's facts, and so its profile | leader, workers | the table, its partitions and indexes, and each type and function that the facts name |
+//! | which local table a name means | leader | those of its facts, and its row in `pg_subscription_rel` |
+//! | core's map entry, and the table's sync state | workers | the same |
+//! | executor state: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
+//!
+//! Making or dropping a temporary table touches none of these.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 
-use hashbrown::HashSet;
+use hashbrown::HashMap;
 
 use super::sys::SysCacheIdentifier as Cache;
 use super::{Oid, sys};
 
-/// Beyond this many, it is cheaper to forget all tables than to tell which changed.
-const MAX_RELATIONS: usize = 1024;
+/// Beyond this many changed sources, all are taken to have changed and the record starts afresh.
+const MAX_SOURCES: usize = 7000;
 
-/// A count of changes. What was read at one epoch is stale at another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A time on the clock of invalidations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
     /// A subscription, its options, or any role.
     Subscription,
     /// The states of subscribed tables.
     TableStates,
-    /// What [`take_changed_tables`] reports.
-    Tables,
+    /// What decides, beside a table's own definition, who may do what and what an expression
+    /// means: any role, membership, database owner, schema or function.
+    Privileges,
 }
 
-/// The tables whose definition may have changed.
-#[derive(Debug, Default)]
-pub struct ChangedTables {
-    all: bool,
-    relations: HashSet<Oid>,
+/// The system caches that are listened to, each with the topics that any of its rows belongs to.
+const CACHES: [(Cache::Type, &[Topic]); 8] = [
+    (Cache::SUBSCRIPTIONOID, &[Topic::Subscription]),
+    (Cache::AUTHOID, &[Topic::Subscription, Topic::Privileges]),
+    (Cache::AUTHMEMROLEMEM, &[Topic::Subscription, Topic::Privileges]),
+    (Cache::DATABASEOID, &[Topic::Privileges]),
+    (Cache::NAMESPACEOID, &[Topic::Privileges]),
+    (Cache::PROCOID, &[Topic::Privileges]),
+    // A domain's row is invalidated whenever its constraints change.
+    (Cache::TYPEOID, &[]),
+    (Cache::SUBSCRIPTIONRELMAP, &[Topic::TableStates]),
+];
+
+/// Something that an invalidation can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// A table, an index or a composite type.
+    Relation(Oid),
+    /// A row of a system cache, by the hash of its key.
+    Row(Cache::Type, u32),
+    Topic(Topic),
 }
 
-impl ChangedTables {
-    pub fn includes_any(&self, relations: &[Oid]) -> bool {
-        self.all || relations.iter().any(|relation| self.relations.contains(relation))
+impl Source {
+    pub fn of_type(oid: Oid) -> Self {
+        Self::row(Cache::TYPEOID, [oid, Oid::INVALID])
+    }
+
+    pub fn of_function(oid: Oid) -> Self {
+        Self::row(Cache::PROCOID, [oid, Oid::INVALID])
+    }
+
+    /// A table's row in `pg_subscription_rel`, which need not exist.
+    pub fn of_sync_state(subscription: Oid, table: Oid) -> Self {
+        Self::row(Cache::SUBSCRIPTIONRELMAP, [table, subscription])
+    }
+
+    fn row(cache: Cache::Type, [first, second]: [Oid; 2]) -> Self {
+        let unused = sys::Datum::null();
+        // SAFETY: the keys of these caches are OIDs.
+        Self::Row(cache, unsafe {
+            sys::GetSysCacheHashValue(cache as c_int, first.into(), second.into(), unused, unused)
+        })
+    }
+}
+
+/// When each source last changed.
+#[derive(Default)]
+struct Changes {
+    all: Epoch,
+    topics: [Epoch; 3],
+    others: HashMap<Source, Epoch>,
+}
+
+impl Changes {
+    fn last(&self, source: Source) -> Epoch {
+        match source {
+            Source::Topic(topic) => self.topics[topic as usize],
+            _ => self.others.get(&source).copied().unwrap_or(self.all),
+        }
+    }
+
+    /// `None` stands for all sources but the topics.
+    fn note(&mut self, source: Option<Source>) {
+        CLOCK.set(Epoch(CLOCK.get().0 + 1));
+        match source {
+            Some(Source::Topic(topic)) => self.topics[topic as usize] = CLOCK.get(),
+            Some(source) if self.others.len() < MAX_SOURCES => {
+                self.others.insert(source, CLOCK.get());
+            }
+            _ => {
+                self.others.clear();
+                self.all = CLOCK.get();
+            }
+        }
     }
 }
 
 thread_local! {
-    static EPOCHS: [Cell<u64>; 3] = const { [const { Cell::new(0) }; 3] };
-    static CHANGED: RefCell<ChangedTables> = RefCell::default();
+    static CLOCK: Cell<Epoch> = const { Cell::new(Epoch(0)) };
+    static CHANGES: RefCell<Changes> = RefCell::default();
 }
 
-/// Starts counting. Call it once, after connecting.
+/// The sources of something that is kept, and the time before the first of them was read.
+#[derive(Clone, Debug)]
+pub struct Validity {
+    begun: Epoch,
+    /// When none of the sources had changed yet.
+    checked: Cell<Epoch>,
+    sources: Vec<Source>,
+}
+
+impl Validity {
+    pub fn begin() -> Self {
+        Self { begun: CLOCK.get(), checked: CLOCK.get().into(), sources: Vec::new() }
+    }
+
+    pub fn depend_on(&mut self, sources: impl IntoIterator<Item = Source>) {
+        self.sources.extend(sources);
+        self.checked.set(self.begun);
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Source> {
+        self.sources.iter().copied()
+    }
+
+    /// Whether this process has been told of no change to any of the sources.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        if self.checked.get() != CLOCK.get() {
+            if self.sources().any(|source| self.predates(source)) {
+                return false;
+            }
+            self.checked.set(CLOCK.get());
+        }
+        true
+    }
+
+    /// Whether `source` has changed since this was begun.
+    #[inline]
+    pub fn predates(&self, source: Source) -> bool {
+        self.begun != CLOCK.get()
+            && CHANGES.with_borrow(|changes| changes.last(source)) > self.begun
+    }
+}
+
+/// Starts the clock. Call it once, after connecting.
 pub fn listen() {
-    let caches = [
-        (Cache::SUBSCRIPTIONOID, Topic::Subscription),
-        (Cache::AUTHOID, Topic::Subscription),
-        (Cache::AUTHMEMROLEMEM, Topic::Subscription),
-        (Cache::SUBSCRIPTIONRELMAP, Topic::TableStates),
-        // A table is not invalidated when a function, a domain or a schema that it uses changes.
-        (Cache::PROCOID, Topic::Tables),
-        (Cache::TYPEOID, Topic::Tables),
-        (Cache::CONSTROID, Topic::Tables),
-        (Cache::NAMESPACEOID, Topic::Tables),
-    ];
-    for (cache, topic) in caches {
+    // A callback must not fail, so it never allocates.
+    CHANGES.with_borrow_mut(|changes| changes.others.reserve(MAX_SOURCES));
+    for (position, (cache, _)) in CACHES.into_iter().enumerate() {
         // SAFETY: the callback only updates this module's state.
         unsafe {
-            sys::CacheRegisterSyscacheCallback(
-                cache as c_int,
-                Some(on_row),
-                (topic as usize).into(),
-            );
+            sys::CacheRegisterSyscacheCallback(cache as c_int, Some(on_row), position.into());
+            on_row(position.into(), cache as c_int, 0);
         }
-        advance(topic as usize);
     }
     // SAFETY: as above.
     unsafe { sys::CacheRegisterRelcacheCallback(Some(on_relation), 0.into()) };
@@ -77,10 +188,17 @@ pub fn accept() {
     unsafe { sys::AcceptInvalidationMessages() };
 }
 
-/// After [`listen`], this never equals `Epoch::default()`.
+/// Does what the server does to a process that has fallen behind with its invalidations.
+#[cfg(feature = "failpoints")]
+pub fn discard_all() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::InvalidateSystemCaches() };
+}
+
+/// When the topic last changed. After [`listen`], this never equals `Epoch::default()`.
 #[inline]
 pub fn epoch(topic: Topic) -> Epoch {
-    Epoch(EPOCHS.with(|epochs| epochs[topic as usize].get()))
+    CHANGES.with_borrow(|changes| changes.last(Source::Topic(topic)))
 }
 
 /// Differs after a reload, and after a change to any subscription, its owner or its options.
@@ -100,32 +218,21 @@ impl SettingsVersion {
     }
 }
 
-/// The tables that have changed since the last call.
-pub fn take_changed_tables() -> ChangedTables {
-    CHANGED.take()
-}
-
-fn advance(topic: usize) {
-    EPOCHS.with(|epochs| epochs[topic].update(|epoch| epoch + 1));
-}
-
-unsafe extern "C-unwind" fn on_row(topic: sys::Datum, _cache: c_int, _hash: u32) {
-    advance(topic.value());
-    if topic.value() == Topic::Tables as usize {
-        CHANGED.with_borrow_mut(|changed| changed.all = true);
-    }
+unsafe extern "C-unwind" fn on_row(position: sys::Datum, _cache: c_int, hash: u32) {
+    let (cache, topics) = CACHES[position.value()];
+    CHANGES.with_borrow_mut(|changes| {
+        // A hash of zero stands for every row.
+        changes.note((hash != 0).then_some(Source::Row(cache, hash)));
+        topics.iter().for_each(|topic| changes.note(Some(Source::Topic(*topic))));
+    });
 }
 
 unsafe extern "C-unwind" fn on_relation(_: sys::Datum, relation: Oid) {
     // A change of options announces itself by invalidating the catalog that holds them.
-    if relation == Oid::from(sys::SharedSecLabelRelationId) {
-        return advance(Topic::Subscription as usize);
-    }
-    advance(Topic::Tables as usize);
-    CHANGED.with_borrow_mut(|changed| {
-        changed.all |= relation == Oid::INVALID || changed.relations.len() >= MAX_RELATIONS;
-        if !changed.all {
-            changed.relations.insert(relation);
-        }
-    });
+    let source = if relation == Oid::from(sys::SharedSecLabelRelationId) {
+        Some(Source::Topic(Topic::Subscription))
+    } else {
+        (relation != Oid::INVALID).then_some(Source::Relation(relation))
+    };
+    CHANGES.with_borrow_mut(|changes| changes.note(source));
 }

@@ -41,8 +41,8 @@ pub fn deadlock_timeout() -> Duration {
     Duration::from_millis(unsafe { sys::DeadlockTimeout } as u64)
 }
 
-/// The number of objects that the server's lock table is sized for.
-pub fn table_size() -> usize {
+/// The locks that a subscription's workers may hold at once: a quarter of the server's lock table.
+pub fn budget() -> u32 {
     // SAFETY: reads settings.
-    unsafe { sys::max_locks_per_xact as usize * sys::MaxBackends as usize }
+    unsafe { (sys::max_locks_per_xact as u32).saturating_mul(sys::MaxBackends as u32) / 4 }
 }

@@ -21,7 +21,8 @@ pub fn require_ownership(subscription: Oid, name: &Text) {
 
 /// Raises an error unless the user may select from this view of the extension.
 pub fn require_view(view: &CStr) {
-    if !catalog::find_table(c"parallel_apply", view).is_some_and(has_select) {
+    let schema = catalog::find_namespace(c"parallel_apply");
+    if !schema.and_then(|schema| catalog::find_table(schema, view)).is_some_and(has_select) {
         refuse(sys::AclResult::ACLCHECK_NO_PRIV, sys::ObjectType::OBJECT_VIEW, view);
     }
 }

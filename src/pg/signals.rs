@@ -26,12 +26,6 @@ pub fn install() {
             unsafe { StatementCancelHandler(signal) };
         }
     }
-    unsafe extern "C-unwind" fn cancel_if_allowed(signal: c_int) {
-        if MAY_YIELD.load(SeqCst) {
-            // SAFETY: it is a signal handler.
-            unsafe { StatementCancelHandler(signal) };
-        }
-    }
     // SAFETY: the handlers only set flags and the latch.
     unsafe {
         compat::pqsignal(libc::SIGTERM, Some(die));
@@ -40,6 +34,28 @@ pub fn install() {
         compat::pqsignal(libc::SIGUSR2, Some(cancel_if_allowed));
         sys::BackgroundWorkerUnblockSignals();
     }
+}
+
+unsafe extern "C-unwind" fn cancel_if_allowed(signal: c_int) {
+    if MAY_YIELD.load(SeqCst) {
+        // SAFETY: it is a signal handler.
+        unsafe { StatementCancelHandler(signal) };
+    }
+}
+
+/// Has this process ask itself to yield, in place of any earlier such request.
+#[cfg(not(feature = "pg16"))]
+pub(super) fn yield_after(millis: c_int) {
+    unsafe extern "C-unwind" fn expire() {
+        // SAFETY: timers run in a signal handler.
+        unsafe { cancel_if_allowed(libc::SIGALRM) };
+    }
+    static TIMER: std::sync::LazyLock<sys::TimeoutId::Type> = std::sync::LazyLock::new(|| {
+        // SAFETY: the handler only sets flags and the latch.
+        unsafe { sys::RegisterTimeout(sys::TimeoutId::USER_TIMEOUT, Some(expire)) }
+    });
+    // SAFETY: the timer is registered.
+    unsafe { sys::enable_timeout_after(*TIMER, millis) };
 }
 
 /// Cancels what a worker is doing, if it has allowed that.

@@ -182,6 +182,34 @@ pub enum TableSync {
     Finishing,
 }
 
+/// Whether apply, and not table sync, is responsible for a table's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    /// For transactions that end at or after this position.
+    From(Lsn),
+    Syncing,
+    Unsubscribed,
+}
+
+impl Readiness {
+    /// Call it in a transaction.
+    pub fn of(subscription: Oid, table: Oid) -> Self {
+        let mut position = 0;
+        // SAFETY: the function writes only the position.
+        match unsafe { sys::GetSubscriptionRelState(subscription, table, &mut position) } as u8 {
+            sys::SUBREL_STATE_READY => Self::Ready,
+            sys::SUBREL_STATE_SYNCDONE => Self::From(Lsn(position)),
+            sys::SUBREL_STATE_UNKNOWN => Self::Unsubscribed,
+            _ => Self::Syncing,
+        }
+    }
+
+    pub fn covers(self, final_lsn: Lsn) -> bool {
+        self == Self::Ready || matches!(self, Self::From(start) if start <= final_lsn)
+    }
+}
+
 pub struct Listed {
     pub oid: Oid,
     pub name: Text,

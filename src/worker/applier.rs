@@ -3,19 +3,25 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use pgoutput::{Change, ChangeKind, Lsn};
+use hashbrown::HashSet;
+use pgoutput::{Change, ChangeKind, Lsn, RelationId};
 use schedule::Turn;
 use schedule::resolution::Resolution;
 
-use super::attempt::{Attempt, Footing};
-use super::rows::RowWriter;
+use super::attempt::{Attempt, Footing, Recalled};
+use super::known::{KnownTables, LocalTable};
+use super::rows::{self, RowWriter};
 use super::tables::Tables;
 use crate::failpoint;
+use crate::pg::compat::OnTimeout;
 use crate::pg::error::{self, Level, Report};
-use crate::pg::executor::{self, Readiness, Snapshot, Target};
+use crate::pg::executor::{self, Leaf, Snapshot, Target};
+use crate::pg::subscription::Readiness;
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, invalidation, origin, process, signals, xact};
+use crate::pg::{
+    Oid, SqlState, compat, invalidation, locks, memory, origin, process, query, signals, xact,
+};
 use crate::shared::pool::WorkerState;
 use crate::shared::record::{Begin, Record, TableVersion};
 
@@ -25,6 +31,9 @@ const DEADLOCK_ATTEMPTS: usize = 3;
 
 /// Without a pause, the next attempt would take its locks back before the other party has woken.
 const DEADLOCK_PAUSE: Duration = Duration::from_millis(250);
+
+/// A table, with its TOAST table and the index of that, stays locked until the commit.
+const LOCKS_PER_TABLE: usize = 3;
 
 /// The attempt was rolled back, and the work is still to be done.
 pub struct StartOver;
@@ -39,6 +48,8 @@ pub struct Local {
     pub folded: u64,
     /// The position of the open table that the last change went to.
     last_table: Option<usize>,
+    /// For an open stream, whose locks the leader cannot count: the tables that it has written to.
+    written: HashSet<Oid>,
 }
 
 pub struct Applier {
@@ -46,6 +57,7 @@ pub struct Applier {
     pub local: Local,
     /// The end of the commit record with which the last turn ended, if it wrote one.
     pub last_commit: Option<Lsn>,
+    known: KnownTables,
     tables: Tables,
     origin_name: Rc<Text>,
 }
@@ -53,13 +65,13 @@ pub struct Applier {
 impl Applier {
     pub fn new(attempt: Attempt) -> Self {
         let origin_name = Rc::new(origin::name_for(attempt.view.subscription.oid));
-        let (local, tables) = Default::default();
-        Self { attempt, local, last_commit: None, tables, origin_name }
+        let (local, known, tables) = Default::default();
+        Self { attempt, local, last_commit: None, known, tables, origin_name }
     }
 
     pub fn begin_job(&mut self) {
-        self.attempt.enter(WorkerState::Applying);
-        self.tables.begin_job();
+        self.attempt.begin_job();
+        self.known.begin_job();
     }
 
     /// Runs `body` as an attempt. A real error ends the session, and the process.
@@ -72,13 +84,14 @@ impl Applier {
     }
 
     /// Waits until `turn` is the oldest, and applies it as stock would.
-    pub fn exactly(&mut self, turn: Turn, mut body: impl FnMut(&mut Self)) {
-        self.attempt.await_turn(turn.previous(), WorkerState::CommitOrder);
+    pub fn exactly(&mut self, turn: Turn, mut body: impl FnMut(&mut Self)) -> Result<(), Recalled> {
+        self.attempt.try_await_turn(turn.previous(), WorkerState::CommitOrder)?;
         for attempt in 1..=DEADLOCK_ATTEMPTS {
             if self.try_forgiving(Footing::Exact, attempt < DEADLOCK_ATTEMPTS, &mut body).is_ok() {
-                return;
+                break;
             }
         }
+        Ok(())
     }
 
     fn try_forgiving(
@@ -106,6 +119,9 @@ impl Applier {
             self.attempt.ticket.fail(&report, location.transaction.get().final_lsn);
             process::exit();
         }
+        if self.attempt.footing() != Footing::Exact && self.attempt.is_recalled() {
+            return Err(StartOver);
+        }
         self.note_retry(&report);
         failpoint::reach("mid_retry");
         let began = Instant::now();
@@ -126,7 +142,8 @@ impl Applier {
         self.attempt.allow_yield(false);
         failpoint::reach("in_abort");
         xact::abort();
-        self.tables.after_abort();
+        // The abort has freed what was open, and may have left half made what was on the shelf.
+        self.tables = Tables::default();
         self.local = Local::default();
         self.attempt.me.set_awaited(None);
         self.attempt.enter(WorkerState::Applying);
@@ -191,9 +208,7 @@ impl Applier {
     #[inline]
     pub fn apply(&mut self, record: &Record<'_>) {
         match *record {
-            Record::Table { version, signature, relation } => {
-                self.tables.declare(version, signature, relation)
-            }
+            Record::Table { declared, relation } => self.known.declare(declared, relation),
             Record::Change { table, kind, body } => self.change(table, kind, body, 0),
             Record::Truncate { restart_identity, ref tables } => {
                 self.truncate(tables, restart_identity)
@@ -209,46 +224,42 @@ impl Applier {
             return;
         }
         signals::check_for_interrupts();
+        memory::check();
         self.open_transaction();
-        let position = self.open_table(version, kind);
-        let open = &self.tables.open[position];
-        let (relid, is_serial, readiness) =
-            (open.table.target.relid(), open.is_serial, open.table.target.readiness);
-        let transaction = self.attempt.location.transaction.get();
+        failpoint::may_invalidate("before_change");
+        let change = Change::parse(kind, body).expect("the scanner has checked it");
+        let Some(position) = self.open_table(version, &change) else { return };
+        let LocalTable { relid, is_serial, is_as_scheduled, .. } =
+            *self.tables.open[position].local;
         match self.attempt.footing() {
-            Footing::Early
-                if is_serial
-                    || !matches!(readiness, Readiness::Ready | Readiness::Unsubscribed) =>
-            {
+            Footing::Early if is_serial => {
                 self.attempt.start_over("the table cannot be changed ahead of the commit")
             }
-            Footing::Ahead(_) | Footing::Merged(_) if open.signature != open.remote.signature => {
+            Footing::Ahead(_) | Footing::Merged(_) if !is_as_scheduled => {
                 self.attempt.require_exact("the table was altered after the change was scheduled");
             }
             _ => {}
         }
 
-        if readiness.covers(transaction.final_lsn) {
-            if is_serial {
-                xact::begin_statement();
-            }
-            // Only a merged commit may write its rows out of order.
-            let previous =
-                self.local.last_table.replace(position).filter(|previous| *previous != position);
-            if let Some(previous) =
-                previous.filter(|_| !matches!(self.attempt.footing(), Footing::Merged(_)))
-            {
-                self.write_staged(previous);
-            }
-            if kind != ChangeKind::Insert {
-                self.write_staged(position);
-            }
-            self.attempt.me.set_position(transaction.xid, relid);
-            let change = Change::parse(kind, body).expect("the scanner has checked it");
-            self.writer(position, kind).apply(&change, folded > 0);
-            self.local.changes += 1 + u64::from(folded);
-            self.local.folded += u64::from(folded);
+        if is_serial {
+            xact::begin_statement();
         }
+        // Only a merged commit may write the rows of different tables out of order.
+        let previous =
+            self.local.last_table.replace(position).filter(|previous| *previous != position);
+        if let Some(previous) =
+            previous.filter(|_| !matches!(self.attempt.footing(), Footing::Merged(_)))
+        {
+            self.write_staged(previous);
+        }
+        if kind != ChangeKind::Insert {
+            self.write_staged(position);
+        }
+        self.attempt.me.set_position(self.attempt.location.transaction.get().xid, relid);
+        self.writer(position, kind).apply(&change, folded > 0);
+        self.local.changes += 1 + u64::from(folded);
+        self.local.folded += u64::from(folded);
+        failpoint::may_invalidate("after_change");
         if is_serial {
             self.close_tables();
         }
@@ -257,26 +268,91 @@ impl Applier {
     pub fn open_transaction(&mut self) {
         if !std::mem::replace(&mut self.local.is_open, true) {
             xact::begin();
+            // Its time includes waits and other transactions, so only a redo can tell.
+            if self.attempt.footing() != Footing::Exact {
+                compat::time_transaction(OnTimeout::Yield);
+            }
         }
     }
 
+    /// The position of the change's table, unless the change is not for apply to make.
     #[inline]
-    fn open_table(&mut self, version: TableVersion, kind: ChangeKind) -> usize {
+    fn open_table(&mut self, version: TableVersion, change: &Change<'_>) -> Option<usize> {
         if self.tables.is_due_for_closing() {
             self.close_tables();
         }
+        let final_lsn = self.attempt.location.transaction.get().final_lsn;
         if let Some(position) = self.tables.position(version) {
-            return position;
+            let open = &self.tables.open[position];
+            let update = rows::updated_values(&change.row, self.attempt.resolution());
+            if open.local.readiness.covers(final_lsn)
+                && update.is_none_or(|update| open.table.suits(update))
+            {
+                return Some(position);
+            }
         }
-        if self.tables.has_other_version_open(version) {
+        if self.tables.has_open(self.known.id(version)) {
             self.close_tables();
         }
-        self.attempt.location.at(kind.name(), None);
-        let locked = self.tables.lock(version, self.attempt.view.subscription.binary);
-        if self.tables.is_in_the_way(&locked) {
+        if self.local.written.len() * LOCKS_PER_TABLE * self.attempt.view.settings.workers
+            > locks::budget() as usize
+        {
+            self.attempt.start_over("the transaction locks many tables");
+        }
+        self.attempt.location.at(change.row.kind().name(), None);
+        let (local, target) = self.lock(version, Target::for_rows)?;
+        if self.tables.is_in_the_way(&local) {
             self.close_tables();
         }
-        self.tables.add(locked)
+        Some(self.tables.add(local, target))
+    }
+
+    /// Locks a table, unless it is left to table sync or is not subscribed.
+    fn lock(
+        &mut self,
+        version: TableVersion,
+        lock: fn(RelationId) -> Target,
+    ) -> Option<(Rc<LocalTable>, Target)> {
+        // Finding the table is the subscription owner's business.
+        self.tables.run_as(None);
+        let (local, target) = self.known.lock(version, &self.attempt.view.subscription, lock);
+        match local.readiness {
+            Readiness::From(_) | Readiness::Syncing if self.attempt.footing() == Footing::Early => {
+                self.attempt.start_over("the table is being synchronised")
+            }
+            readiness if readiness.covers(self.attempt.location.transaction.get().final_lsn) => {
+                return Some((local, target));
+            }
+            Readiness::Unsubscribed if !local.has_warned.replace(true) => self.warn_of(&local),
+            _ => {}
+        }
+        target.pass_over();
+        None
+    }
+
+    /// Stock apply drops the changes of a table that is not subscribed without a word.
+    fn warn_of(&self, unsubscribed: &LocalTable) {
+        if !self.attempt.slot().control.lock().unsubscribed.insert(unsubscribed.relid) {
+            return;
+        }
+        let (table, name) = (unsubscribed.remote.relation(), &self.attempt.view.subscription.name);
+        Report::unfit(text![
+            "logical replication target relation \"",
+            table.namespace,
+            ".",
+            table.name,
+            "\" is not part of subscription \"",
+            name,
+            "\""
+        ])
+        .detail("The publisher sends changes for it, which are not applied.")
+        .hint(text![
+            "To copy the table and apply its changes, make sure that it is empty and run ",
+            "ALTER SUBSCRIPTION ",
+            query::identifier(name),
+            " REFRESH PUBLICATION."
+        ])
+        .log(Level::Warning);
     }
 
     /// Becomes the user that the table's code runs as.
@@ -286,7 +362,7 @@ impl Applier {
         self.attempt.location.at(kind.name(), None);
         self.tables.run_as((!self.attempt.view.subscription.run_as_owner).then_some(owner));
         let open = &self.tables.open[position];
-        self.attempt.location.at(kind.name(), Some(&open.remote));
+        self.attempt.location.at(kind.name(), Some(&open.local.remote));
         RowWriter::new(&mut self.attempt, open)
     }
 
@@ -310,6 +386,9 @@ impl Applier {
             {
                 self.tables.run_as(Some(open.table.target.owner()));
             }
+            if self.attempt.footing() == Footing::Early {
+                self.local.written.extend(open.table.leaves().map(Leaf::relid));
+            }
             self.tables.close(open);
         }
         self.tables.all_closed();
@@ -324,15 +403,12 @@ impl Applier {
         self.open_transaction();
         self.close_tables();
         self.attempt.location.at("TRUNCATE", None);
-        let final_lsn = self.attempt.location.transaction.get().final_lsn;
         xact::begin_statement();
         let snapshot = Snapshot::take();
-        let targets =
-            versions.iter().map(|version| Target::for_truncate(self.tables.define(*version)));
-        let (ours, others): (Vec<Target>, Vec<Target>) =
-            targets.partition(|target| target.readiness.covers(final_lsn));
-        others.into_iter().for_each(Target::close);
-        executor::truncate(ours, restart_identity, !self.attempt.view.subscription.run_as_owner);
+        let locked =
+            versions.iter().filter_map(|version| self.lock(*version, Target::for_truncate));
+        let targets = locked.map(|(_, target)| target).collect();
+        executor::truncate(targets, restart_identity, !self.attempt.view.subscription.run_as_owner);
         snapshot.release();
         self.local.changes += 1;
     }

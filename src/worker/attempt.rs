@@ -2,18 +2,19 @@
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pgoutput::Xid;
 use schedule::resolution::Resolution;
-use schedule::{Effort, Turn};
+use schedule::{Effort, Overrun, Turn};
 
 use super::conflict::Finding;
 use super::location::Location;
 use crate::failpoint;
+use crate::pg::compat::OnTimeout;
 use crate::pg::error::Report;
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, process, signals};
+use crate::pg::{Oid, SqlState, compat, process, signals, xact};
 use crate::shared::pool::{WorkerSlot, WorkerState};
 use crate::shared::registry::Slot;
 use crate::shared::session::Ticket;
@@ -37,6 +38,9 @@ pub enum Footing {
     Early,
 }
 
+/// An earlier turn has gone back to the leader, and so must the rest of the job.
+pub struct Recalled;
+
 pub struct Attempt {
     pub ticket: Ticket,
     pub me: &'static WorkerSlot,
@@ -49,6 +53,12 @@ pub struct Attempt {
     is_sealed: bool,
     pending: Vec<(Finding, Location)>,
     effort: Effort,
+    /// Whether the subscription allows groups, and so rows that are written out of order.
+    pub is_grouping: bool,
+    /// Whether the attempt is to be given up if the job overruns.
+    has_time_limit: bool,
+    overrun: Overrun,
+    step_began: Instant,
 }
 
 impl Attempt {
@@ -63,6 +73,10 @@ impl Attempt {
             is_sealed: false,
             pending: Vec::new(),
             effort: Effort::ZERO,
+            is_grouping: false,
+            has_time_limit: false,
+            overrun: Overrun::default(),
+            step_began: Instant::now(),
         }
     }
 
@@ -82,7 +96,14 @@ impl Attempt {
         self.is_sealed
     }
 
+    pub fn begin_job(&mut self) {
+        self.enter(WorkerState::Applying);
+        self.is_grouping = self.view.settings.why_not_grouping().is_none();
+        (self.overrun, self.step_began) = (Overrun::default(), Instant::now());
+    }
+
     pub fn start(&mut self, footing: Footing) {
+        self.has_time_limit = false;
         self.footing = footing;
         self.is_oldest = footing == Footing::Exact;
         self.is_sealed = false;
@@ -114,6 +135,9 @@ impl Attempt {
                 self.await_turn(predecessor, state);
                 self.footing = Footing::Exact;
                 self.allow_yield(false);
+                if xact::is_open() {
+                    compat::time_transaction(OnTimeout::Terminate);
+                }
                 self.report_pending();
             }
             Footing::Merged(predecessor) => self.await_turn(predecessor, state),
@@ -186,9 +210,52 @@ impl Attempt {
         turn == Turn::NONE || self.slot().order.finished() >= turn
     }
 
+    /// Ends a step of the job, and says whether that has taken far longer than the leader meant.
+    #[inline]
+    pub fn has_overrun(&mut self) -> bool {
+        let began = std::mem::replace(&mut self.step_began, Instant::now());
+        self.overrun.after(self.step_began - began)
+    }
+
+    /// Has [`keep_time`](Self::keep_time) cut this attempt short, which is one at a group.
+    pub fn limit_time(&mut self) {
+        self.has_time_limit = true;
+    }
+
+    /// Gives a group back if it has overrun.
+    #[inline]
+    pub fn keep_time(&mut self) {
+        if self.has_time_limit
+            && self.has_overrun()
+            && let Footing::Merged(predecessor) = self.footing
+        {
+            self.recall(predecessor.plus(1));
+            self.start_over("the group takes too long");
+        }
+    }
+
+    /// Gives `turn` and all later ones back to the leader.
+    pub fn recall(&self, turn: Turn) {
+        self.slot().order.recall(turn);
+        self.slot().pool.wake_all_waiters();
+    }
+
+    /// Whether a turn of this job, or of an earlier one, has been recalled.
+    pub fn is_recalled(&self) -> bool {
+        self.me.turn().zip(self.slot().order.recalled()).is_some_and(|(own, first)| first <= own)
+    }
+
+    /// Waits, within an attempt, until `turn` has finished.
     pub fn await_turn(&mut self, turn: Turn, state: WorkerState) {
+        if self.try_await_turn(turn, state).is_err() {
+            self.start_over("an earlier group has been given back");
+        }
+    }
+
+    /// An open stream has no turn to give back, and waits until `turn` has been assigned anew.
+    pub fn try_await_turn(&mut self, turn: Turn, state: WorkerState) -> Result<(), Recalled> {
         if self.has_finished(turn) {
-            return;
+            return Ok(());
         }
         let event = if state == WorkerState::Dependency {
             WaitEvent::Dependency
@@ -196,9 +263,11 @@ impl Attempt {
             WaitEvent::CommitOrder
         };
         self.me.set_awaited(Some(turn));
-        let order = &self.slot().order;
-        self.wait_until(state, event, || order.finished() >= turn);
+        let (order, has_turn) = (&self.slot().order, self.me.turn().is_some());
+        let is_recalled = || has_turn && order.recalled().is_some_and(|first| first <= turn);
+        self.wait_until(state, event, || order.finished() >= turn || is_recalled());
         self.me.set_awaited(None);
+        if self.has_finished(turn) { Ok(()) } else { Err(Recalled) }
     }
 
     /// Sleeps until whoever makes `is_over` true sets the latch.
@@ -208,12 +277,15 @@ impl Attempt {
         event: WaitEvent,
         mut is_over: impl FnMut() -> bool,
     ) {
+        // The wait is no part of any step.
+        self.has_overrun();
         self.enter(state);
         while !is_over() {
             if self.slot().order.is_closed() {
                 process::exit();
             }
             wait::wait(event, NAP);
+            self.step_began = Instant::now();
         }
         self.enter(WorkerState::Applying);
     }

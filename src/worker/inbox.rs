@@ -1,7 +1,7 @@
 //! The worker's end of its queue.
 
-use crate::pg::process;
 use crate::pg::queue::{Detached, QueueHandle, Receiver};
+use crate::pg::{memory, process};
 use crate::shared::job::{FRAGMENT_BYTES, Message};
 
 /// A buffer that an unusually large message has grown is given back.
@@ -29,7 +29,7 @@ impl Inbox {
         while !self.is_complete {
             let fragment = self.queue.try_receive().unwrap_or_else(|Detached| process::exit());
             let Some(fragment) = fragment else { return false };
-            self.buffer.extend_from_slice(fragment);
+            memory::append(&mut self.buffer, fragment);
             self.is_complete = fragment.len() < FRAGMENT_BYTES;
         }
         true

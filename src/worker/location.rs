@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use pgoutput::Xid;
 
-use super::tables::RemoteTable;
+use super::known::RemoteTable;
 use crate::pg::text::{Text, text};
 use crate::shared::record::Begin;
 

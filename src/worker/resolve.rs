@@ -171,7 +171,8 @@ impl<'a> RowWriter<'a> {
             self.report(conflict);
         }
         self.table.declare_updated_columns(None);
-        !wins || self.overwrite(leaf, existing.holder, leaf.merge(existing.holder, row, None))
+        !wins
+            || self.overwrite(leaf, existing.holder, leaf.merge(existing.holder, row, None), false)
     }
 
     /// Deals with any other row that holds a unique value of `row`, which has just been inserted,

@@ -5,15 +5,18 @@ use schedule::resolution::{ConflictKind, Outcome, Resolution};
 
 use super::attempt::Attempt;
 use super::conflict::{Conflict, Local};
+use super::known::LocalTable;
 use super::tables::OpenTable;
+use crate::failpoint;
 use crate::pg::compat;
 use crate::pg::executor::{Access, Incoming, Leaf, Row, Side, Table};
+use crate::pg::invalidation::Source;
 
 /// Writes to one open table, as the user that its code runs as.
 pub struct RowWriter<'a> {
     pub(super) attempt: &'a mut Attempt,
     pub(super) table: &'a Table,
-    is_serial: bool,
+    local: &'a LocalTable,
     /// Whether the change stands in for others, whose conflicts would go unreported.
     is_folded: bool,
 }
@@ -29,9 +32,17 @@ pub(super) struct Update<'a, 'b> {
     pub(super) incoming: Incoming<'b>,
 }
 
+/// The values that a change sets, if it is an update.
+#[inline]
+pub fn updated_values<'a>(row: &pgoutput::Row<'a>, resolution: Resolution) -> Option<Incoming<'a>> {
+    let pgoutput::Row::Update { old, new } = *row else { return None };
+    // When the publisher's row is to win, the local row's value of a column will not do.
+    Some(Incoming { tuple: new, spare: old.filter(|_| resolution.upserts()) })
+}
+
 impl<'a> RowWriter<'a> {
     pub fn new(attempt: &'a mut Attempt, open: &'a OpenTable) -> Self {
-        Self { attempt, table: &open.table, is_serial: open.is_serial, is_folded: false }
+        Self { attempt, table: &open.table, local: &open.local, is_folded: false }
     }
 
     #[inline]
@@ -39,7 +50,10 @@ impl<'a> RowWriter<'a> {
         self.is_folded = is_folded;
         match change.row {
             pgoutput::Row::Insert { new } => self.insert(new, change.body.len()),
-            pgoutput::Row::Update { old, new } => self.update(old, new),
+            pgoutput::Row::Update { old, .. } => {
+                let incoming = updated_values(&change.row, self.attempt.resolution());
+                self.update(old, incoming.expect("it is an update"));
+            }
             pgoutput::Row::Delete { old } => self.delete(old),
         }
         self.table.end_change();
@@ -54,9 +68,12 @@ impl<'a> RowWriter<'a> {
         let row = self.decode(Side::New, new.into());
         self.table.fill_defaults(row);
         let Some((leaf, row)) = self.prepare_insert(row) else { return };
+        if self.table.is_partitioned() && !self.attempt.is_grouping {
+            self.end_other_runs(leaf);
+        }
         if self.attempt.resolution().upserts() {
             self.upsert(leaf, row, None);
-        } else if self.is_serial || leaf.has_triggers() || !leaf.has_inserted() {
+        } else if self.local.is_serial || leaf.has_triggers() || !leaf.has_inserted() {
             self.insert_now(leaf, row);
         } else if leaf.stage(row, bytes) {
             self.write_batch(leaf);
@@ -85,14 +102,25 @@ impl<'a> RowWriter<'a> {
     }
 
     fn write_batch(&mut self, leaf: &'a Leaf) {
-        leaf.insert_staged(|row| self.settle_clashes(leaf, row, None));
+        leaf.insert_staged(|row, may_clash| {
+            if may_clash {
+                self.settle_clashes(leaf, row, None);
+            }
+            self.attempt.keep_time();
+        });
     }
 
-    fn update(&mut self, old: Option<Tuple<'_>>, new: Tuple<'_>) {
-        // When the publisher's row is to win, the local row's value of a column will not do.
+    /// Writes what is staged for other partitions, so that decoding sees the publisher's order.
+    fn end_other_runs(&mut self, next: &Leaf) {
+        for leaf in self.table.leaves().filter(|leaf| !std::ptr::eq(*leaf, next)) {
+            self.write_batch(leaf);
+            leaf.end_run();
+        }
+    }
+
+    fn update(&mut self, old: Option<Tuple<'_>>, incoming: Incoming<'_>) {
         let resolution = self.attempt.resolution();
-        let incoming = Incoming { tuple: new, spare: old.filter(|_| resolution.upserts()) };
-        self.table.declare_updated_columns(self.is_serial.then_some(incoming));
+        self.table.declare_updated_columns(Some(incoming));
         let old = old.map(|old| self.decode(Side::Old, old.into()));
         let aimed = old.map(|old| self.aim(old));
         // Where stock has no conflict to describe, it never reads the new values of a missing row,
@@ -137,7 +165,7 @@ impl<'a> RowWriter<'a> {
         }
         let merged = leaf.merge(found, remote, Some(incoming));
         if leaf.admits(merged) {
-            return self.overwrite(leaf, found, merged);
+            return self.overwrite(leaf, found, merged, true);
         }
         let moved = self.table.lift(leaf, merged);
         if !self.remove(leaf, found) {
@@ -179,14 +207,20 @@ impl<'a> RowWriter<'a> {
         leaf.let_go();
     }
 
-    /// False if `found` is no longer current.
+    /// False if `found` is no longer current. Unless `is_update`, the change was an insert.
     #[inline]
-    pub(super) fn overwrite(&mut self, leaf: &'a Leaf, found: Row<'a>, new: Row<'a>) -> bool {
+    pub(super) fn overwrite(
+        &mut self,
+        leaf: &'a Leaf,
+        found: Row<'a>,
+        new: Row<'a>,
+        is_update: bool,
+    ) -> bool {
         leaf.require(Access::Update);
         if !leaf.before_update(found, new) {
             return true;
         }
-        leaf.complete(new, true);
+        leaf.complete(new, is_update);
         let Some(suspects) = leaf.update(found, new) else { return false };
         if suspects.any {
             self.settle_clashes(leaf, new, Some(found));
@@ -225,8 +259,14 @@ impl<'a> RowWriter<'a> {
     #[inline]
     fn route(&mut self, row: Row<'_>) -> &'a Leaf {
         let leaf = self.table.route(row);
-        if leaf.has_triggers() && !self.is_serial {
-            self.attempt.require_exact("a partition has been given a trigger");
+        failpoint::may_invalidate("after_route");
+        // A partition is locked only now, and so may have been altered since it was described.
+        let may_differ = || {
+            self.table.is_partitioned()
+                && self.local.validity.predates(Source::Relation(leaf.relid()))
+        };
+        if !self.local.is_serial && (leaf.has_triggers() || may_differ()) {
+            self.attempt.require_exact("a partition has been altered");
         }
         leaf
     }

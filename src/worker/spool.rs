@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
-use crate::pg::tempfile;
+use crate::pg::{memory, tempfile};
 use crate::shared::record::Record;
 
 const READ_BYTES: usize = 128 << 10;
@@ -47,8 +47,11 @@ impl<'a> SpoolReader<'a> {
     }
 
     fn fill(&mut self, offset: u64, len: usize) {
-        self.buffer.resize(len, 0);
+        self.buffer.truncate(len);
         self.buffer.shrink_to(READ_BYTES);
+        let more = len - self.buffer.len();
+        memory::reserve(&mut self.buffer, more);
+        self.buffer.resize(len, 0);
         if let Err(error) = self.file.read_exact_at(&mut self.buffer, offset) {
             tempfile::fail("read from", self.path, &error);
         }

@@ -23,7 +23,7 @@ const MAX_SAVEPOINTS: usize = 256;
 
 /// Applies a stream that has ended, leaving out what was undone. Returns its turn.
 pub fn replay(applier: &mut Applier, replay: &Replay) -> Turn {
-    applier.exactly(replay.turn, |applier| {
+    let result = applier.exactly(replay.turn, |applier| {
         applier.begin(replay.finish.into());
         // An error here would trip `disable_on_error`. The next session gets the stream again.
         let Some(mut spool) = SpoolReader::open(&replay.path) else { process::exit() };
@@ -34,6 +34,7 @@ pub fn replay(applier: &mut Applier, replay: &Replay) -> Turn {
         }
         end(applier, replay);
     });
+    assert!(result.is_ok(), "a stream is given its turn only once it is the oldest");
     replay.turn
 }
 

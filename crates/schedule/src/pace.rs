@@ -6,6 +6,9 @@ use std::time::Duration;
 /// throws away.
 const LONGEST_GROUP: Duration = Duration::from_millis(20);
 
+/// Work that has taken this long was sized by a speed that no longer holds.
+const OVERRUN: Duration = Duration::from_millis(80);
+
 /// Less work than this is not worth waking another worker for.
 const SMALLEST_SHARE: Duration = Duration::from_millis(2);
 
@@ -36,6 +39,12 @@ impl Pace {
         self.nanos_per_change *= (sample / self.nanos_per_change).powf(0.25);
     }
 
+    /// Starts cautiously again. Each call slows the pace, so that groups shrink until they fit.
+    pub(crate) fn distrust(&mut self) {
+        let slower = (self.nanos_per_change * 8.0).min(LONGEST_GROUP.as_nanos() as f64);
+        self.nanos_per_change = slower.max(Self::default().nanos_per_change);
+    }
+
     fn work_in(&self, time: Duration) -> u64 {
         (time.as_nanos() as f64 / self.nanos_per_change) as u64
     }
@@ -48,5 +57,25 @@ impl Pace {
 
     pub(crate) fn is_worth_a_handover(&self, work: u64) -> bool {
         work >= self.work_in(WORTH_A_HANDOVER)
+    }
+}
+
+/// Tells a worker when its assignment has turned out far too large, from the times of its steps.
+///
+/// The slowest step does not count. One wait for a lock, the disk or a core says nothing about the
+/// steps to come, and giving the work back would throw away what has been done.
+#[derive(Debug, Default)]
+pub struct Overrun {
+    total: Effort,
+    slowest: Effort,
+}
+
+impl Overrun {
+    /// Adds a step, and says whether the rest should be [given back](crate::Scheduler::recall).
+    #[inline]
+    pub fn after(&mut self, step: Effort) -> bool {
+        self.total += step;
+        self.slowest = self.slowest.max(step);
+        self.total - self.slowest > OVERRUN
     }
 }

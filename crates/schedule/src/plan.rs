@@ -6,7 +6,7 @@
 use hashbrown::HashMap;
 
 use crate::transaction::Change;
-use crate::{Class, Key, Payload, Scope, Transaction, Turn};
+use crate::{Class, Key, Payload, Scope, TableId, Transaction, Turn};
 
 /// One change to apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,11 +29,13 @@ enum Place {
 }
 
 /// The latest change to a key.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Touch {
     turn: Turn,
     /// Its index in `Planner::steps`, if `turn` is in the group being planned.
     step: u32,
+    /// How many changes of its group write the key, not counting those that are folded away.
+    writes: u32,
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +56,8 @@ struct ScopeInGroup {
     fence_step: u32,
     any_deferred: bool,
     defer_all: bool,
-    locks: u32,
+    /// The changes that have no keys, and so may all be to one row.
+    keyless_writes: u32,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +69,11 @@ pub(crate) struct Planner {
     finished: Turn,
     reorder: bool,
     steps: Vec<(Step, Place)>,
+    /// Room for `steps` in their final order.
+    plan: Vec<Step>,
     locks: u32,
+    locks_by_table: HashMap<TableId, u32>,
+    most_writes: u32,
 }
 
 impl Planner {
@@ -79,7 +86,20 @@ impl Planner {
             self.keys.shrink_to(2 * self.prune_at);
         }
         (self.first, self.finished, self.reorder) = (first, finished, reorder);
-        self.locks = 0;
+        (self.locks, self.most_writes) = (0, 0);
+        self.locks_by_table.clear();
+    }
+
+    /// Makes room to plan `transaction`, and says whether there was memory for that.
+    pub(crate) fn try_reserve<P>(&mut self, transaction: &Transaction<P>) -> bool {
+        self.steps.try_reserve(transaction.changes.len()).is_ok()
+            && self.plan.try_reserve(self.steps.capacity()).is_ok()
+            && self.keys.try_reserve(transaction.keys.len()).is_ok()
+    }
+
+    /// How often the group so far may write any one row.
+    pub(crate) fn most_writes(&self) -> u32 {
+        self.most_writes
     }
 
     /// The heavyweight locks that the group may take so far.
@@ -124,11 +144,15 @@ impl Planner {
         let mut defer =
             scope.group.defer_all || (target.class != Class::Free && scope.group.any_deferred);
 
+        if signature.is_none() {
+            scope.group.keyless_writes += 1;
+            self.most_writes = self.most_writes.max(scope.group.keyless_writes);
+        }
+
         let keys = &transaction.keys[change.keys.clone()];
         for key in keys {
-            let Some(previous) = self.keys.insert(*key, Touch { turn, step: index }) else {
-                continue;
-            };
+            let touch = self.keys.entry(*key).or_default();
+            let previous = std::mem::replace(touch, Touch { turn, step: index, writes: 1 });
             if previous.turn < self.first {
                 step.after = step.after.max(previous.turn);
                 continue;
@@ -154,19 +178,19 @@ impl Planner {
                 step.after = step.after.max(earlier.after);
                 step.folded = earlier.folded + 1;
             }
+            touch.writes = previous.writes + u32::from(step.folded == 0);
+            self.most_writes = self.most_writes.max(touch.writes);
         }
         defer = self.reorder && (defer || step.after > self.finished);
         scope.group.any_deferred |= defer;
 
-        let locks = target.locks_at_most.saturating_sub(scope.group.locks);
-        scope.group.locks += locks.min(target.locks_per_change);
-        self.locks += locks.min(target.locks_per_change);
+        self.locks += target.lock(self.locks_by_table.entry(target.table).or_default());
         self.steps.push((step, if defer { Place::Last } else { Place::InOrder }));
     }
 
     pub(crate) fn finish(&mut self) -> Vec<Step> {
-        let planned = std::mem::take(&mut self.steps);
-        let mut steps = Vec::with_capacity(planned.len());
+        let (planned, mut steps) =
+            (std::mem::take(&mut self.steps), std::mem::take(&mut self.plan));
         for wanted in [Place::InOrder, Place::Last] {
             steps
                 .extend(planned.iter().filter(|(_, place)| *place == wanted).map(|(step, _)| step));

@@ -1,7 +1,8 @@
 //! Hands runs of consecutive transactions to workers.
 //!
 //! Assignments are made in turn order and a worker has one at a time, so the oldest unfinished
-//! turn always has a worker, and that worker waits for no other.
+//! turn always has a worker, and that worker waits for no other. To keep that true, work is given
+//! back only together with all that was assigned after it.
 
 use std::collections::VecDeque;
 
@@ -12,6 +13,10 @@ use crate::{Effort, Kind, Payload, Step, Transaction, Turn};
 /// A transaction that need not run alone joins a serial run if another that must follows within
 /// this many: stopping and starting the pool around it would cost more than it gains.
 const SERIAL_LOOKAHEAD: usize = 8;
+
+/// A group is closed once it writes one row this often. No version can be pruned before the commit,
+/// so each write steps over all the earlier ones.
+const MOST_WRITES_OF_A_ROW: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub usize);
@@ -30,6 +35,8 @@ pub struct Limits {
     pub group_bytes: usize,
     /// A group is closed once it may take this many heavyweight locks.
     pub group_locks: u32,
+    /// All assignments together may take this many, unless there is only one transaction in them.
+    pub pool_locks: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +68,7 @@ enum Worker {
     /// `work` is unknown for a transaction whose changes the scheduler has not seen.
     Busy {
         bytes: usize,
+        locks: u32,
         work: Option<u64>,
     },
 }
@@ -77,6 +85,8 @@ pub struct Scheduler<P> {
     queued_bytes: usize,
     queued_work: u64,
     assigned_bytes: usize,
+    assigned_locks: u32,
+    is_recalling: bool,
     workers: Vec<Worker>,
     assigned: Turn,
     finished: Turn,
@@ -96,6 +106,8 @@ impl<P: Payload> Scheduler<P> {
             queued_bytes: 0,
             queued_work: 0,
             assigned_bytes: 0,
+            assigned_locks: 0,
+            is_recalling: false,
             workers: Vec::new(),
             assigned: Turn::NONE,
             finished: Turn::NONE,
@@ -105,7 +117,8 @@ impl<P: Payload> Scheduler<P> {
         }
     }
 
-    pub fn enqueue(&mut self, transaction: Transaction<P>) -> Turn {
+    pub fn enqueue(&mut self, mut transaction: Transaction<P>) -> Turn {
+        transaction.count_locks();
         self.queued_bytes += transaction.bytes();
         self.queued_work += transaction.work();
         self.queue.push_back(transaction);
@@ -172,19 +185,46 @@ impl<P: Payload> Scheduler<P> {
 
     /// Records that a worker is through with its assignment, or with the stream it was lent to.
     pub fn done(&mut self, worker: WorkerId, effort: Effort) {
-        if let Worker::Busy { bytes, work } = self.workers[worker.0] {
+        if let Worker::Busy { bytes, locks, work } = self.workers[worker.0] {
             self.assigned_bytes -= bytes;
-            if let Some(work) = work {
+            self.assigned_locks -= locks;
+            if let Some(work) = work.filter(|_| !self.is_recalling) {
                 self.pace.observe(work, effort);
             }
         }
         self.workers[worker.0] = Worker::Idle;
     }
 
+    /// Records that a worker has given up the rest of its assignment, which was too large. Those
+    /// with later ones must give them up too. Once no worker is busy, it is time to
+    /// [take back](Self::take_back) what they have left.
+    pub fn recall(&mut self) {
+        self.is_recalling = true;
+    }
+
+    /// Queues again, for smaller groups, all that was assigned and has not finished.
+    pub fn take_back(&mut self, unfinished: impl DoubleEndedIterator<Item = Transaction<P>>) {
+        assert!(self.is_recalling && !self.has_busy_worker(), "a worker may still commit");
+        for transaction in unfinished.rev() {
+            self.queued_bytes += transaction.bytes();
+            self.queued_work += transaction.work();
+            self.queue.push_front(transaction);
+            self.assigned = self.assigned.previous();
+        }
+        assert_eq!(self.assigned, self.finished, "each turn is finished or taken back");
+        self.planner = Planner::default();
+        self.pace.distrust();
+        self.is_recalling = false;
+    }
+
+    pub fn has_busy_worker(&self) -> bool {
+        self.workers.iter().any(|worker| matches!(worker, Worker::Busy { .. }))
+    }
+
     /// The next assignment, if one can be made now. It never waits for a group to fill.
     pub fn assign(&mut self) -> Option<Assignment<P>> {
-        let kind = self.queue.front()?.kind;
-        if self.paused || self.is_serial() {
+        let (kind, locks) = self.queue.front().map(|next| (next.kind, next.locks))?;
+        if self.paused || self.is_recalling || self.is_serial() {
             return None;
         }
         let first = self.assigned.plus(1);
@@ -192,14 +232,21 @@ impl<P: Payload> Scheduler<P> {
         let first_idle = first_idle.map(WorkerId);
         let (worker, mode, transactions) = match kind {
             Kind::Ordinary | Kind::Separate => {
-                let worker = first_idle?;
+                let may_lock = self.assigned_locks == 0 || self.has_locks_for(locks);
+                let worker = first_idle.filter(|_| may_lock)?;
                 let merge = self.limits.merge && kind == Kind::Ordinary;
+                self.planner.begin(first, self.finished, merge);
+                if !self.planner.try_reserve(&self.queue[0]) {
+                    // What runs alone needs no plan.
+                    self.queue[0].run_alone();
+                    return self.assign();
+                }
                 (worker, if merge { Mode::Merged } else { Mode::Separate }, self.take_group(merge))
             }
+            // These cannot be given back, so nothing that can may be ahead of them.
+            _ if self.finished < self.assigned => return None,
             Kind::Streamed(worker) => (worker, Mode::Alone, vec![self.take()]),
-            _ if self.finished < self.assigned || first_idle != Some(WorkerId::FIRST) => {
-                return None;
-            }
+            _ if first_idle != Some(WorkerId::FIRST) => return None,
             Kind::Alone => (WorkerId::FIRST, Mode::Alone, self.take_serial_run()),
             Kind::Unbounded => (WorkerId::FIRST, Mode::Alone, vec![self.take()]),
         };
@@ -209,9 +256,15 @@ impl<P: Payload> Scheduler<P> {
         let bytes = transactions.iter().map(Transaction::bytes).sum();
         let work = (!matches!(kind, Kind::Unbounded | Kind::Streamed(_)))
             .then(|| transactions.iter().map(Transaction::work).sum());
+        let locks = if mode == Mode::Alone { 0 } else { self.planner.locks() };
         self.assigned_bytes += bytes;
-        self.workers[worker.0] = Worker::Busy { bytes, work };
+        self.assigned_locks += locks;
+        self.workers[worker.0] = Worker::Busy { bytes, locks, work };
         Some(Assignment { worker, first, mode, transactions, steps: self.planner.finish() })
+    }
+
+    fn has_locks_for(&self, locks: u32) -> bool {
+        self.assigned_locks.saturating_add(locks) <= self.limits.pool_locks
     }
 
     fn take(&mut self) -> Transaction<P> {
@@ -226,7 +279,6 @@ impl<P: Payload> Scheduler<P> {
         let idle = self.workers.iter().filter(|worker| **worker == Worker::Idle).count();
         let share = self.pace.share(self.queued_work, if self.is_catching_up { 1 } else { idle });
         let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
-        self.planner.begin(self.assigned.plus(1), self.finished, merge);
         let mut group = Vec::new();
         loop {
             group.push(self.take());
@@ -243,6 +295,9 @@ impl<P: Payload> Scheduler<P> {
                 || work_before - self.queued_work + next.work() > share
                 || bytes_before - self.queued_bytes >= self.limits.group_bytes
                 || self.planner.locks() >= self.limits.group_locks
+                || !self.has_locks_for(self.planner.locks() + next.locks)
+                || (merge && self.planner.most_writes() >= MOST_WRITES_OF_A_ROW)
+                || !self.planner.try_reserve(next)
             {
                 return group;
             }

@@ -1,8 +1,14 @@
 //! What the scheduler knows of a transaction.
 
+use std::collections::TryReserveError;
 use std::ops::Range;
 
+use hashbrown::HashMap;
+
 use crate::WorkerId;
+
+/// Up to this many, a transaction's locks are summed as if each change had a table of its own.
+const FEW_LOCKS: u32 = 32;
 
 /// A place in the commit order. The first is 1, so the default is before all of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +29,11 @@ impl Turn {
 /// The rows among which keys are compared: a local table, with all its partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scope(pub u32);
+
+/// A local table that changes are addressed to. Partitions that are published one by one share a
+/// [`Scope`], and each have one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TableId(pub u32);
 
 /// A hash of the values by which a row is found or must be unique, seeded with its [`Scope`].
 /// Equal values must give equal keys. A collision only costs a needless wait.
@@ -57,14 +68,24 @@ impl Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     pub scope: Scope,
+    pub table: TableId,
     pub class: Class,
     /// Identifies how keys were made. Keys with different signatures cannot be compared, so a
     /// change waits for all earlier ones in its scope that have another.
     pub signature: u64,
     /// The heavyweight locks that one change may take.
     pub locks_per_change: u32,
-    /// The heavyweight locks that any number of changes may take.
+    /// The heavyweight locks that any number of changes to the table may take.
     pub locks_at_most: u32,
+}
+
+impl Target {
+    /// Adds the locks of one more change to those `held` for its table, and returns how many.
+    pub(crate) fn lock(&self, held: &mut u32) -> u32 {
+        let more = self.locks_at_most.saturating_sub(*held).min(self.locks_per_change);
+        *held += more;
+        more
+    }
 }
 
 /// How a transaction may be combined with its neighbours.
@@ -105,11 +126,20 @@ pub struct Transaction<P> {
     pub payload_bytes: usize,
     pub(crate) changes: Vec<Change>,
     pub(crate) keys: Vec<Key>,
+    /// The heavyweight locks that it may take, once it is queued.
+    pub(crate) locks: u32,
 }
 
 impl<P> Transaction<P> {
     pub fn new(kind: Kind, payload: P) -> Self {
-        Self { kind, payload, payload_bytes: 0, changes: Vec::new(), keys: Vec::new() }
+        Self { kind, payload, payload_bytes: 0, changes: Vec::new(), keys: Vec::new(), locks: 0 }
+    }
+
+    /// Makes room for a change with so many keys, so that [`push`](Self::push) need not allocate.
+    #[inline]
+    pub fn try_reserve(&mut self, keys: usize) -> Result<(), TryReserveError> {
+        self.changes.try_reserve(1)?;
+        self.keys.try_reserve(keys)
     }
 
     /// Adds the next change. Its keys count only on a `Free` or `Keyed` table.
@@ -135,6 +165,16 @@ impl<P> Transaction<P> {
             + self.payload_bytes
             + self.changes.capacity() * size_of::<Change>()
             + self.keys.capacity() * size_of::<Key>()
+    }
+
+    pub(crate) fn count_locks(&mut self) {
+        let targets = self.changes.iter().map(|change| &change.target);
+        self.locks = targets.clone().fold(0, |sum, next| sum.saturating_add(next.locks_per_change));
+        if self.locks > FEW_LOCKS {
+            let mut tables = HashMap::<TableId, u32>::new();
+            self.locks =
+                targets.map(|target| target.lock(tables.entry(target.table).or_default())).sum();
+        }
     }
 
     /// The work that it stands for, in changes. Beginning and ending it counts as one.

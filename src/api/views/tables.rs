@@ -50,7 +50,7 @@ pub(in crate::api) fn subscribed_tables(
     listed.into_iter().map(|[relid, name]| {
         signals::check_for_interrupts();
         let relid = query::oid(&relid);
-        let (facts, shape) = (catalog::describe(relid), shapes::find(subscription.oid, relid));
+        let (facts, shape) = (catalog::describe(relid, &[]), shapes::find(subscription.oid, relid));
         let (class, reason) = match &facts {
             Some(facts) => Profile::estimate(facts, shape, subscription.binary, process::now()),
             None => {

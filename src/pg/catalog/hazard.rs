@@ -4,96 +4,111 @@
 
 use std::ffi::c_void;
 
-use super::{LOCK, relation_name};
+use super::{is_built_in, name_of, rows};
+use crate::pg::invalidation::Source;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, compat, sys};
+use crate::pg::{Oid, sys};
 
-/// Why a row applied to this leaf table is a hazard, if it is.
-///
-/// # Safety
-/// `relation` is open.
-pub(super) unsafe fn in_table(relation: sys::Relation) -> Option<Text> {
-    // SAFETY: the counts are those of the arrays beside them.
-    unsafe {
-        let table = relation_name(relation);
-        if let Some(trigger) = crate::pg::executor::replica_trigger(relation) {
-            return Some(text!["trigger \"", trigger, "\" on \"", table, "\" fires on a replica"]);
-        }
-        let constraints = (*(*relation).rd_att).constr.as_ref()?;
-        (0..constraints.num_check as usize).find_map(|index| {
-            let check = &*constraints.check.add(index);
-            let name = Text::from_ptr(check.ccname);
-            let function = in_expression(sys::stringToNode(check.ccbin).cast())?;
-            Some(text!["check constraint \"", name, "\" on \"", table, "\" calls ", function, "()"])
-        })
-    }
+/// A search for hazards, and what it has come across.
+#[derive(Default)]
+pub(super) struct Search {
+    /// What could change its result.
+    pub(super) sources: Vec<Source>,
+    /// Whether it has seen a function that is not built in, hazardous or not.
+    pub(super) has_user_code: bool,
 }
 
-/// The name of a hazardous function that the checks of this type, or of a type in it, call.
-pub(super) fn in_type(type_oid: Oid) -> Option<Text> {
-    if type_oid.to_u32() < sys::FirstUnpinnedObjectId {
-        return None;
+impl Search {
+    /// Why a row applied to this leaf table is a hazard, if it is.
+    pub(super) fn table(&mut self, class: &sys::FormData_pg_class) -> Option<Text> {
+        let (table, mut hazard) = (name_of(&class.relname), None);
+        if class.relhastriggers {
+            rows::TRIGGERS.scan(class.oid, |rows::Row { form, .. }| {
+                if hazard.is_none() && super::fires_on_replica(form.tgtype, form.tgenabled) {
+                    let name = name_of(&form.tgname);
+                    hazard =
+                        Some(text!["trigger \"", name, "\" on \"", table, "\" fires on a replica"]);
+                }
+            });
+        }
+        if class.relchecks > 0 && hazard.is_none() {
+            hazard = self.checks(&rows::TABLE_CONSTRAINTS, class.oid).map(|(name, function)| {
+                text!["check constraint \"", name, "\" on \"", table, "\" calls ", function, "()"]
+            });
+        }
+        hazard
     }
-    // SAFETY: each lookup is made only for the kind of type that it suits.
-    unsafe {
-        sys::check_stack_depth();
-        match sys::get_typtype(type_oid) as u8 {
-            sys::TYPTYPE_DOMAIN => {
-                in_domain_checks(type_oid).or_else(|| in_type(base_of(type_oid)))
+
+    /// The name of a hazardous function that the checks of this type, or of a type in it, call.
+    pub(super) fn of_type(&mut self, oid: Oid) -> Option<Text> {
+        if is_built_in(oid) {
+            return None;
+        }
+        self.sources.push(Source::of_type(oid));
+        let (kind, base, relid, element) = rows::TYPES.read(oid, |form| {
+            (form.typtype as u8, form.typbasetype, form.typrelid, form.typelem)
+        })?;
+        // SAFETY: these take no pointers, and return an invalid OID for a type that is gone.
+        unsafe {
+            sys::check_stack_depth();
+            match kind {
+                // The type cache is no help here: it plans the checks, which can run them.
+                sys::TYPTYPE_DOMAIN => match self.checks(&rows::DOMAIN_CONSTRAINTS, oid) {
+                    Some((_, function)) => Some(function),
+                    None => self.of_type(base),
+                },
+                sys::TYPTYPE_RANGE => self.of_type(sys::get_range_subtype(oid)),
+                sys::TYPTYPE_MULTIRANGE => self.of_type(sys::get_multirange_range(oid)),
+                sys::TYPTYPE_COMPOSITE => {
+                    self.sources.push(Source::Relation(relid));
+                    let mut fields = Vec::new();
+                    rows::COLUMNS.scan(relid, |row| fields.push(row.form.atttypid));
+                    fields.into_iter().find_map(|field| self.of_type(field))
+                }
+                _ => self.of_type(element),
             }
-            sys::TYPTYPE_RANGE => in_type(sys::get_range_subtype(type_oid)),
-            sys::TYPTYPE_MULTIRANGE => in_type(sys::get_multirange_range(type_oid)),
-            sys::TYPTYPE_COMPOSITE => {
-                super::with_relation(sys::get_typ_typrelid(type_oid), |row| {
-                    let mut fields = 0..(*(*row).rd_att).natts as usize;
-                    Some(fields.find_map(|index| {
-                        in_type(compat::attribute((*row).rd_att, index).atttypid)
-                    }))
-                })
-                .unwrap_or_else(|| Some(text!["record_in"]))
-            }
-            _ => in_type(sys::get_element_type(type_oid)),
         }
     }
-}
 
-/// The type directly under a domain, which may be a domain too.
-fn base_of(domain: Oid) -> Oid {
-    // SAFETY: the tuple is a row of `pg_type`, read before it is released.
-    unsafe {
-        let tuple = sys::SearchSysCache1(sys::SysCacheIdentifier::TYPEOID as i32, domain.into());
-        if tuple.is_null() {
-            return Oid::INVALID;
-        }
-        let base = (*sys::heap_tuple_get_struct::<sys::FormData_pg_type>(tuple)).typbasetype;
-        sys::ReleaseSysCache(tuple);
-        base
-    }
-}
-
-/// Reads `pg_constraint` itself, because the type cache plans the checks, which can run them.
-fn in_domain_checks(domain: Oid) -> Option<Text> {
-    // SAFETY: a plain catalog scan; `conbin` is text that holds a node tree.
-    unsafe {
-        let catalog = sys::table_open(sys::ConstraintRelationId.into(), LOCK);
-        let mut key = sys::ScanKeyData::default();
-        let (column, equal) =
-            (sys::Anum_pg_constraint_contypid as i16, sys::BTEqualStrategyNumber as u16);
-        sys::ScanKeyInit(&mut key, column, equal, sys::F_OIDEQ.into(), domain.into());
-        let index = sys::ConstraintTypidIndexId.into();
-        let scan = sys::systable_beginscan(catalog, index, true, std::ptr::null_mut(), 1, &mut key);
-        let mut tuples = std::iter::from_fn(|| {
-            Some(sys::systable_getnext(scan)).filter(|tuple| !tuple.is_null())
+    /// The first check of a table or a domain that calls a hazardous function, and that function.
+    fn checks(&mut self, constraints: &rows::Index<()>, owner: Oid) -> Option<(Text, Text)> {
+        let mut found = None;
+        constraints.scan(owner, |row| {
+            // SAFETY: the columns hold an expression and a name.
+            found = found.take().or_else(|| unsafe {
+                let function = self.expression(row.expression(sys::Anum_pg_constraint_conbin)?)?;
+                let name = row.get(sys::Anum_pg_constraint_conname)?;
+                Some((Text::from_ptr(name.cast_mut_ptr()), function))
+            });
         });
-        let found = tuples.find_map(|tuple| {
-            let (column, mut is_null) = (sys::Anum_pg_constraint_conbin as i32, false);
-            let tree = sys::heap_getattr(tuple, column, (*catalog).rd_att, &mut is_null);
-            let tree = (!is_null).then(|| sys::text_to_cstring(tree.cast_mut_ptr()))?;
-            in_expression(sys::stringToNode(tree).cast())
-        });
-        sys::systable_endscan(scan);
-        sys::table_close(catalog, LOCK);
         found
+    }
+
+    /// The name of a hazardous function that an expression calls.
+    ///
+    /// # Safety
+    /// `expression` is null or an analysed expression tree.
+    pub(super) unsafe fn expression(&mut self, expression: *mut sys::Node) -> Option<Text> {
+        let mut calls = Calls::default();
+        // SAFETY: by the caller's promise. The guard catches an error that `visit` passes on.
+        unsafe { sys::ffi::pg_guard_ffi_boundary(|| visit(expression, (&raw mut calls).cast())) };
+        let function = calls.functions.into_iter().find_map(|function| self.function(function));
+        function.or_else(|| calls.domains.into_iter().find_map(|domain| self.of_type(domain)))
+    }
+
+    /// Built-in functions that write, or run arbitrary queries, are marked parallel unsafe. Those
+    /// that dump tables as XML only read, and are not.
+    fn function(&mut self, oid: Oid) -> Option<Text> {
+        self.sources.push(Source::of_function(oid));
+        self.has_user_code |= !is_built_in(oid);
+        rows::FUNCTIONS.read(oid, |form| {
+            let name = name_of(&form.proname);
+            let is_harmless = form.provolatile as u8 == sys::PROVOLATILE_IMMUTABLE
+                || is_built_in(oid)
+                    && form.proparallel as u8 != sys::PROPARALLEL_UNSAFE
+                    && !name.as_bytes().windows(7).any(|part| part == b"_to_xml");
+            (!is_harmless).then_some(name)
+        })?
     }
 }
 
@@ -103,52 +118,36 @@ struct Calls {
     domains: Vec<Oid>,
 }
 
-/// The name of a hazardous function that an expression calls.
-///
 /// # Safety
-/// `expression` is null or an analysed expression tree.
-pub(super) unsafe fn in_expression(expression: *mut sys::Node) -> Option<Text> {
-    unsafe extern "C-unwind" fn note_function(function: Oid, calls: *mut c_void) -> bool {
-        // SAFETY: the context is the `Calls` below.
-        unsafe { (*calls.cast::<Calls>()).functions.push(function) };
-        false
-    }
-    #[pgrx::pg_guard]
-    unsafe extern "C-unwind" fn visit(node: *mut sys::Node, calls: *mut c_void) -> bool {
-        // SAFETY: the tag gives the node's type, and the context is the `Calls` below.
-        unsafe {
-            match node.as_ref().map(|node| node.type_) {
-                None => return false,
-                Some(sys::NodeTag::T_NextValueExpr) => note_function(sys::F_NEXTVAL.into(), calls),
-                Some(sys::NodeTag::T_CoerceToDomain) => {
-                    let domain = (*node.cast::<sys::CoerceToDomain>()).resulttype;
-                    (*calls.cast::<Calls>()).domains.push(domain);
-                    false
-                }
-                Some(_) => sys::check_functions_in_node(node, Some(note_function), calls),
-            };
-            sys::expression_tree_walker_impl(node, Some(visit), calls)
-        }
-    }
-    let mut calls = Calls::default();
-    // SAFETY: by the caller's promise. The guard catches an error that `visit` passes on.
-    unsafe { sys::ffi::pg_guard_ffi_boundary(|| visit(expression, (&raw mut calls).cast())) };
-    let function = calls.functions.into_iter().find_map(hazardous_function);
-    function.or_else(|| calls.domains.into_iter().find_map(in_type))
+/// `calls` points to a [`Calls`].
+unsafe extern "C-unwind" fn note_function(function: Oid, calls: *mut c_void) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { (*calls.cast::<Calls>()).functions.push(function) };
+    false
 }
 
-/// Built-in functions that write, or run arbitrary queries, are marked parallel unsafe. Those
-/// that dump tables as XML only read, and are not.
-fn hazardous_function(function: Oid) -> Option<Text> {
-    // SAFETY: these take no pointers, and the name is a C string.
+/// # Safety
+/// `node` is null or an analysed expression tree, and `calls` points to a [`Calls`].
+#[pgrx::pg_guard]
+unsafe extern "C-unwind" fn visit(node: *mut sys::Node, calls: *mut c_void) -> bool {
+    // SAFETY: by the caller's promise. The tag gives the node's type.
     unsafe {
-        if sys::func_volatile(function) as u8 == sys::PROVOLATILE_IMMUTABLE {
-            return None;
+        match node.as_ref().map(|node| node.type_) {
+            None => return false,
+            Some(sys::NodeTag::T_CoerceToDomain) => {
+                let domain = (*node.cast::<sys::CoerceToDomain>()).resulttype;
+                (*calls.cast::<Calls>()).domains.push(domain);
+            }
+            // Core would look these up too, but raise an error if a type has just been dropped.
+            Some(sys::NodeTag::T_CoerceViaIO) => {
+                let cast = &*node.cast::<sys::CoerceViaIO>();
+                let input = rows::TYPES.read(cast.resulttype, |form| form.typinput);
+                let output =
+                    rows::TYPES.read(sys::exprType(cast.arg.cast()), |form| form.typoutput);
+                (*calls.cast::<Calls>()).functions.extend(input.into_iter().chain(output));
+            }
+            Some(_) => _ = sys::check_functions_in_node(node, Some(note_function), calls),
         }
-        let name = Text::from_ptr(sys::get_func_name(function));
-        let is_harmless = function.to_u32() < sys::FirstUnpinnedObjectId
-            && sys::func_parallel(function) as u8 != sys::PROPARALLEL_UNSAFE
-            && !name.as_bytes().windows(7).any(|part| part == b"_to_xml");
-        (!is_harmless).then_some(name)
+        sys::expression_tree_walker_impl(node, Some(visit), calls)
     }
 }

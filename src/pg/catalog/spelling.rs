@@ -3,7 +3,7 @@
 use pgoutput::{Column, Value};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::pg::{Oid, sys, xact};
+use crate::pg::{Oid, compat, sys, xact};
 
 const INTEGERS: [Oid; 3] = [sys::INT2OID, sys::INT4OID, sys::INT8OID];
 const STRINGS: [Oid; 3] = [sys::TEXTOID, sys::VARCHAROID, sys::BPCHAROID];
@@ -30,12 +30,27 @@ const PARSEABLE: [Oid; 11] = [
     sys::PG_LSNOID,
 ];
 
+/// Further types that read whatever they have written, on any server and with any settings. That is
+/// not so for `money`, `xml`, `jsonpath`, `aclitem`, or those that name an object, as `regclass` does.
+const PORTABLE: [Oid; 9] = [
+    sys::JSONOID,
+    sys::BITOID,
+    sys::VARBITOID,
+    sys::MACADDR8OID,
+    sys::POINTOID,
+    sys::TSVECTOROID,
+    sys::INT4RANGEOID,
+    sys::INT8RANGEOID,
+    sys::TSTZRANGEOID,
+];
+
 /// A local column's type, with any domains taken off.
 #[derive(Clone, Copy, Debug)]
 pub struct ColumnType {
     pub oid: Oid,
     pub modifier: i32,
-    is_domain: bool,
+    /// Whether it takes all the values that the same type has on any publisher.
+    is_portable: bool,
     is_enum: bool,
     parser: Option<Parser>,
 }
@@ -81,7 +96,7 @@ impl ColumnType {
             Self {
                 oid,
                 modifier,
-                is_domain: oid != declared,
+                is_portable: oid == declared && is_portable(oid, modifier),
                 is_enum: sys::type_is_enum(oid),
                 parser,
             }
@@ -90,9 +105,8 @@ impl ColumnType {
 
     /// Whether any value that the publisher's column can hold is valid in this one.
     pub fn accepts_all_of(&self, remote: &Column<'_>) -> bool {
-        !self.is_domain
+        self.is_portable
             && self.oid.to_u32() == remote.type_oid
-            && remote.type_oid < sys::FirstUnpinnedObjectId
             && (self.modifier < 0 || self.modifier == remote.type_modifier)
     }
 
@@ -124,6 +138,20 @@ impl ColumnType {
             Method::LeftOut
         };
         Spelling { text, binary }
+    }
+}
+
+fn is_portable(oid: Oid, modifier: i32) -> bool {
+    // SAFETY: neither takes a pointer.
+    let (element, encoding) = unsafe { (sys::get_element_type(oid), sys::GetDatabaseEncoding()) };
+    let lists: [&[Oid]; 5] = [&INTEGERS, &CANONICAL, &CANONICAL_IN_BINARY, &PARSEABLE, &PORTABLE];
+    match if element == Oid::INVALID { oid } else { element } {
+        sys::INTERVALOID => compat::HAS_INFINITE_INTERVALS,
+        // Without an encoding, a length is counted in bytes.
+        oid if STRINGS.contains(&oid) => {
+            modifier < 0 || encoding != sys::pg_enc::PG_SQL_ASCII as i32
+        }
+        oid => lists.iter().any(|list| list.contains(&oid)),
     }
 }
 

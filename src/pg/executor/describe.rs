@@ -129,16 +129,16 @@ impl Leaf {
     fn output(&self, row: Row<'_>, column: usize, limit: usize) -> Option<Text> {
         let value = row.get(column)?;
         // SAFETY: the value is of the column's type.
-        let whole = self.state.per_change(|_| unsafe {
+        let start = self.state.per_change(|_| unsafe {
             let (mut function, type_oid) =
                 (Oid::INVALID, compat::attribute((*self.relation).rd_att, column).atttypid);
             sys::getTypeOutputInfo(type_oid, &mut function, &mut false);
-            Text::from_ptr(sys::OidOutputFunctionCall(function, value))
+            Text::from_ptr_clipped(sys::OidOutputFunctionCall(function, value), 2 * limit)
         });
-        Some(if whole.as_bytes().len() > limit {
-            text![whole.clipped(limit), "..."]
+        Some(if start.as_bytes().len() > limit {
+            text![start.clipped(limit), "..."]
         } else {
-            whole
+            start
         })
     }
 }

@@ -5,10 +5,9 @@ use std::mem::MaybeUninit;
 
 use pgoutput::{Tuple, Value};
 
-use super::target::{Target, column_positions};
+use super::target::Target;
 use crate::pg::error::Report;
 use crate::pg::text::text;
-use crate::pg::xact::Memory;
 use crate::pg::{Oid, SqlState, compat, sys};
 
 /// Values shorter than this are passed to their input function from the stack.
@@ -39,15 +38,21 @@ impl<'a> Incoming<'a> {
         })
     }
 
+    /// The columns whose values neither tuple has.
+    pub(super) fn left_out(self) -> impl Iterator<Item = usize> {
+        let values = self.values().enumerate();
+        values.filter_map(|(column, value)| (value == Value::Unchanged).then_some(column))
+    }
+
     pub fn is_whole(self) -> bool {
-        self.values().all(|value| value != Value::Unchanged)
+        self.left_out().next().is_none()
     }
 }
 
-/// The input functions for one of the publisher's tables. They outlast transactions, and are good
-/// until the local table is invalidated or a transaction aborts.
-pub struct Inputs {
-    memory: Memory,
+/// The input functions for one of the publisher's tables. That of a domain keeps its checks
+/// compiled, and so remembers that the user may run them.
+pub(super) struct Inputs {
+    memory: sys::MemoryContext,
     columns: Vec<Input>,
 }
 
@@ -65,15 +70,21 @@ struct Function {
 }
 
 impl Inputs {
-    pub fn new(target: &Target) -> Self {
-        // SAFETY: the table is open, and the positions are its columns'.
+    /// # Safety
+    /// The positions are those of the target's columns, and `memory` outlives the result.
+    pub(super) unsafe fn new(
+        target: &Target,
+        positions: &[usize],
+        memory: sys::MemoryContext,
+    ) -> Self {
+        // SAFETY: by the caller's promise.
         unsafe {
-            let columns = column_positions(target.entry).into_iter().map(|position| {
-                let attribute = compat::attribute((*target.relation).rd_att, position);
+            let columns = positions.iter().map(|position| {
+                let attribute = compat::attribute((*target.relation).rd_att, *position);
                 let (type_oid, modifier) = (attribute.atttypid, attribute.atttypmod);
                 Input { type_oid, modifier, text: None.into(), binary: None.into() }
             });
-            Self { memory: Memory::new(c"parallel_apply inputs"), columns: columns.collect() }
+            Self { memory, columns: columns.collect() }
         }
     }
 
@@ -82,7 +93,6 @@ impl Inputs {
     #[inline]
     pub(super) fn read(&self, column: usize, value: Value<'_>) -> Option<sys::Datum> {
         let input = &self.columns[column];
-        let mut short = [MaybeUninit::uninit(); SHORT_VALUE_BYTES];
         // SAFETY: each function is the one for the column's type, and gets a copy of the value
         // that ends in a NUL, as it expects.
         unsafe {
@@ -91,22 +101,22 @@ impl Inputs {
                 Value::Text(bytes) => integer(input.type_oid, bytes).or_else(|| {
                     let function = self.function(input, &input.text, sys::getTypeInputInfo);
                     let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
-                    let copy = terminated(bytes, &mut short);
-                    Some(sys::InputFunctionCall(info, copy, parameter, input.modifier))
+                    with_terminated(bytes, |copy| {
+                        Some(sys::InputFunctionCall(info, copy, parameter, input.modifier))
+                    })
                 }),
                 Value::Binary(bytes) => {
                     let function = self.function(input, &input.binary, sys::getTypeBinaryInputInfo);
                     let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
                     let len = bytes.len() as i32;
-                    let mut buffer = sys::StringInfoData {
-                        data: terminated(bytes, &mut short),
-                        len,
-                        maxlen: len + 1,
-                        cursor: 0,
-                    };
-                    let datum =
-                        sys::ReceiveFunctionCall(info, &mut buffer, parameter, input.modifier);
-                    if buffer.cursor != len {
+                    let (datum, consumed) = with_terminated(bytes, |data| {
+                        let mut buffer =
+                            sys::StringInfoData { data, len, maxlen: len + 1, cursor: 0 };
+                        let datum =
+                            sys::ReceiveFunctionCall(info, &mut buffer, parameter, input.modifier);
+                        (datum, buffer.cursor)
+                    });
+                    if consumed != len {
                         let message = text![
                             "incorrect binary data format in logical replication column ",
                             column + 1
@@ -132,7 +142,7 @@ impl Inputs {
             (*cell.get()).get_or_insert_with(|| {
                 let (mut oid, mut parameter, mut info) = Default::default();
                 find(input.type_oid, &mut oid, &mut parameter);
-                sys::fmgr_info_cxt(oid, &mut info, self.memory.as_ptr());
+                sys::fmgr_info_cxt(oid, &mut info, self.memory);
                 Function { info, parameter }
             })
         }
@@ -157,17 +167,21 @@ fn integer(type_oid: Oid, text: &[u8]) -> Option<sys::Datum> {
     }
 }
 
-/// A copy that ends in a NUL: in `short` if it fits, or else in the current memory context.
+/// Lends `body` a copy that ends in a NUL.
 #[inline]
-fn terminated(bytes: &[u8], short: &mut [MaybeUninit<u8>]) -> *mut std::ffi::c_char {
+fn with_terminated<T>(bytes: &[u8], body: impl FnOnce(*mut std::ffi::c_char) -> T) -> T {
+    let mut short = [MaybeUninit::<u8>::uninit(); SHORT_VALUE_BYTES];
+    let is_short = bytes.len() < short.len();
     // SAFETY: either place has room for the bytes and the NUL.
     unsafe {
-        let copy: *mut u8 = match bytes.len() < short.len() {
-            true => short.as_mut_ptr().cast(),
-            false => sys::palloc(bytes.len() + 1).cast(),
-        };
+        let copy: *mut u8 =
+            if is_short { short.as_mut_ptr().cast() } else { sys::palloc(bytes.len() + 1).cast() };
         copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         copy.add(bytes.len()).write(0);
-        copy.cast()
+        let result = body(copy.cast());
+        if !is_short {
+            sys::pfree(copy.cast());
+        }
+        result
     }
 }

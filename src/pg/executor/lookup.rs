@@ -30,7 +30,9 @@ impl Leaf {
         // SAFETY: the index and the scan are made in the state's memory, and are closed with it.
         self.finder.get_or_init(|| unsafe {
             let keys = (index != Oid::INVALID).then(|| {
-                let index = sys::index_open(index, sys::RowExclusiveLock as i32);
+                let is_locked = self.indexes().any(|open| (*open).rd_id == index);
+                let lock = if is_locked { sys::NoLock } else { sys::RowExclusiveLock };
+                let index = sys::index_open(index, lock as i32);
                 IndexKeys::new(index, |key| index_column(index, key).is_some())
             });
             // Core picks the key if there is one. Their OIDs differ if it has just been reindexed.
@@ -185,7 +187,7 @@ impl Leaf {
 
     /// Unpins the index's page too, and forgets all that holds only while the table is locked.
     pub(super) fn unpin(&self) {
-        self.staging.has_inserted.set(false);
+        self.end_run();
         if let Some(finder) = self.finder.get() {
             finder.walk.take();
             finder.scan.restart(finder.keys.as_ref());

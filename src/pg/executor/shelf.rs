@@ -1,14 +1,12 @@
 //! Keeps a table's executor state from one transaction to the next.
 //!
 //! Setting that state up costs more than applying a row. On the shelf it is only memory: it holds no
-//! lock, pin or reference. It stays good until the table or one of its indexes is
-//! invalidated. An index that is built concurrently becomes ready for inserts by the latter alone.
+//! lock, pin or reference. It points into the relation cache, so it is not touched again unless
+//! the table and its indexes are open, and none of them has been invalidated since it was made.
 
-use super::leaf::Leaf;
 use super::row::Row;
 use super::table::Table;
 use super::target::Target;
-use crate::pg::invalidation::{self, ChangedTables, Epoch, Topic};
 use crate::pg::xact::Memory;
 use crate::pg::{Oid, list, sys};
 
@@ -40,8 +38,10 @@ impl Table {
                 slot.clear();
                 sys::DecrTupleDescRefCount((*slot.0).tts_tupleDescriptor);
             }
-            for (_, index, references) in &indexes {
+            for (oid, index, references) in &indexes {
                 (0..*references).for_each(|_| sys::RelationDecrementReferenceCount(*index));
+                // As under stock apply, only the table's lock is held until the commit.
+                sys::UnlockRelationOid(*oid, sys::RowExclusiveLock as i32);
             }
             sys::RelationDecrementReferenceCount(self.target.relation);
             sys::CurrentMemoryContext = sys::CurTransactionContext;
@@ -50,17 +50,12 @@ impl Table {
         }
     }
 
-    pub fn has_index_among(&self, changed: &ChangedTables) -> bool {
-        // SAFETY: the indexes are open.
-        let is_changed = |index: sys::Relation| changed.includes_any(&[unsafe { (*index).rd_id }]);
-        self.leaves().flat_map(Leaf::indexes).any(is_changed)
-    }
-
     fn plain_indexes(&self) -> Option<Vec<(Oid, sys::Relation, usize)>> {
         let leaf = self.leaves().next().filter(|_| !self.is_partitioned())?;
         // SAFETY: the relations are open, and the slots live.
         unsafe {
             let is_plain = self.changes.get() < MAX_CHANGES
+                && self.is_current()
                 && (*(*leaf.relation).rd_rel).relam == sys::HEAP_TABLE_AM_OID
                 && !leaf.has_triggers()
                 && !leaf.has_ever_staged()
@@ -89,19 +84,13 @@ impl Table {
 }
 
 impl Shelved {
-    /// If so, it must be dropped.
-    pub fn is_among(&self, changed: &ChangedTables) -> bool {
-        changed.includes_any(&[self.relid])
-            || self.indexes.iter().any(|(index, ..)| changed.includes_any(&[*index]))
-    }
-
-    /// `target` is the same version of the publisher's table, and the state was not
-    /// [among](Self::is_among) the changes up to `checked`. Gives `target` back if there may have
-    /// been more since.
-    pub fn resume(self, target: Target, checked: Epoch) -> Result<Table, Target> {
+    /// `target` is the same version of the publisher's table. Gives it back if the state is stale.
+    pub fn resume(self, target: Target) -> Result<Table, Target> {
         let Self { mut table, relid, indexes, memory } = self;
-        let is_unchanged = || invalidation::epoch(Topic::Tables) == checked;
-        if !is_unchanged() || target.relid() != relid || target.relation != table.target.relation {
+        if !table.is_current()
+            || target.relid() != relid
+            || target.relation != table.target.relation
+        {
             return Err(target);
         }
         // SAFETY: the state is not touched unless each relation is open, unchanged, and where it
@@ -111,8 +100,8 @@ impl Shelved {
             let opened: Vec<sys::Relation> =
                 indexes.iter().map(|(index, ..)| sys::index_open(*index, lock)).collect();
             // Each lock takes in invalidations.
-            if !is_unchanged() || !opened.iter().eq(indexes.iter().map(|(_, index, _)| index)) {
-                opened.into_iter().for_each(|index| sys::index_close(index, sys::NoLock as i32));
+            if !table.is_current() || !opened.iter().eq(indexes.iter().map(|(_, index, _)| index)) {
+                opened.into_iter().for_each(|index| sys::index_close(index, lock));
                 return Err(target);
             }
             for (_, index, references) in indexes {

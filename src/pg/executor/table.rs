@@ -9,6 +9,7 @@ use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind};
 use super::target::{Target, column_positions};
 use crate::pg::error::Report;
+use crate::pg::invalidation::{Source, Topic, Validity};
 use crate::pg::sys::unguarded;
 use crate::pg::text::{Text, text};
 use crate::pg::{SqlState, compat, sys, xact};
@@ -24,12 +25,17 @@ pub struct Table {
     pub target: Target,
     pub(super) state: ExecutorState,
     pub(super) changes: Cell<u32>,
-    inputs: Rc<Inputs>,
+    /// Covers the leaves and their indexes, the privileges that have been checked, and the
+    /// expressions that have been compiled.
+    validity: RefCell<Validity>,
+    inputs: Inputs,
     positions: Vec<usize>,
     root: *mut sys::ResultRelInfo,
     permissions: *mut sys::RTEPermissionInfo,
     routing: OnceCell<(*mut sys::ModifyTableState, *mut sys::PartitionTupleRouting)>,
     defaults: OnceCell<Vec<(usize, *mut sys::ExprState)>>,
+    /// The publisher's columns that updates have been declared not to set.
+    left_out: OnceCell<Vec<usize>>,
     decoded: [LazySlot; 2],
     moved: LazySlot,
     /// Only ever added to, so that references to leaves last as long as the table.
@@ -73,8 +79,9 @@ unsafe fn new_node<T>(tag: sys::NodeTag) -> *mut T {
 }
 
 impl Table {
-    /// `inputs` must have been made for this target, and still be good.
-    pub fn new(target: Target, inputs: Rc<Inputs>) -> Self {
+    pub fn new(target: Target) -> Self {
+        let mut validity = Validity::begin();
+        validity.depend_on([Source::Relation(target.relid()), Source::Topic(Topic::Privileges)]);
         // SAFETY: builds a range table of the one open relation, in the state's own memory.
         unsafe {
             sys::CurrentMemoryContext = sys::CurTransactionContext;
@@ -99,16 +106,19 @@ impl Table {
             let root = new_node::<sys::ResultRelInfo>(sys::NodeTag::T_ResultRelInfo);
             sys::InitResultRelInfo(root, target.relation, 1, null_mut(), 0);
             (*estate).es_opened_result_relations = sys::lappend(null_mut(), root.cast());
+            let positions = column_positions(target.entry);
             let table = Self {
-                positions: column_positions(target.entry),
+                validity: validity.into(),
+                inputs: Inputs::new(&target, &positions, (*estate).es_query_cxt),
+                positions,
                 target,
                 state,
                 changes: Cell::new(0),
-                inputs,
                 root,
                 permissions,
                 routing: OnceCell::new(),
                 defaults: OnceCell::new(),
+                left_out: OnceCell::new(),
                 decoded: Default::default(),
                 moved: LazySlot::default(),
                 leaves: RefCell::default(),
@@ -116,6 +126,12 @@ impl Table {
             table.begin_query();
             table
         }
+    }
+
+    /// If not, it should be closed before the next change.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        self.validity.borrow().is_current()
     }
 
     pub(super) fn begin_query(&self) {
@@ -220,25 +236,34 @@ impl Table {
         }
     }
 
-    /// Tells the executor which columns updates set: those in `only`, or all that are sent. It
-    /// reads that once, for generated columns and `UPDATE OF` triggers, so later calls do nothing.
+    /// Tells the executor which columns updates set. It reads that once, for generated columns and
+    /// `UPDATE OF` triggers, so later calls do nothing. Without `update`, they are all that are sent.
     #[inline]
-    pub fn declare_updated_columns(&self, only: Option<Incoming<'_>>) {
-        // SAFETY: the permissions belong to this state, as does the set.
-        unsafe {
-            let columns = &raw mut (*self.permissions).updatedCols;
-            if !(*columns).is_null() {
-                return;
-            }
+    pub fn declare_updated_columns(&self, update: Option<Incoming<'_>>) {
+        self.left_out.get_or_init(|| {
+            let left_out: Vec<usize> = update.into_iter().flat_map(Incoming::left_out).collect();
             self.state.enter();
-            let mut values = only.map(Incoming::values);
-            for position in &self.positions {
-                if values.as_mut().and_then(Iterator::next) != Some(pgoutput::Value::Unchanged) {
+            for (column, position) in self.positions.iter().enumerate() {
+                if !left_out.contains(&column) {
                     let member = *position as i32 + 1 - sys::FirstLowInvalidHeapAttributeNumber;
-                    *columns = sys::bms_add_member(*columns, member);
+                    // SAFETY: the permissions belong to this state, as does the set.
+                    unsafe {
+                        let columns = &raw mut (*self.permissions).updatedCols;
+                        *columns = sys::bms_add_member(*columns, member);
+                    }
                 }
             }
-        }
+            left_out
+        });
+    }
+
+    /// Whether the state computes just the generated columns that this update calls for.
+    #[inline]
+    pub fn suits(&self, update: Incoming<'_>) -> bool {
+        // SAFETY: the relation is open.
+        let constraints = unsafe { (*(*self.target.relation).rd_att).constr.as_ref() };
+        !constraints.is_some_and(|all| all.has_generated_stored)
+            || self.left_out.get().is_none_or(|known| update.left_out().eq(known.iter().copied()))
     }
 
     pub fn is_partitioned(&self) -> bool {
@@ -253,6 +278,10 @@ impl Table {
         self.leaves().find(|leaf| leaf.info == info).unwrap_or_else(|| {
             // SAFETY: `info` is the root's, or a partition's that its routing made.
             let leaf = unsafe { Leaf::new(self.state, self.target.entry, info, info != self.root) };
+            // SAFETY: the indexes are open.
+            let opened =
+                leaf.indexes().map(|index| unsafe { (*index).rd_id }).chain([leaf.relid()]);
+            self.validity.borrow_mut().depend_on(opened.map(Source::Relation));
             self.leaves.borrow_mut().push(Rc::new(leaf));
             self.leaves().last().expect("a leaf was just added")
         })

@@ -3,46 +3,36 @@
 
 use std::ptr::null_mut;
 
-use pgoutput::{Lsn, RelationId};
+use pgoutput::RelationId;
 
 use super::leaf::check_privilege;
 use crate::pg::{Oid, list, sys, xact};
 
 /// Enters a Relation message into the map, in place of any for the same table. That also makes
-/// core forget the table's sync state, and that an error left it marked as open.
-pub fn define(relation: &[u8]) {
+/// core forget all that it knew of the table, and that an error left it marked as open.
+///
+/// If `namespace` has a table of that name, that one is meant, whatever the schema is called now.
+pub fn define(relation: &[u8], namespace: Oid) {
     // SAFETY: the scanner has checked the message, which is only read. The map copies it.
     xact::with_scratch_memory(|| unsafe {
         let (data, len) = (relation.as_ptr().cast_mut().cast(), relation.len() as i32);
         let remote =
             sys::logicalrep_read_rel(&mut sys::StringInfoData { data, len, maxlen: 0, cursor: 0 });
+        if sys::get_relname_relid((*remote).relname, namespace) != Oid::INVALID
+            && let Some(name) = sys::get_namespace_name(namespace).as_mut()
+        {
+            (*remote).nspname = name;
+        }
         sys::logicalrep_relmap_update(remote);
         sys::logicalrep_partmap_reset_relmap(remote);
     });
 }
 
-/// Whether apply, and not table sync, is responsible for a table's changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Readiness {
-    Ready,
-    /// For transactions that end at or after this position.
-    From(Lsn),
-    Syncing,
-    Unsubscribed,
-}
-
-impl Readiness {
-    pub fn covers(self, final_lsn: Lsn) -> bool {
-        self == Self::Ready || matches!(self, Self::From(start) if start <= final_lsn)
-    }
-}
-
-/// A local table, open. If its changes are applied, it stays locked until the transaction ends.
+/// A local table, open. It stays locked until the transaction ends, unless it is passed over.
 pub struct Target {
     pub(super) relation: sys::Relation,
     /// Valid until the next [`define`] of the same table.
     pub(super) entry: *mut sys::LogicalRepRelMapEntry,
-    pub readiness: Readiness,
     lock: u32,
 }
 
@@ -63,13 +53,7 @@ impl Target {
             let relation = (*entry).localrel;
             sys::RelationIncrementReferenceCount(relation);
             sys::logicalrep_rel_close(entry, sys::NoLock as i32);
-            let readiness = match (*entry).state as u8 {
-                sys::SUBREL_STATE_READY => Readiness::Ready,
-                sys::SUBREL_STATE_SYNCDONE => Readiness::From(Lsn((*entry).statelsn)),
-                sys::SUBREL_STATE_UNKNOWN => Readiness::Unsubscribed,
-                _ => Readiness::Syncing,
-            };
-            Self { relation, entry, readiness, lock }
+            Self { relation, entry, lock }
         }
     }
 
@@ -88,12 +72,15 @@ impl Target {
         unsafe { (*(*self.relation).rd_rel).relkind as u8 == sys::RELKIND_PARTITIONED_TABLE }
     }
 
-    pub fn close(self) {
-        let was_passed_over =
-            matches!(self.readiness, Readiness::Syncing | Readiness::Unsubscribed);
-        let unlock = if was_passed_over { self.lock } else { sys::NoLock };
+    pub(super) fn close(self) {
+        // SAFETY: `self` holds a reference.
+        unsafe { sys::relation_close(self.relation, sys::NoLock as i32) };
+    }
+
+    /// Closes a table to which nothing was done, and gives up the lock.
+    pub fn pass_over(self) {
         // SAFETY: `self` holds a reference, and the lock.
-        unsafe { sys::relation_close(self.relation, unlock as i32) };
+        unsafe { sys::relation_close(self.relation, self.lock as i32) };
     }
 }
 

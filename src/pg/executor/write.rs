@@ -32,7 +32,8 @@ pub struct Suspects {
 }
 
 impl Leaf {
-    /// Computes generated columns, and checks constraints.
+    /// Computes generated columns, and checks constraints. With `is_update`, a generated column
+    /// keeps its value unless it depends on one that was declared to be updated.
     #[inline]
     pub fn complete(&self, row: Row<'_>, is_update: bool) {
         self.state.enter();
@@ -41,8 +42,14 @@ impl Leaf {
         unsafe {
             (*row.0).tts_tableOid = self.relid();
             if let Some(constraints) = (*(*self.relation).rd_att).constr.as_ref() {
-                if constraints.has_generated_stored {
+                if constraints.has_generated_stored
+                    && !(is_update && self.updates_generate_nothing.get())
+                {
                     sys::ExecComputeStoredGenerated(self.info, self.state.0, row.0, command);
+                    // It would work that out again for each row, in memory that is not freed.
+                    let is_none_needed = (*self.info).ri_NumGeneratedNeededU == 0;
+                    self.updates_generate_nothing
+                        .update(|known| known || is_update && is_none_needed);
                 }
                 sys::ExecConstraints(self.info, row.0, self.state.0);
             }
@@ -55,9 +62,24 @@ impl Leaf {
     pub fn insert(&self, row: Row<'_>) -> Suspects {
         self.state.enter();
         self.staging.has_inserted.set(true);
-        // SAFETY: the row is in this leaf's format.
-        unsafe { sys::simple_table_tuple_insert(self.relation, row.0) };
+        // SAFETY: the slot holds a row in this leaf's format.
+        self.store(row, |slot| unsafe { sys::simple_table_tuple_insert(self.relation, slot) });
         self.index(row)
+    }
+
+    /// Has `write` store a row, and gives that its place. Passed as it is, a virtual row would be
+    /// copied twice on its way into a heap.
+    #[inline]
+    fn store<T>(&self, row: Row<'_>, write: impl FnOnce(*mut sys::TupleTableSlot) -> T) -> T {
+        let written = self.slot(&self.written, SlotKind::Stored);
+        // SAFETY: both slots are in this leaf's format.
+        unsafe {
+            sys::ExecCopySlot(written.0, row.0);
+            let result = write(written.0);
+            *row.tid() = *written.tid();
+            written.clear();
+            result
+        }
     }
 
     /// Inserts a row that others wait for and do not see, and keeps it only if its key is free
@@ -98,6 +120,11 @@ impl Leaf {
         self.staging.has_inserted.get()
     }
 
+    /// Records that the next row goes elsewhere, so that one for this leaf starts a new run.
+    pub fn end_run(&self) {
+        self.staging.has_inserted.set(false);
+    }
+
     pub(super) fn has_ever_staged(&self) -> bool {
         self.staging.slots.get().is_some()
     }
@@ -118,9 +145,9 @@ impl Leaf {
         rows.get() == BATCH_ROWS || total.get() >= BATCH_BYTES
     }
 
-    /// Inserts the batch, and passes each row that may have a duplicate to `examine`.
+    /// Inserts the batch, and passes each row to `examine`, with whether it may have a duplicate.
     #[inline]
-    pub fn insert_staged(&self, mut examine: impl FnMut(Row<'_>)) {
+    pub fn insert_staged(&self, mut examine: impl FnMut(Row<'_>, bool)) {
         let count = self.staging.rows.take();
         let Some(slots) = self.staging.slots.get().filter(|_| count > 0) else { return };
         self.staging.bytes.set(0);
@@ -139,9 +166,7 @@ impl Leaf {
             );
         });
         for row in rows() {
-            if self.index(row).any {
-                examine(row);
-            }
+            examine(row, self.index(row).any);
             row.clear();
         }
     }
@@ -152,12 +177,12 @@ impl Leaf {
         let command = self.command_after(old);
         let (mut failure, mut lock, mut indexes) = Default::default();
         // SAFETY: `old` was found in this leaf, and `new` is in its format.
-        let result = unsafe {
+        let result = self.store(new, |slot| unsafe {
             let (snapshot, crosscheck) = (unguarded::GetActiveSnapshot(), null_mut());
             sys::table_tuple_update(
                 self.relation,
                 old.tid(),
-                new.0,
+                slot,
                 command,
                 snapshot,
                 crosscheck,
@@ -166,7 +191,7 @@ impl Leaf {
                 &mut lock,
                 &mut indexes,
             )
-        };
+        });
         succeeded(result).then(|| match indexes {
             sys::TU_UpdateIndexes::TU_None => Suspects { recheck: null_mut(), any: false },
             _ => self.insert_index_entries(

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use schedule::{
-    Assignment, Class, Key, Kind, Limits, Payload, Scheduler, Scope, Target, Transaction, WorkerId,
+    Assignment, Class, Key, Kind, Limits, Payload, Scheduler, Scope, TableId, Target, Transaction,
+    WorkerId,
 };
 
-pub const MERGING: Limits = Limits { merge: true, group_bytes: usize::MAX, group_locks: u32::MAX };
+pub const MERGING: Limits =
+    Limits { merge: true, group_bytes: usize::MAX, group_locks: u32::MAX, pool_locks: u32::MAX };
 pub const NOT_MERGING: Limits = Limits { merge: false, ..MERGING };
 
 /// Fast enough that only a limit under test closes a group.
@@ -36,7 +38,7 @@ impl Change {
     }
 
     pub fn table(mut self, table: u32) -> Self {
-        self.target.scope = Scope(table);
+        (self.target.scope, self.target.table) = (Scope(table), TableId(table));
         self
     }
 
@@ -53,6 +55,7 @@ impl Change {
 pub fn insert(row: u64) -> Change {
     let target = Target {
         scope: Scope(0),
+        table: TableId(0),
         class: Class::Free,
         signature: 0,
         locks_per_change: 0,

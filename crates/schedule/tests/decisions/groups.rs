@@ -1,11 +1,11 @@
 //! Which transactions share an assignment, and what runs alone.
 
 use schedule::Kind::{Alone, Ordinary, Separate, Unbounded};
-use schedule::{Class, Limits, Mode, Scheduler, WorkerId};
+use schedule::{Class, Limits, Mode, Scheduler, Scope, Transaction, WorkerId};
 
 use crate::fixture::{
-    FAST, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, insert, trained,
-    transaction,
+    Change, FAST, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, insert, trained,
+    transaction, update,
 };
 
 /// Completes each assignment before it asks for the next.
@@ -66,6 +66,50 @@ fn a_group_closes_at_the_lock_limit_and_counts_each_table_only_so_far() {
     assert_eq!(sizes([0, 1, 2, 3, 4, 5, 6, 7]), [3, 3, 2]);
     assert_eq!(sizes([0, 0, 0, 1, 1, 1, 1, 1]), [5, 3]);
     assert_eq!(sizes([0; 8]), [8]);
+}
+
+/// A transaction with one lock on each of `tables`, and two changes to it.
+fn locking(tables: std::ops::Range<u32>) -> Transaction<Updates> {
+    let changes = tables.clone().chain(tables).map(|table| {
+        let mut change = insert(table.into()).table(table);
+        // They are partitions of one table.
+        change.target.scope = Scope(0);
+        (change.target.locks_per_change, change.target.locks_at_most) = (1, 1);
+        change
+    });
+    transaction(Ordinary, &changes.collect::<Vec<_>>())
+}
+
+#[test]
+fn all_workers_share_one_budget_of_locks() {
+    for limits in [MERGING, NOT_MERGING] {
+        let mut scheduler = trained(Limits { pool_locks: 100, ..limits }, 8, FAST);
+        for tables in [0..40, 40..80, 80..120, 200..500, 500..540] {
+            scheduler.enqueue(locking(tables));
+        }
+        // The one that exceeds the budget has the pool to itself.
+        for expected in [2, 1, 1, 1] {
+            let assigned: Vec<_> = std::iter::from_fn(|| scheduler.assign()).collect();
+            assert_eq!(
+                assigned.iter().map(|next| next.transactions.len()).sum::<usize>(),
+                expected
+            );
+            assigned.iter().for_each(|next| complete(&mut scheduler, next, FAST));
+        }
+    }
+}
+
+#[test]
+fn a_group_writes_one_row_only_so_often() {
+    let sizes = |change: fn(u64) -> Change| {
+        let mut scheduler = trained(MERGING, 8, FAST);
+        (0..300).for_each(|row| _ = scheduler.enqueue(transaction(Ordinary, &[change(row)])));
+        group_sizes(&mut scheduler)
+    };
+    assert_eq!(sizes(|_| insert(1)), [128, 128, 44]);
+    assert_eq!(sizes(|row| insert(row).class(Class::Ordered)), [128, 128, 44]);
+    assert_eq!(sizes(|_| update(1)), [300]);
+    assert_eq!(sizes(insert), [300]);
 }
 
 #[test]

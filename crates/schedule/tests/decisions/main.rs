@@ -7,4 +7,5 @@ mod groups;
 mod pacing;
 mod plans;
 mod pool;
+mod recall;
 mod watch;

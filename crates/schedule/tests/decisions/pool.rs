@@ -16,14 +16,16 @@ fn the_first_worker_is_never_lent() {
 }
 
 #[test]
-fn the_end_of_a_stream_goes_to_its_worker_at_once_and_holds_up_later_turns() {
+fn the_end_of_a_stream_goes_to_its_worker_in_its_turn_and_holds_up_later_turns() {
     let mut scheduler = untrained(MERGING, 3);
     let lent = scheduler.lend().unwrap();
     enqueue(&mut scheduler, &[Kind::Ordinary, Kind::Streamed(lent), Kind::Ordinary]);
-    let (before, end) = (scheduler.assign().unwrap(), scheduler.assign().unwrap());
-    assert_eq!((end.worker, end.first, end.mode), (lent, Turn(2), Mode::Alone));
+    let before = scheduler.assign().unwrap();
+    assert!(scheduler.assign().is_none());
 
     complete(&mut scheduler, &before, FAST);
+    let end = scheduler.assign().unwrap();
+    assert_eq!((end.worker, end.first, end.mode), (lent, Turn(2), Mode::Alone));
     assert!(scheduler.assign().is_none());
     complete(&mut scheduler, &end, FAST);
     assert_eq!(scheduler.assign().unwrap().first, Turn(3));

@@ -1,6 +1,6 @@
 //! Row changes, and what the leader tells the scheduler about them.
 
-use schedule::{Class, Key, Kind, Payload, Scope, Target, Transaction};
+use schedule::{Class, Key, Kind, Payload, Scope, TableId, Target, Transaction};
 
 /// The second column is the unique one, on the table that has a second unique key.
 pub type Columns = [u32; 2];
@@ -111,6 +111,7 @@ impl Source<'_> {
             for change in self.changes {
                 let target = Target {
                     scope: Scope(change.table as u32),
+                    table: TableId(change.table as u32),
                     class: change.shape.class,
                     signature: change.shape.signature,
                     locks_per_change: 1,

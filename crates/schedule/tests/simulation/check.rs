@@ -46,6 +46,7 @@ situations![
     RowReallyMissing,
     WatchFoundCycle,
     Redone,
+    TakenBack,
     RealError,
     StreamCommitted,
     StreamAborted,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use pgoutput::{Lsn, Timestamp};
 use schedule::{
-    Assignment, Blocked, Kind, Limits, Mode, Positions, Progress, Scheduler, Watched, WorkerId,
-    must_yield,
+    Assignment, Blocked, Kind, Limits, Mode, Positions, Progress, Scheduler, Transaction, Turn,
+    Watched, WorkerId, must_yield,
 };
 
 use crate::change::Source;
@@ -36,6 +36,7 @@ pub fn limits(rng: &mut Rng) -> Limits {
         merge: percent(rng, 70),
         group_bytes: pick(rng, &[1, 2_000, usize::MAX, usize::MAX]),
         group_locks: pick(rng, &[2, 6, u32::MAX, u32::MAX]),
+        pool_locks: pick(rng, &[4, 12, u32::MAX, u32::MAX]),
     }
 }
 
@@ -55,6 +56,7 @@ pub struct Leader<'a> {
     /// The next transaction that the publisher will end.
     next: usize,
     streams: BTreeMap<usize, Stream>,
+    assigned: BTreeMap<Turn, Transaction<Source<'a>>>,
 }
 
 impl<'a> Leader<'a> {
@@ -74,6 +76,7 @@ impl<'a> Leader<'a> {
             history,
             next: count_through(start.max(confirmed)),
             streams: BTreeMap::new(),
+            assigned: BTreeMap::new(),
         };
         (0..settings.workers).for_each(|worker| leader.add_worker(WorkerId(worker)));
         if settings.bug != Some(Bug::OmitsTheFirstTurn) {
@@ -165,7 +168,17 @@ impl<'a> Leader<'a> {
         self.scheduler.finished(server.shared.finished);
     }
 
-    pub fn collect(&mut self, rng: &mut Rng, checkers: &mut Checkers<'_>) {
+    pub fn collect(&mut self, rng: &mut Rng, server: &mut Server, checkers: &mut Checkers<'_>) {
+        if server.shared.recalled.is_some() {
+            self.scheduler.recall();
+        }
+        if server.shared.recalled.is_some() && !self.scheduler.has_busy_worker() {
+            checkers.saw(Situation::TakenBack);
+            self.read_finished(server);
+            let unfinished = self.assigned.split_off(&server.shared.finished.plus(1));
+            self.scheduler.take_back(unfinished.into_values());
+            server.shared.recalled = None;
+        }
         for id in (0..MOST_WORKERS).map(WorkerId) {
             match self.workers[id.0].as_ref().map(|worker| worker.phase) {
                 Some(Phase::Done) => self.release(id, self.settings.effort * rng.u32(..4)),
@@ -192,6 +205,8 @@ impl<'a> Leader<'a> {
         while let Some(mut assignment) = self.scheduler.assign() {
             assert!(!self.scheduler.paused, "assigned during a pause");
             note_situations(&assignment, checkers);
+            let turns = (0..).map(|index| assignment.first.plus(index));
+            self.assigned.extend(turns.zip(assignment.transactions.iter().cloned()));
             if let Some(bug) = self.settings.bug {
                 bug.corrupt_assignment(&mut assignment);
             }

@@ -59,7 +59,12 @@ fn case() -> impl Strategy<Value = Case> {
         1 => Just(Kind::Unbounded),
     ];
     let limits = (prop::bool::weighted(0.8), select(&[1_500, usize::MAX]), select(&[4, u32::MAX]))
-        .prop_map(|(merge, group_bytes, group_locks)| Limits { merge, group_bytes, group_locks });
+        .prop_map(|(merge, group_bytes, group_locks)| Limits {
+            merge,
+            group_bytes,
+            group_locks,
+            pool_locks: group_locks.saturating_mul(2),
+        });
     let effort = select(&[0, 5_000]).prop_map(Duration::from_micros);
     let history = vec((kind, vec(change(), 0..4)), 1..25);
     (history, 1..6_usize, limits, select(&[2, u64::MAX]), effort, any::<u64>()).prop_map(

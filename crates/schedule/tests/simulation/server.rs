@@ -20,6 +20,8 @@ pub struct Shared {
     pub finished: Turn,
     pub settled: Turn,
     pub settled_end: Lsn,
+    /// The first of the turns that are being given back.
+    pub recalled: Option<Turn>,
 }
 
 #[derive(Debug, Default)]

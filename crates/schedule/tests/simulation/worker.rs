@@ -56,6 +56,7 @@ pub struct Worker<'a> {
     unfinished: VecDeque<(Turn, Source<'a>)>,
     actions: VecDeque<Action<'a>>,
     commit_end: Lsn,
+    runs_alone: bool,
 }
 
 impl<'a> Worker<'a> {
@@ -69,6 +70,7 @@ impl<'a> Worker<'a> {
             unfinished: VecDeque::new(),
             actions: VecDeque::new(),
             commit_end: Lsn::INVALID,
+            runs_alone: false,
         }
     }
 
@@ -95,6 +97,7 @@ impl<'a> Worker<'a> {
         self.unfinished =
             sources.enumerate().map(|(at, source)| (assignment.first.plus(at), source)).collect();
         self.first = Some(assignment.first);
+        self.runs_alone = assignment.mode == Mode::Alone;
         let apply = |step: &schedule::Step| {
             let source = assignment.transactions[step.transaction as usize].payload;
             let index = source.index.expect("the first turn has no changes");
@@ -143,6 +146,10 @@ impl<'a> Worker<'a> {
             Action::Flush | Action::Settle(_) => Turn::NONE,
         };
         if server.shared.finished < awaited {
+            let is_recalled = server.shared.recalled.is_some_and(|first| first <= awaited);
+            if is_recalled && self.phase != Phase::Streaming {
+                self.give_back(server);
+            }
             return Ok(());
         }
         self.actions.pop_front();
@@ -158,6 +165,28 @@ impl<'a> Worker<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Finds that its assignment is taking too long.
+    pub fn overrun(&mut self, server: &mut Server) {
+        if self.unfinished.len() > 1 && !self.runs_alone {
+            let turn = self.unfinished[0].0;
+            server.shared.recalled = Some(server.shared.recalled.map_or(turn, |old| old.min(turn)));
+            self.give_back(server);
+        }
+    }
+
+    fn give_back(&mut self, server: &mut Server) {
+        server.database.roll_back(Owner::Worker(self.id));
+        let (next, _) = self.unfinished[0];
+        self.unfinished.clear();
+        self.actions.clear();
+        self.blocked_by = None;
+        if self.first == Some(next) {
+            self.phase = Phase::Done
+        } else {
+            self.settle(next.previous(), server)
+        }
     }
 
     fn is_oldest(&self, server: &Server) -> bool {
@@ -273,9 +302,13 @@ impl<'a> Worker<'a> {
         // A turn that wrote nothing is as durable as the last commit before it.
         self.commit_end = Lsn(server.log.len() as u64);
         if self.unfinished.is_empty() {
-            self.phase = Phase::Settling;
-            self.actions.extend(server.synchronous.then_some(Action::Flush));
-            self.actions.push_back(Action::Settle(turn));
+            self.settle(turn, server);
         }
+    }
+
+    fn settle(&mut self, turn: Turn, server: &Server) {
+        self.phase = Phase::Settling;
+        self.actions.extend(server.synchronous.then_some(Action::Flush));
+        self.actions.push_back(Action::Settle(turn));
     }
 }

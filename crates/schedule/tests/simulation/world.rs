@@ -34,6 +34,7 @@ enum Fault {
     LostConnection,
     SpuriousYield,
     OverdueWait,
+    Overrun,
     StreamAbort,
     Pause,
     Resize,
@@ -124,7 +125,7 @@ impl<'a> World<'a> {
 
     fn choose_faults(&mut self) -> Vec<Fault> {
         use Fault::*;
-        let mild = [SpuriousYield, OverdueWait, StreamAbort, Pause, Resize, NewLimits];
+        let mild = [SpuriousYield, OverdueWait, Overrun, StreamAbort, Pause, Resize, NewLimits];
         [
             weigh(&mut self.rng, &[Crash, LostConnection], &[0, 1]),
             weigh(&mut self.rng, &mild, &[0, 0, 2, 5]),
@@ -142,7 +143,7 @@ impl<'a> World<'a> {
         match next {
             Move::Receive => leader.receive(rng),
             Move::ReadFinished => leader.read_finished(server),
-            Move::Collect => leader.collect(rng, checkers),
+            Move::Collect => leader.collect(rng, server, checkers),
             Move::Dispatch => leader.dispatch(checkers),
             Move::Feedback => {
                 let positions = leader.feedback(server);
@@ -181,6 +182,11 @@ impl<'a> World<'a> {
                 }
             }
             Fault::OverdueWait => leader.watch(server, true, checkers),
+            Fault::Overrun => {
+                if let Some(worker) = &mut leader.workers[rng.usize(..MOST_WORKERS)] {
+                    worker.overrun(server);
+                }
+            }
             Fault::StreamAbort => leader.abort_stream(server, checkers),
             Fault::Pause => leader.scheduler.paused ^= true,
             Fault::Resize => leader.resize(WorkerId(rng.usize(1..MOST_WORKERS)), checkers),

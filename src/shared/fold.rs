@@ -3,11 +3,12 @@
 //! The earlier one is then never applied, so it must also be one that could not have failed:
 //! where stock apply stops at a bad value, so must this.
 
+use hashbrown::HashMap;
 use pgoutput::{Relation, Row, Value};
 
 use crate::pg::catalog::TableFacts;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum ColumnRule {
     /// It identifies the row.
     Key,
@@ -18,6 +19,7 @@ enum ColumnRule {
 }
 
 /// A rule for each of the publisher's columns.
+#[derive(Clone, Debug, Hash)]
 pub struct FoldRule(Vec<ColumnRule>);
 
 impl FoldRule {
@@ -26,14 +28,15 @@ impl FoldRule {
         if facts.evaluates_rows || remote.full_identity {
             return None;
         }
+        let columns: HashMap<_, _> =
+            facts.columns.iter().map(|local| (local.name.as_bytes(), local)).collect();
         let rules = remote.columns.iter().map(|sent| {
-            let local =
-                facts.columns.iter().find(|local| local.name.as_bytes() == sent.name.to_bytes())?;
+            let local = columns.get(sent.name.to_bytes())?;
             Some(if sent.in_identity {
                 ColumnRule::Key
             } else if local.routes || !local.column_type.accepts_all_of(sent) {
                 ColumnRule::Checked
-            } else if local.not_null || facts.members.len() > 1 {
+            } else if local.not_null || facts.is_partitioned() {
                 ColumnRule::NotNull
             } else {
                 ColumnRule::Free

@@ -1,0 +1,123 @@
+//! The facts of a table that holds rows: its triggers, checks and indexes.
+
+use super::hazard::Search;
+use super::{name_of, rows};
+use crate::pg::invalidation::{Source, Validity};
+use crate::pg::text::Text;
+use crate::pg::{Oid, sys};
+
+#[derive(Clone, Debug)]
+pub struct LeafFacts {
+    pub(super) relid: Oid,
+    pub(super) validity: Validity,
+    pub(super) hazard: Option<Text>,
+    /// Whether it has a check, or an index with an expression or a predicate.
+    pub(super) evaluates_rows: bool,
+    /// The heavyweight locks that writing to it may take.
+    pub locks: u32,
+    /// The index by which rows are found: the replica identity or the primary key.
+    pub identity: Option<IndexFacts>,
+    /// Other unique indexes, and exclusion constraints.
+    pub constraints: Vec<IndexFacts>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IndexFacts {
+    pub name: Text,
+    pub unique: bool,
+    /// The plain key columns.
+    pub columns: Vec<KeyColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyColumn {
+    pub name: Vec<u8>,
+    /// Whether the index compares it as its type does by default, and byte by byte if it is text.
+    pub plain_equality: bool,
+}
+
+type IndexRow<'a> = rows::Row<'a, sys::FormData_pg_index>;
+
+impl LeafFacts {
+    /// `validity` was begun before `class` was read.
+    pub(super) fn read(class: &sys::FormData_pg_class, mut validity: Validity) -> Self {
+        let mut search = Search::default();
+        let hazard = search.table(class);
+        validity.depend_on(search.sources.into_iter().chain([Source::Relation(class.oid)]));
+        let mut leaf = Self {
+            relid: class.oid,
+            validity,
+            hazard,
+            evaluates_rows: class.relchecks > 0,
+            // A TOAST table has an index of its own.
+            locks: if class.reltoastrelid == Oid::INVALID { 1 } else { 3 },
+            identity: None,
+            constraints: Vec::new(),
+        };
+        let mut indexes = Vec::new();
+        rows::INDEXES.scan(class.oid, |row| {
+            // An index that is built concurrently becomes ready by its own invalidation alone.
+            leaf.validity.depend_on([Source::Relation(row.form.indexrelid)]);
+            if row.form.indislive {
+                leaf.locks += 1;
+                leaf.evaluates_rows |= [sys::Anum_pg_index_indexprs, sys::Anum_pg_index_indpred]
+                    .into_iter()
+                    .any(|column| row.get(column).is_some());
+                let rank = (rank_as_identity(class, row.form), row.form.indexrelid.to_u32());
+                indexes.extend(IndexFacts::read(&row).map(|index| (rank, index)));
+            }
+        });
+        indexes.sort_by_key(|(rank, _)| *rank);
+        leaf.identity = indexes.pop_if(|((rank, _), _)| *rank > 0).map(|(_, index)| index);
+        leaf.constraints = indexes.into_iter().map(|(_, index)| index).collect();
+        leaf
+    }
+}
+
+/// Apply finds rows by the replica identity, failing that by the primary key, and by no other.
+fn rank_as_identity(class: &sys::FormData_pg_class, index: &sys::FormData_pg_index) -> u8 {
+    if !(index.indisvalid && index.indimmediate) {
+        0
+    } else if index.indisreplident && class.relreplident as u8 == sys::REPLICA_IDENTITY_INDEX {
+        2
+    } else {
+        index.indisprimary.into()
+    }
+}
+
+impl IndexFacts {
+    /// `None` if the index constrains nothing, or is gone.
+    fn read(row: &IndexRow<'_>) -> Option<Self> {
+        let form = row.form;
+        if !form.indisunique && !form.indisexclusion {
+            return None;
+        }
+        let keys = form.indnkeyatts as usize;
+        // SAFETY: these vectors are stored plain, and have an element for each key column.
+        let (numbers, classes, collations) = unsafe {
+            let oids = |column| {
+                Some((*row.get(column)?.cast_mut_ptr::<sys::oidvector>()).values.as_slice(keys))
+            };
+            (
+                form.indkey.values.as_slice(keys),
+                oids(sys::Anum_pg_index_indclass)?,
+                oids(sys::Anum_pg_index_indcollation)?,
+            )
+        };
+        let columns = (0..keys).filter_map(|key| {
+            let name = super::column_name(form.indrelid, numbers[key])?;
+            let is_built_in_btree = rows::OPERATOR_CLASSES.read(classes[key], |class| {
+                class.opcmethod == sys::BTREE_AM_OID
+                    && class.opcfamily.to_u32() < sys::FirstNormalObjectId
+            })?;
+            let plain_equality = is_built_in_btree
+                && (collations[key] == Oid::INVALID
+                    || rows::COLLATIONS.read(collations[key], |form| form.collisdeterministic)?);
+            Some(KeyColumn { name: name.as_bytes().to_vec(), plain_equality })
+        });
+        let mut columns: Vec<KeyColumn> = columns.collect();
+        columns.sort();
+        let name = rows::CLASSES.read(form.indexrelid, |class| name_of(&class.relname))?;
+        Some(Self { name, unique: form.indisunique, columns })
+    }
+}

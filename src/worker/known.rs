@@ -1,0 +1,161 @@
+//! The publisher's tables, and what a worker has found out about the local ones.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use hashbrown::HashMap;
+use pgoutput::{Relation, RelationId};
+use schedule::Class;
+
+use crate::failpoint;
+use crate::pg::Oid;
+use crate::pg::catalog::{self, LeafFacts};
+use crate::pg::executor::{self, Target};
+use crate::pg::invalidation::{Source, Validity};
+use crate::pg::subscription::{Readiness, Subscription};
+use crate::shared::profile::Profile;
+use crate::shared::record::{Declaration, TableVersion};
+
+/// How many declarations to keep beyond one for each table.
+const SPARE_DECLARATIONS: usize = 1024;
+
+/// The publisher's table, as the leader declared it.
+pub struct RemoteTable {
+    pub declared: Declaration,
+    pub id: RelationId,
+    message: Vec<u8>,
+}
+
+impl RemoteTable {
+    pub fn relation(&self) -> Relation<'_> {
+        Relation::parse(&self.message).expect("the scanner has checked it")
+    }
+}
+
+/// What the worker has found out for itself, with the table locked. While it is current, so is the
+/// table's entry in core's relation map.
+pub struct LocalTable {
+    pub remote: Rc<RemoteTable>,
+    pub relid: Oid,
+    pub validity: Validity,
+    pub readiness: Readiness,
+    /// Whether its profile is the one that the leader scheduled by.
+    pub is_as_scheduled: bool,
+    /// Its rows run code that may do anything, so it is open for one change, and alone.
+    pub is_serial: bool,
+    /// Whether its rows run no code but that of types and built-in functions.
+    pub is_inert: bool,
+    /// Whether this worker has seen to the warning that the table is not subscribed.
+    pub has_warned: Cell<bool>,
+    ancestors: Vec<Oid>,
+    partitions: Vec<Rc<LeafFacts>>,
+}
+
+impl LocalTable {
+    /// Puts the table into core's map afresh, and locks it with `lock`.
+    fn read(
+        remote: Rc<RemoteTable>,
+        subscription: &Subscription,
+        partitions: &[Rc<LeafFacts>],
+        lock: fn(RelationId) -> Target,
+    ) -> (Self, Target) {
+        let mut validity = Validity::begin();
+        // Core marks its entry as valid only after building it, and so can miss an invalidation.
+        executor::define(&remote.message, remote.declared.namespace);
+        let target = lock(remote.id);
+        let relid = target.relid();
+        let facts = catalog::describe_locked(relid, partitions).expect("the table is open");
+        let profile = Profile::new(&facts, &remote.relation(), subscription.binary);
+        let predecessor = remote.declared.subscribed_as;
+        let readiness = match Readiness::of(subscription.oid, relid) {
+            Readiness::Unsubscribed if ![Oid::INVALID, relid].contains(&predecessor) => {
+                Readiness::Ready
+            }
+            own => own,
+        };
+        failpoint::may_invalidate("after_describe");
+        let partitions = if facts.is_partitioned() { facts.leaves } else { Vec::new() };
+        validity.depend_on(facts.sources);
+        validity.depend_on([Source::of_sync_state(subscription.oid, relid)]);
+        let local = Self {
+            relid,
+            validity,
+            readiness,
+            is_as_scheduled: profile.fingerprint == remote.declared.fingerprint,
+            is_serial: profile.target.class == Class::Serial,
+            is_inert: !facts.evaluates_rows && !facts.has_user_code,
+            has_warned: Cell::new(false),
+            ancestors: facts.ancestors,
+            partitions,
+            remote,
+        };
+        (local, target)
+    }
+
+    /// Whether some rows may belong to both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.relid == other.relid
+            || self.ancestors.contains(&other.relid)
+            || other.ancestors.contains(&self.relid)
+    }
+}
+
+#[derive(Default)]
+pub struct KnownTables {
+    remote: HashMap<TableVersion, Rc<RemoteTable>>,
+    /// Core's map holds one version of each of the publisher's tables, and so does this.
+    local: HashMap<RelationId, Rc<LocalTable>>,
+}
+
+impl KnownTables {
+    /// Each job declares the tables that it uses, so between jobs all may be forgotten.
+    pub fn begin_job(&mut self) {
+        if self.remote.len() > self.local.len() + SPARE_DECLARATIONS {
+            self.remote.clear();
+        }
+    }
+
+    pub fn declare(&mut self, declared: Declaration, message: &[u8]) {
+        self.remote.entry(declared.version).or_insert_with(|| {
+            let id = Relation::parse(message).expect("the scanner has checked it").id;
+            Rc::new(RemoteTable { declared, id, message: message.to_vec() })
+        });
+    }
+
+    pub fn id(&self, version: TableVersion) -> RelationId {
+        self.remote[&version].id
+    }
+
+    /// Locks a table with `lock`. No version of it may be open.
+    pub fn lock(
+        &mut self,
+        version: TableVersion,
+        subscription: &Subscription,
+        lock: fn(RelationId) -> Target,
+    ) -> (Rc<LocalTable>, Target) {
+        let remote = &self.remote[&version];
+        // It is out of the map meanwhile, since an error may leave core's entry marked as open.
+        let known = self.local.remove(&remote.id);
+        failpoint::may_invalidate("before_lock");
+        let is_good = |local: &&Rc<LocalTable>| {
+            local.remote.declared.version == version && local.validity.is_current()
+        };
+        let reused = known.as_ref().filter(is_good).and_then(|local| {
+            let target = lock(remote.id);
+            failpoint::may_invalidate("after_lock");
+            if local.validity.is_current() && target.relid() == local.relid {
+                return Some((Rc::clone(local), target));
+            }
+            target.pass_over();
+            None
+        });
+        let (local, target) = reused.unwrap_or_else(|| {
+            let partitions = known.as_ref().map_or(&[][..], |local| &local.partitions);
+            let (local, target) =
+                LocalTable::read(Rc::clone(remote), subscription, partitions, lock);
+            (Rc::new(local), target)
+        });
+        self.local.insert(remote.id, Rc::clone(&local));
+        (local, target)
+    }
+}
