@@ -58,6 +58,10 @@ impl Kept {
 }
 
 impl Payload for Body {
+    fn inserts(&self, change: usize) -> bool {
+        matches!(self, Self::Kept(kept) if matches!(kept.row(change), Some(Row::Insert { .. })))
+    }
+
     fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
         let (Self::Kept(this), Self::Kept(other)) = (self, other) else { return false };
         let table = &this.uses[later].1;

@@ -34,8 +34,27 @@ struct Touch {
     turn: Turn,
     /// Its index in `Planner::steps`, if `turn` is in the group being planned.
     step: u32,
-    /// How many changes of its group write the key, not counting those that are folded away.
-    writes: u32,
+    rewrites: Rewrites,
+}
+
+/// How often a group writes a row that it has written before, not counting what is folded away.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rewrites {
+    pub(crate) all: u16,
+    pub(crate) inserts: u16,
+}
+
+impl Rewrites {
+    fn and(self, is_insert: bool) -> Self {
+        Self {
+            all: self.all.saturating_add(1),
+            inserts: self.inserts.saturating_add(is_insert.into()),
+        }
+    }
+
+    fn max(self, other: Self) -> Self {
+        Self { all: self.all.max(other.all), inserts: self.inserts.max(other.inserts) }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -57,7 +76,7 @@ struct ScopeInGroup {
     any_deferred: bool,
     defer_all: bool,
     /// The changes that have no keys, and so may all be to one row.
-    keyless_writes: u32,
+    keyless: Rewrites,
 }
 
 #[derive(Debug, Default)]
@@ -73,7 +92,7 @@ pub(crate) struct Planner {
     plan: Vec<Step>,
     locks: u32,
     locks_by_table: HashMap<TableId, u32>,
-    most_writes: u32,
+    rewrites: Rewrites,
 }
 
 impl Planner {
@@ -86,7 +105,7 @@ impl Planner {
             self.keys.shrink_to(2 * self.prune_at);
         }
         (self.first, self.finished, self.reorder) = (first, finished, reorder);
-        (self.locks, self.most_writes) = (0, 0);
+        (self.locks, self.rewrites) = Default::default();
         self.locks_by_table.clear();
     }
 
@@ -97,9 +116,9 @@ impl Planner {
             && self.keys.try_reserve(transaction.keys.len()).is_ok()
     }
 
-    /// How often the group so far may write any one row.
-    pub(crate) fn most_writes(&self) -> u32 {
-        self.most_writes
+    /// The most that any one row has had in the group so far.
+    pub(crate) fn rewrites(&self) -> Rewrites {
+        self.rewrites
     }
 
     /// The heavyweight locks that the group may take so far.
@@ -145,14 +164,17 @@ impl Planner {
             scope.group.defer_all || (target.class != Class::Free && scope.group.any_deferred);
 
         if signature.is_none() {
-            scope.group.keyless_writes += 1;
-            self.most_writes = self.most_writes.max(scope.group.keyless_writes);
+            self.rewrites = self.rewrites.max(scope.group.keyless);
+            scope.group.keyless = scope.group.keyless.and(false);
         }
 
         let keys = &transaction.keys[change.keys.clone()];
         for key in keys {
             let touch = self.keys.entry(*key).or_default();
-            let previous = std::mem::replace(touch, Touch { turn, step: index, writes: 1 });
+            let previous = std::mem::replace(
+                touch,
+                Touch { turn, step: index, rewrites: Rewrites::default() },
+            );
             if previous.turn < self.first {
                 step.after = step.after.max(previous.turn);
                 continue;
@@ -178,8 +200,11 @@ impl Planner {
                 step.after = step.after.max(earlier.after);
                 step.folded = earlier.folded + 1;
             }
-            touch.writes = previous.writes + u32::from(step.folded == 0);
-            self.most_writes = self.most_writes.max(touch.writes);
+            touch.rewrites = match step.folded {
+                0 => previous.rewrites.and(transaction.payload.inserts(step.change as usize)),
+                _ => previous.rewrites,
+            };
+            self.rewrites = self.rewrites.max(touch.rewrites);
         }
         defer = self.reorder && (defer || step.after > self.finished);
         scope.group.any_deferred |= defer;

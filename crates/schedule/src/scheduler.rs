@@ -7,16 +7,24 @@
 use std::collections::VecDeque;
 
 use crate::pace::Pace;
-use crate::plan::Planner;
+use crate::plan::{Planner, Rewrites};
 use crate::{Effort, Kind, Payload, Step, Transaction, Turn};
 
 /// A transaction that need not run alone joins a serial run if another that must follows within
 /// this many: stopping and starting the pool around it would cost more than it gains.
 const SERIAL_LOOKAHEAD: usize = 8;
 
-/// A group is closed once it writes one row this often. No version can be pruned before the commit,
-/// so each write steps over all the earlier ones.
-const MOST_WRITES_OF_A_ROW: u32 = 128;
+/// A group is closed once it has rewritten one row this often. No version can be pruned before the
+/// commit, so each write steps over all the earlier ones.
+const MOST_REWRITES: u16 = 127;
+
+/// An insert does that through the index, which costs far more.
+const MOST_REINSERTS: u16 = 15;
+
+/// A group that gets there with fewer transactions than this costs more than their commits would.
+/// The next `SINGLE_COMMITS` transactions then commit one by one.
+const WORTH_REINSERTS: usize = 80;
+const SINGLE_COMMITS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub usize);
@@ -92,6 +100,8 @@ pub struct Scheduler<P> {
     finished: Turn,
     /// Nothing is assigned until this turn has finished.
     barrier: Turn,
+    /// No groups are merged until this turn has been assigned.
+    singly_until: Turn,
     planner: Planner,
     pace: Pace,
 }
@@ -112,6 +122,7 @@ impl<P: Payload> Scheduler<P> {
             assigned: Turn::NONE,
             finished: Turn::NONE,
             barrier: Turn::NONE,
+            singly_until: Turn::NONE,
             planner: Planner::default(),
             pace: Pace::default(),
         }
@@ -234,7 +245,7 @@ impl<P: Payload> Scheduler<P> {
             Kind::Ordinary | Kind::Separate => {
                 let may_lock = self.assigned_locks == 0 || self.has_locks_for(locks);
                 let worker = first_idle.filter(|_| may_lock)?;
-                let merge = self.limits.merge && kind == Kind::Ordinary;
+                let merge = self.may_merge() && kind == Kind::Ordinary;
                 self.planner.begin(first, self.finished, merge);
                 if !self.planner.try_reserve(&self.queue[0]) {
                     // What runs alone needs no plan.
@@ -263,6 +274,10 @@ impl<P: Payload> Scheduler<P> {
         Some(Assignment { worker, first, mode, transactions, steps: self.planner.finish() })
     }
 
+    fn may_merge(&self) -> bool {
+        self.limits.merge && self.assigned >= self.singly_until
+    }
+
     fn has_locks_for(&self, locks: u32) -> bool {
         self.assigned_locks.saturating_add(locks) <= self.limits.pool_locks
     }
@@ -283,9 +298,16 @@ impl<P: Payload> Scheduler<P> {
         loop {
             group.push(self.take());
             self.planner.add(&group);
+            let Rewrites { all, inserts } = self.planner.rewrites();
+            if merge && (all >= MOST_REWRITES || inserts >= MOST_REINSERTS) {
+                if inserts >= MOST_REINSERTS && (2..WORTH_REINSERTS).contains(&group.len()) {
+                    self.singly_until = self.assigned.plus(SINGLE_COMMITS);
+                }
+                return group;
+            }
             let Some(next) = self.queue.front() else { return group };
             let belongs = match next.kind {
-                Kind::Ordinary if self.limits.merge => merge,
+                Kind::Ordinary if self.may_merge() => merge,
                 Kind::Ordinary | Kind::Separate => {
                     !merge && !self.pace.is_worth_a_handover(next.work())
                 }
@@ -296,7 +318,6 @@ impl<P: Payload> Scheduler<P> {
                 || bytes_before - self.queued_bytes >= self.limits.group_bytes
                 || self.planner.locks() >= self.limits.group_locks
                 || !self.has_locks_for(self.planner.locks() + next.locks)
-                || (merge && self.planner.most_writes() >= MOST_WRITES_OF_A_ROW)
                 || !self.planner.try_reserve(next)
             {
                 return group;

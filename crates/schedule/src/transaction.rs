@@ -110,6 +110,9 @@ pub trait Payload {
     /// one row under the same whole, unchanged key, and `later` sets every column that `earlier`
     /// does. A match of [`Key`]s, which is all that the scheduler has seen, does not show that.
     fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool;
+
+    /// Whether a change is an insert.
+    fn inserts(&self, change: usize) -> bool;
 }
 
 #[derive(Clone, Debug)]

@@ -22,6 +22,10 @@ impl Payload for Updates {
     fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
         self.0[later].is_some() && self.0[later] == other.0[earlier]
     }
+
+    fn inserts(&self, change: usize) -> bool {
+        self.0[change].is_none()
+    }
 }
 
 #[derive(Clone, Debug)]

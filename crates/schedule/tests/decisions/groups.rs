@@ -106,10 +106,22 @@ fn a_group_writes_one_row_only_so_often() {
         (0..300).for_each(|row| _ = scheduler.enqueue(transaction(Ordinary, &[change(row)])));
         group_sizes(&mut scheduler)
     };
-    assert_eq!(sizes(|_| insert(1)), [128, 128, 44]);
+    assert_eq!(sizes(|_| update(1).class(Class::Keyed)), [128, 128, 44]);
     assert_eq!(sizes(|row| insert(row).class(Class::Ordered)), [128, 128, 44]);
     assert_eq!(sizes(|_| update(1)), [300]);
     assert_eq!(sizes(insert), [300]);
+    assert_eq!(sizes(|row| insert(if row % 10 == 0 { 0 } else { row })), [151, 149]);
+}
+
+#[test]
+fn transactions_that_keep_inserting_one_key_commit_singly_for_a_while() {
+    let mut scheduler = trained(MERGING, 1, FAST);
+    (0..4200).for_each(|_| _ = scheduler.enqueue(transaction(Ordinary, &[insert(1)])));
+    let (merged, separate) = (Mode::Merged, Mode::Separate);
+    assert_eq!(
+        drain(&mut scheduler),
+        [(merged, 16), (separate, 4096), (merged, 16), (separate, 72)]
+    );
 }
 
 #[test]

@@ -97,6 +97,10 @@ pub struct Source<'a> {
 }
 
 impl Payload for Source<'_> {
+    fn inserts(&self, change: usize) -> bool {
+        matches!(self.changes[change].edit, Edit::Insert(_))
+    }
+
     fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
         self.folds_blindly || self.changes[later].supersedes(&other.changes[earlier])
     }
