@@ -2,7 +2,8 @@
 //!
 //! Stock apply remembers two things that the catalog does not: the table that it found by name, so
 //! that renaming the schema stops nothing, and that the table was READY, so that one which takes
-//! over the name gets its changes. Any worker may be new to a table, so the leader remembers them.
+//! over the name gets its changes. Any worker may be new to a table, so the leader remembers them,
+//! and like stock only until the publisher describes the table again.
 
 use pgoutput::Relation;
 

@@ -79,7 +79,7 @@ impl Dispatcher {
         self.unfinished.retain(|(first, group)| first.plus(group.len() - 1) > finished);
         if is_recalled && !scheduler.has_busy_worker() {
             if let Some((first, group)) = self.unfinished.front_mut() {
-                group.drain(..(finished.0 - first.previous().0) as usize);
+                group.drain(..finished.since(first.previous()));
             }
             scheduler.take_back(self.unfinished.drain(..).flat_map(|(_, group)| group));
             order.end_recall();

@@ -31,7 +31,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(10);
 pub struct Description {
     message: Rc<[u8]>,
     version: RefCell<Option<Rc<Version>>>,
-    binding: Cell<Binding>,
+    /// `None` until the first change after the message has arrived, or has arrived again.
+    binding: Cell<Option<Binding>>,
 }
 
 /// A description, with what the catalog said of its local table.
@@ -116,6 +117,8 @@ impl Tables {
             let (message, version, binding) = (relation.body.into(), None.into(), Cell::default());
             Rc::new(Description { message, version, binding })
         });
+        // Stock apply too forgets what it knew, each time that a table is described.
+        description.binding.take();
         self.counter += 1;
         stream.unwrap_or(&mut self.committed).0.insert(relation.id, (self.counter, description));
     }
@@ -137,8 +140,9 @@ impl Tables {
             let message = text!["no relation map entry for remote relation ID ", id.0];
             Report::new(SqlState::ERRCODE_PROTOCOL_VIOLATION, message).raise();
         };
-        if let Some(version) =
-            description.version.borrow().as_ref().filter(|version| version.is_current())
+        if let Some(version) = description.version.borrow().as_ref()
+            && version.is_current()
+            && description.binding.get().is_some()
         {
             return Rc::clone(version);
         }
@@ -150,16 +154,17 @@ impl Tables {
         let relation = Relation::parse(&description.message).expect("the scanner has checked it");
         let (previous, mut validity) = (description.version.take(), Validity::begin());
         let (binding, facts) = xact::ensure(|| {
-            let Some(binding) = description.binding.get().renew(self.subscription, &relation)
-            else {
-                return (Binding::default(), None);
+            let last = description.binding.get().unwrap_or_default();
+            // The name may be between two tables, and have its next one when a worker looks.
+            let Some(binding) = last.renew(self.subscription, &relation) else {
+                return (last, None);
             };
-            description.binding.set(binding);
             validity.depend_on([Source::of_sync_state(self.subscription, binding.relid)]);
             failpoint::may_invalidate("in_leader");
             let partitions = previous.as_ref().map_or(&[][..], |old| &old.partitions);
             (binding, catalog::describe(binding.relid, partitions))
         });
+        description.binding.set(Some(binding));
         let profile = facts
             .as_ref()
             .map_or_else(Profile::unknown, |facts| Profile::new(facts, &relation, self.binary));

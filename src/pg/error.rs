@@ -14,13 +14,15 @@ use super::SqlState;
 use super::text::{FixedText, Piece, Text, text};
 use super::{sys, xact};
 
-/// A message may quote a value of any size, and copying it into Rust's memory must not fail.
+/// An error may quote a value of any size, and copying it into Rust's memory must not fail.
 const MAX_FIELD_BYTES: usize = 256 << 10;
 
 // Called without pgrx's guard: one to leave Rust by `longjmp`, the others because they are variadic.
 unsafe extern "C-unwind" {
     fn ThrowErrorData(data: *mut sys::ErrorData);
     fn errcontext_msg(format: *const c_char, ...) -> c_int;
+    fn errdetail_internal(format: *const c_char, ...) -> c_int;
+    fn errhint(format: *const c_char, ...) -> c_int;
     fn errmsg_internal(format: *const c_char, ...) -> c_int;
 }
 
@@ -295,11 +297,16 @@ unsafe extern "C-unwind" fn remember(_unused: *mut c_void) {
                 context: copy(data.context),
                 names: names.map(|name| copy(name)),
             });
-            // pgrx is about to copy the message too.
-            if !data.message.is_null()
-                && CStr::from_ptr(data.message).count_bytes() > MAX_FIELD_BYTES
-            {
-                errmsg_internal(c"%s".as_ptr(), report.message.to_c_string().as_ptr());
+            // pgrx is about to copy these too.
+            let fields: [(_, unsafe extern "C-unwind" fn(*const c_char, ...) -> c_int); 3] = [
+                (data.message, errmsg_internal),
+                (data.detail, errdetail_internal),
+                (data.hint, errhint),
+            ];
+            for (field, replace) in fields.into_iter().filter(|(field, _)| !field.is_null()) {
+                if CStr::from_ptr(field).count_bytes() > MAX_FIELD_BYTES {
+                    replace(c"%s".as_ptr(), copy(field).to_c_string().as_ptr());
+                }
             }
             let last = if data.elevel == sys::PGERROR as c_int { &RAISED } else { &FATAL };
             last.set(Some(report));

@@ -13,7 +13,8 @@
 //! | core's map entry, and the table's sync state | workers | the same |
 //! | executor state: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
 //!
-//! Making or dropping a temporary table touches none of these.
+//! A temporary table is none of these sources. It only helps to fill the record of changes, which
+//! makes all stale once in about a thousand such tables.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;

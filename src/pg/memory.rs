@@ -45,6 +45,11 @@ unsafe impl GlobalAlloc for WithSpare {
         Self::persist(|| unsafe { System.alloc(layout) })
     }
 
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: by the caller's promise.
+        Self::persist(|| unsafe { System.alloc_zeroed(layout) })
+    }
+
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: by the caller's promise.
         Self::persist(|| unsafe { System.realloc(block, layout, size) })

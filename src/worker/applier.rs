@@ -227,6 +227,8 @@ impl Applier {
         memory::check();
         self.open_transaction();
         failpoint::may_invalidate("before_change");
+        // Stock apply hears of changes as it locks the indexes again, which an open table does not.
+        invalidation::accept();
         let change = Change::parse(kind, body).expect("the scanner has checked it");
         let Some(position) = self.open_table(version, &change) else { return };
         let LocalTable { relid, is_serial, is_as_scheduled, .. } =
@@ -347,10 +349,10 @@ impl Applier {
         ])
         .detail("The publisher sends changes for it, which are not applied.")
         .hint(text![
-            "To copy the table and apply its changes, make sure that it is empty and run ",
-            "ALTER SUBSCRIPTION ",
+            "Run ALTER SUBSCRIPTION ",
             query::identifier(name),
-            " REFRESH PUBLICATION."
+            " REFRESH PUBLICATION, which copies the table. If it has all its rows already, add ",
+            "WITH (copy_data = false)."
         ])
         .log(Level::Warning);
     }

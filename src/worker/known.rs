@@ -30,6 +30,19 @@ impl RemoteTable {
     pub fn relation(&self) -> Relation<'_> {
         Relation::parse(&self.message).expect("the scanner has checked it")
     }
+
+    /// The schema in which the leader found the table, if that has been renamed since and the
+    /// name does not lead to a subscribed table now.
+    fn former_namespace(&self, relation: &Relation<'_>, subscription: Oid) -> Option<Oid> {
+        let (named, found) = (catalog::find_namespace(relation.namespace), self.declared.namespace);
+        let is_subscribed = |table| Readiness::of(subscription, table) != Readiness::Unsubscribed;
+        let is_former = named != Some(found)
+            && catalog::find_table(found, relation.name).is_some()
+            && !named
+                .and_then(|named| catalog::find_table(named, relation.name))
+                .is_some_and(is_subscribed);
+        is_former.then_some(found)
+    }
 }
 
 /// What the worker has found out for itself, with the table locked. While it is current, so is the
@@ -60,12 +73,13 @@ impl LocalTable {
         lock: fn(RelationId) -> Target,
     ) -> (Self, Target) {
         let mut validity = Validity::begin();
+        let relation = remote.relation();
         // Core marks its entry as valid only after building it, and so can miss an invalidation.
-        executor::define(&remote.message, remote.declared.namespace);
+        executor::define(&remote.message, remote.former_namespace(&relation, subscription.oid));
         let target = lock(remote.id);
         let relid = target.relid();
         let facts = catalog::describe_locked(relid, partitions).expect("the table is open");
-        let profile = Profile::new(&facts, &remote.relation(), subscription.binary);
+        let profile = Profile::new(&facts, &relation, subscription.binary);
         let predecessor = remote.declared.subscribed_as;
         let readiness = match Readiness::of(subscription.oid, relid) {
             Readiness::Unsubscribed if ![Oid::INVALID, relid].contains(&predecessor) => {

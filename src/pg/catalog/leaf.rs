@@ -98,8 +98,9 @@ impl IndexFacts {
             let oids = |column| {
                 Some((*row.get(column)?.cast_mut_ptr::<sys::oidvector>()).values.as_slice(keys))
             };
+            let numbers = row.get(sys::Anum_pg_index_indkey)?.cast_mut_ptr::<sys::int2vector>();
             (
-                form.indkey.values.as_slice(keys),
+                (*numbers).values.as_slice(keys),
                 oids(sys::Anum_pg_index_indclass)?,
                 oids(sys::Anum_pg_index_indcollation)?,
             )

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 
+use hashbrown::HashMap;
 use pgoutput::Value;
 
 use super::input::Incoming;
@@ -191,7 +192,15 @@ impl Leaf {
                 false => self.root_entry,
             };
             let (index, is_updatable) = ((*entry).localindexoid, (*entry).updatable);
-            Mapping { positions: column_positions(entry), index, is_updatable }
+            // A partition's entry can still describe a former table of the publisher's.
+            let mut positions = column_positions(self.root_entry);
+            if !self.from_root.is_null() {
+                let own: HashMap<usize, usize> = (0..(*(*self.relation).rd_att).natts as usize)
+                    .filter_map(|column| Some((self.root_column(column)?, column)))
+                    .collect();
+                positions.iter_mut().for_each(|position| *position = own[position]);
+            }
+            Mapping { positions, index, is_updatable }
         })
     }
 

@@ -11,16 +11,14 @@ use crate::pg::{Oid, list, sys, xact};
 /// Enters a Relation message into the map, in place of any for the same table. That also makes
 /// core forget all that it knew of the table, and that an error left it marked as open.
 ///
-/// If `namespace` has a table of that name, that one is meant, whatever the schema is called now.
-pub fn define(relation: &[u8], namespace: Oid) {
+/// Given a `namespace`, the table is looked for there and not in the schema that the message names.
+pub fn define(relation: &[u8], namespace: Option<Oid>) {
     // SAFETY: the scanner has checked the message, which is only read. The map copies it.
     xact::with_scratch_memory(|| unsafe {
         let (data, len) = (relation.as_ptr().cast_mut().cast(), relation.len() as i32);
         let remote =
             sys::logicalrep_read_rel(&mut sys::StringInfoData { data, len, maxlen: 0, cursor: 0 });
-        if sys::get_relname_relid((*remote).relname, namespace) != Oid::INVALID
-            && let Some(name) = sys::get_namespace_name(namespace).as_mut()
-        {
+        if let Some(name) = namespace.and_then(|oid| sys::get_namespace_name(oid).as_mut()) {
             (*remote).nspname = name;
         }
         sys::logicalrep_relmap_update(remote);
@@ -87,7 +85,7 @@ impl Target {
 /// For each of the publisher's columns, the index of the local one.
 ///
 /// # Safety
-/// `entry` was valid when its table was last opened, and has not been defined since.
+/// `entry` is that of a [`Target`], which core has checked to have all of the publisher's columns.
 pub(super) unsafe fn column_positions(entry: *const sys::LogicalRepRelMapEntry) -> Vec<usize> {
     // SAFETY: the map has `maplen` elements, each a remote column or negative.
     unsafe {

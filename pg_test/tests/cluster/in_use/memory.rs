@@ -125,3 +125,18 @@ fn a_value_that_does_not_fit_is_an_error_in_a_large_transaction() {
 fn a_value_that_does_not_fit_is_an_error_in_a_stream() {
     assert_shortage_is_an_error("parallel", "256MB");
 }
+
+/// Each of the copies that an error's fields go through is in turn the one that fails.
+#[test]
+fn an_error_that_quotes_a_large_value_is_no_crash() {
+    let limited = Limited::start("off", "256MB");
+    let subscriber = &limited.pair.subscriber;
+    subscriber.execute("ALTER TABLE t ALTER val TYPE jsonb USING NULL");
+    let fits = (0..40).any(|step| {
+        limited.restart((step == 0).into(), 4 * VALUE_BYTES + step * VALUE_BYTES / 4);
+        let now = subscriber.query("SELECT now()");
+        limited.wait_for_catch_up_or(&format!("last_error_time > '{now}'"));
+        limited.subscription.status("last_error") == "invalid input syntax for type json"
+    });
+    assert!(fits, "the value's own error was never raised");
+}

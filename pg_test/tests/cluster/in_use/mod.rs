@@ -5,11 +5,13 @@
 //! what they know of a table, merge transactions and run ahead, and none of that may show.
 
 mod caught_errors;
+mod failpoints;
 mod folding;
 mod generated_columns;
 mod indexes;
 mod lock_table;
 mod memory;
+mod mid_transaction;
 mod privileges;
 mod renames;
 mod slow_transactions;

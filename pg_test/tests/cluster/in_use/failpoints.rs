@@ -1,0 +1,101 @@
+//! An invalidation counts wherever it arrives.
+//!
+//! A process is held at each such place in turn, while another session commits a change of the
+//! catalog, and takes the invalidation in right there.
+
+use pg_test::{Pair, Subscription};
+
+use super::wait_for_waiter;
+
+/// The places that a change passes once its table is known.
+const WHEN_KNOWN: [&str; 9] = [
+    "before_change",
+    "before_lock",
+    "after_lock",
+    "before_open",
+    "after_open",
+    "after_route",
+    "after_change",
+    "before_close",
+    "after_close",
+];
+
+/// Those that only the first change after an invalidation passes.
+const WHEN_STALE: [&str; 2] = ["in_leader", "after_describe"];
+
+const INSERT: &str = "INSERT INTO t SELECT count(*), count(*) FROM t";
+
+fn start() -> (Pair, Subscription) {
+    let pair = Pair::start();
+    pair.execute_on_both("CREATE TABLE t (id int PRIMARY KEY, k int)");
+    pair.subscriber.execute("CREATE ROLE app; ALTER TABLE t OWNER TO app");
+    let subscription = pair.subscription().workers(1).create();
+    (pair, subscription)
+}
+
+/// Sends a row of the table, which has just been invalidated, and runs `change` while that row is
+/// held at `place`.
+fn change_at(pair: &Pair, subscription: &Subscription, place: &str, change: impl FnOnce()) {
+    let set = |action| {
+        pair.subscriber.set("parallel_apply.failpoints", format!("{place}={action}"));
+        pair.subscriber.reload();
+    };
+    if WHEN_KNOWN.contains(&place) {
+        pair.publisher.execute(INSERT);
+        subscription.wait_for_catch_up();
+    }
+    let log = pair.subscriber.log().from_now();
+    set("hold");
+    pair.publisher.execute(INSERT);
+    log.wait_for(&format!("failpoint {place}=hold reached"));
+    change();
+    set("accept");
+}
+
+#[test]
+fn an_index_that_becomes_ready_at_any_place_misses_no_row() {
+    let (pair, subscription) = start();
+    let subscriber = &pair.subscriber;
+    let wait_for_phase = |phases| {
+        subscriber
+            .wait_until(&format!("SELECT phase ~ '{phases}' FROM pg_stat_progress_create_index"));
+    };
+    for place in WHEN_KNOWN.into_iter().chain(WHEN_STALE) {
+        let mut writer = subscriber.begin("LOCK t IN ROW EXCLUSIVE MODE");
+        let reader = subscriber.begin("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+        let build =
+            subscriber.session().spawn(&format!("CREATE INDEX CONCURRENTLY {place} ON t (k)"));
+        wait_for_waiter(subscriber, &mut writer);
+
+        change_at(&pair, &subscription, place, || {
+            drop(writer);
+            wait_for_phase("before validation|old snapshots");
+        });
+        wait_for_phase("old snapshots");
+        pair.publisher.execute(INSERT);
+        subscription.wait_for_catch_up();
+        drop(reader);
+        build.wait();
+
+        subscription.assert_converges();
+    }
+    subscription.assert_no_apply_error();
+}
+
+#[test]
+fn a_privilege_that_is_revoked_at_any_place_stops_the_next_transaction() {
+    let (pair, subscription) = start();
+    for place in WHEN_KNOWN.into_iter().chain(WHEN_STALE) {
+        pair.subscriber.execute("ALTER TABLE t SET (fillfactor = 90)");
+        let log = pair.subscriber.log().from_now();
+        change_at(&pair, &subscription, place, || {
+            pair.subscriber.execute("REVOKE INSERT ON t FROM app")
+        });
+        let id = pair.publisher.query(&format!("{INSERT} RETURNING id"));
+
+        log.wait_for("permission denied for table t");
+        assert_eq!(pair.subscriber.query(&format!("TABLE t OFFSET {id}")), "", "at {place}");
+        pair.subscriber.execute("GRANT INSERT ON t TO app");
+        subscription.assert_converges();
+    }
+}
