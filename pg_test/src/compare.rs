@@ -1,9 +1,11 @@
 //! Comparing the data of two databases.
+//!
+//! Equal rows say nothing about the indexes, so each comparison ends by checking those of `actual`.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::{Database, Session, quote_literal};
+use crate::{Database, Session, assert_indexes_are_whole, quote_literal};
 
 const DIFFERENCES_SHOWN: usize = 20;
 
@@ -22,22 +24,24 @@ pub fn assert_same_data(expected: &Database, actual: &Database) {
 /// Fails unless `tables` have the same rows in the columns that they have in `expected`.
 #[track_caller]
 pub fn assert_same_tables(expected: &Database, actual: &Database, tables: &[impl AsRef<str>]) {
-    let (mut expected, mut actual) = (expected.session(), actual.session());
+    let (mut left, mut right) = (expected.session(), actual.session());
     for table in tables.iter().map(AsRef::as_ref) {
-        let columns = expected.query(&format!(
+        let columns = left.query(&format!(
             "SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
              WHERE attrelid = {}::regclass AND attnum > 0 AND NOT attisdropped",
             quote_literal(table)
         ));
         let query = format!("SELECT {columns} FROM {table}");
-        compare(&mut expected, &mut actual, &query);
+        compare(&mut left, &mut right, &query);
     }
+    assert_indexes_are_whole(actual);
 }
 
 /// Fails unless `query` gives the same rows in both, in any order.
 #[track_caller]
 pub fn assert_same_rows(expected: &Database, actual: &Database, query: &str) {
     compare(&mut expected.session(), &mut actual.session(), query);
+    assert_indexes_are_whole(actual);
 }
 
 #[track_caller]

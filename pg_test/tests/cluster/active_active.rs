@@ -44,6 +44,7 @@ fn assert_converge([east, west]: &[Node; 2], subscriptions: &[Subscription]) {
     flush_wal(west);
     subscriptions.iter().for_each(Subscription::wait_for_catch_up);
     assert_same_data(east, west);
+    pg_test::assert_indexes_are_whole(east);
 }
 
 fn changes_go_across_once(filters: &[&str]) {

@@ -145,6 +145,7 @@ fn finished_transactions_arrive_while_the_walsender_is_stuck() {
 
     lock.execute("ROLLBACK");
     pair.subscriber.wait_for("SELECT count(*) FROM item", "6");
+    pg_test::assert_indexes_are_whole(&pair.subscriber);
 }
 
 #[test]
@@ -153,6 +154,7 @@ fn a_fast_shutdown_sends_everything_first() {
     pair.publisher.execute("INSERT INTO item SELECT generate_series(1, 20000)");
     pair.publisher.stop(Shutdown::Fast);
     assert_eq!(pair.subscriber.query("SELECT count(*) FROM item"), "20000");
+    pg_test::assert_indexes_are_whole(&pair.subscriber);
 }
 
 #[test]

@@ -30,6 +30,7 @@ fn the_one_bad_transaction_of_a_backlog_is_named_and_skipped(groups: &str) {
     subscription.enable();
     subscription.wait_for_catch_up();
     assert_eq!(pair.subscriber.query(applied), "5999|6000|6000");
+    pg_test::assert_indexes_are_whole(&pair.subscriber);
     assert_eq!(pair.subscriber.query("SELECT subskiplsn = '0/0' FROM pg_subscription"), "t");
     for step in ["starts", "completed"] {
         let line = format!("logical replication {step} skipping transaction at LSN {lsn}");

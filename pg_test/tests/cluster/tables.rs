@@ -70,9 +70,6 @@ fn the_subscriber_alters_its_tables_under_load() {
     load.finish_pgbench();
 
     subscription.assert_converges();
-    pair.subscriber.execute(
-        "CREATE EXTENSION amcheck; SELECT bt_index_check('by_balance', heapallindexed => true)",
-    );
 }
 
 #[test]
@@ -96,6 +93,7 @@ fn each_change_is_a_statement_of_its_own() {
     pair.publisher.execute("DELETE FROM item");
     subscription.wait_for_catch_up();
     assert_eq!(pair.subscriber.query("SELECT count(*) FROM audit"), "100");
+    pg_test::assert_indexes_are_whole(&pair.subscriber);
     subscription.assert_applied_by_extension();
 }
 
@@ -140,6 +138,7 @@ fn a_partition_gets_a_trigger_in_the_middle_of_a_transaction() {
 
     subscription.wait_for_catch_up();
     assert_eq!(pair.subscriber.query("SELECT id FROM other"), "2");
+    pg_test::assert_indexes_are_whole(&pair.subscriber);
     pair.subscriber.log().assert_lacks("WARNING");
     subscription.assert_applied_by_extension();
 }

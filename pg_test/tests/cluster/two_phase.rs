@@ -216,6 +216,7 @@ fn skip_passes_over_a_prepared_transaction() {
 
     subscription.wait_for_catch_up();
     assert_eq!(pair.subscriber.query("SELECT id FROM other"), "2");
+    pg_test::assert_indexes_are_whole(&pair.subscriber);
     assert_eq!(prepared_count(&pair), 0);
     subscription.assert_applied_by_extension();
 }

@@ -125,6 +125,7 @@ impl Arena {
             _ => format!("\": conflict={}", case.kind),
         };
         assert_eq!(log.lines_with(&line).len(), 1, "lines with {line}");
+        pg_test::assert_indexes_are_whole(subscriber);
         resolution
     }
 

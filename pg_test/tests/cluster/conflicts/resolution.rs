@@ -106,6 +106,7 @@ fn revive_a_wide_row(identity: &str) -> Arena {
 fn an_update_that_lacks_a_toasted_value_does_not_become_an_insert() {
     let arena = revive_a_wide_row("DEFAULT");
     assert_eq!(arena.rows(), "");
+    pg_test::assert_indexes_are_whole(&arena.pair.subscriber);
     arena.pair.subscriber.log().wait_for("WARNING:  could not restore a row");
 }
 
@@ -113,4 +114,5 @@ fn an_update_that_lacks_a_toasted_value_does_not_become_an_insert() {
 fn replica_identity_full_supplies_the_toasted_value() {
     let arena = revive_a_wide_row("FULL");
     assert_eq!(arena.pair.subscriber.query("SELECT tag, length(val) FROM t"), "b|9000");
+    pg_test::assert_indexes_are_whole(&arena.pair.subscriber);
 }
