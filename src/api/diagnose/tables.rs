@@ -1,9 +1,8 @@
 //! Findings about the subscribed tables.
 
 use schedule::Class;
-use schedule::resolution::Resolution;
 
-use super::{Case, Finding, Severity, sequences};
+use super::{Case, Finding, Severity, join};
 use crate::api::views::{self, Table};
 use crate::pg::catalog::TableFacts;
 use crate::pg::compat;
@@ -12,7 +11,6 @@ use crate::pg::text::{Text, text};
 use crate::shared::shapes::Identity;
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    let is_active_active = case.settings.conflict_resolution == Resolution::LastUpdateWins;
     let mut findings = Vec::new();
     for table in views::subscribed_tables(&case.subscription) {
         let Some(facts) = &table.facts else { continue };
@@ -22,12 +20,8 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
         findings.extend(class(&table));
         if is_full {
             findings.extend(unindexed(&table, facts));
-        } else if is_active_active {
+        } else if case.is_active_active() {
             findings.extend(unchanged_toast(&table, facts));
-        }
-        // Each node of a pair hands out values of its own, and there is no cutover.
-        if !is_active_active {
-            findings.extend(sequences::lagging(&table));
         }
     }
     findings
@@ -114,8 +108,4 @@ fn unchanged_toast(table: &Table, facts: &TableFacts) -> Option<Finding> {
 
 fn members(facts: &TableFacts) -> Text {
     join(facts.members.iter().map(|member| text![member.to_u32()]))
-}
-
-fn join(items: impl Iterator<Item = Text>) -> Text {
-    items.reduce(|list, item| text![list, ", ", item]).unwrap_or_default()
 }
