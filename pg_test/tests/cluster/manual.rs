@@ -97,6 +97,69 @@ fn the_upgrade_recipe_moves_a_database_from_13() {
 }
 
 #[test]
+fn the_update_steps_find_and_mend_indexes_that_lack_rows() {
+    let page = Page(include_str!("../../../docs/updating.md"));
+    let [check, rebuild, list_others, compare, unpublish, empty, publish, copy, set_sequence] =
+        page.blocks("sql")[..]
+    else {
+        panic!("the page has other steps");
+    };
+    let pair = Pair::start();
+    let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
+    let hosts = Hosts([("publisher", publisher), ("subscriber", subscriber)]);
+    pair.execute_on_both(
+        r#"CREATE TABLE sale (id serial PRIMARY KEY, amount int);
+           CREATE INDEX sound ON sale (amount);
+           CREATE TABLE event (id int PRIMARY KEY) PARTITION BY RANGE (id);
+           CREATE TABLE "Event" PARTITION OF event DEFAULT;
+           CREATE INDEX hashed ON "Event" USING hash (id)"#,
+    );
+    publisher.execute("INSERT INTO sale VALUES (1, 0), (2, 0); INSERT INTO event VALUES (1)");
+    // An index that is not ready is given no rows.
+    let set_ready = |is_ready: bool| {
+        subscriber.execute(&format!(
+            r#"UPDATE pg_index SET indisready = {is_ready}, indisvalid = {is_ready}
+               WHERE indexrelid IN ('sale_pkey'::regclass, '"Event_pkey"'::regclass)"#
+        ));
+    };
+    set_ready(false);
+    let subscription = Subscription::builder("orders", publisher, subscriber)
+        .publication("FOR TABLE sale, event WITH (publish_via_partition_root)")
+        .create();
+    subscription.disable();
+    set_ready(true);
+    subscription.enable();
+    publisher.execute("UPDATE sale SET amount = 1");
+    subscription.wait_for_catch_up();
+    let bad_indexes = || -> Vec<String> {
+        let notices = subscriber.notices(check);
+        let warnings = notices.iter().filter(|notice| notice.severity() == "WARNING");
+        warnings.map(|warning| warning.message().to_owned()).collect()
+    };
+
+    let [partition, key] = &bad_indexes()[..] else { panic!("{:#?}", bad_indexes()) };
+    assert!(partition.starts_with(r#"index "Event_pkey": "#), "{partition}");
+    assert!(key.starts_with("index sale_pkey: ") && key.contains("lacks matching"), "{key}");
+    hosts.run(rebuild);
+    hosts.run(&rebuild.replace("sale_pkey", r#""Event_pkey""#));
+    assert_eq!(bad_indexes(), [""; 0]);
+    assert_eq!(subscriber.psql(list_others), "hashed");
+
+    assert!(subscriber.log().contains("conflict=update_missing"));
+    assert_ne!(publisher.psql(compare), subscriber.psql(compare));
+    [unpublish, empty, publish, copy].into_iter().for_each(|block| _ = hosts.run(block));
+    subscription.wait_for_sync();
+    assert_eq!(publisher.psql(compare), subscriber.psql(compare));
+    publisher.execute("UPDATE sale SET amount = 2");
+    subscription.assert_converges();
+
+    for next in ["3", "4"] {
+        subscriber.psql(set_sequence);
+        assert_eq!(subscriber.query("SELECT nextval('sale_id_seq')"), next);
+    }
+}
+
+#[test]
 fn the_synchronous_recipe_makes_commits_wait() {
     let page = Page(include_str!("../../../docs/synchronous.md"));
     let pair = pair_with_items();
