@@ -1,8 +1,12 @@
 //! Random tables. All have the same published columns, and differ in everything else.
 
+use std::iter::repeat_with;
+
 use fastrand::Rng;
 
 use super::{one_in, pick};
+
+const PARTITIONS: usize = 3;
 
 /// How the subscriber finds a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +94,45 @@ impl Table {
         }
     }
 
+    /// A random table that [is plain](Self::is_plain).
+    pub fn plain(rng: &mut Rng, number: u32) -> Self {
+        repeat_with(|| Self::random(rng, number, false)).find(Self::is_plain).unwrap()
+    }
+
+    /// A random table that has partitions on the subscriber.
+    pub fn partitioned(rng: &mut Rng, number: u32, two_phase: bool) -> Self {
+        repeat_with(|| Self::random(rng, number, two_phase)).find(Self::is_partitioned).unwrap()
+    }
+
+    /// Whether it has a key, no partitions, and nothing that runs code for a row. Workers keep the
+    /// most state for such a table.
+    pub fn is_plain(&self) -> bool {
+        use Extra::*;
+        let is_elaborate = |extra| matches!(extra, &(GeneratedColumn | Partitions | AuditTrigger));
+        self.has_key() && !self.extras.iter().any(is_elaborate)
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.extras.contains(&Extra::Partitions)
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.identity != Identity::FullWithoutKey
+    }
+
+    /// The tables that hold its rows on the subscriber: its partitions in order, or else itself.
+    pub fn leaves(&self) -> Vec<String> {
+        if self.is_partitioned() {
+            (0..PARTITIONS).map(|position| format!("{}_{position}", self.name)).collect()
+        } else {
+            vec![self.name.clone()]
+        }
+    }
+
+    pub fn partition_bound(position: usize) -> String {
+        format!("FOR VALUES WITH (MODULUS {PARTITIONS}, REMAINDER {position})")
+    }
+
     /// The value of `id` that stands for the integer expression `number`.
     pub fn key(&self, rng: &mut Rng, number: &str) -> String {
         match self.key_type {
@@ -152,11 +195,9 @@ impl Table {
                 Extra::SecondaryIndex => more += &format!("CREATE INDEX ON {name} (val, id);"),
                 Extra::Partitions => {
                     partitioning = "PARTITION BY HASH (id)";
-                    for part in 0..3 {
-                        more += &format!(
-                            "CREATE TABLE {name}_{part} PARTITION OF {name}
-                               FOR VALUES WITH (MODULUS 3, REMAINDER {part});"
-                        );
+                    for (position, leaf) in self.leaves().iter().enumerate() {
+                        let bound = Self::partition_bound(position);
+                        more += &format!("CREATE TABLE {leaf} PARTITION OF {name} {bound};");
                     }
                 }
                 Extra::AuditTrigger => more += &audit_ddl(name),

@@ -47,6 +47,7 @@ pub struct Workload<'a> {
     tables: &'a [Table],
     two_phase: bool,
     clients: Vec<Client>,
+    favorite: Option<&'a Table>,
 }
 
 impl<'a> Workload<'a> {
@@ -56,7 +57,19 @@ impl<'a> Workload<'a> {
             session.execute("SET lock_timeout = '1ms'");
             Client { session, state: State::Idle, has_truncated: false, has_subtransactions: false }
         };
-        Self { rng, tables, two_phase, clients: (0..CLIENTS).map(connect).collect() }
+        Self {
+            rng,
+            tables,
+            two_phase,
+            clients: (0..CLIENTS).map(connect).collect(),
+            favorite: None,
+        }
+    }
+
+    /// Makes most changes write a TOASTed value to `table`. Apply locks the TOAST table in
+    /// the middle of such a change, and takes in invalidations as it does.
+    pub fn favor_toast_in(&mut self, table: &'a Table) {
+        self.favorite = Some(table);
     }
 
     pub fn run(&mut self, steps: u32) {
@@ -143,7 +156,8 @@ impl<'a> Workload<'a> {
 
     fn change(&mut self) -> String {
         let rng = &mut self.rng;
-        let table = &self.tables[rng.usize(..self.tables.len())];
+        let favorite = self.favorite.filter(|_| !one_in(rng, 4));
+        let table = favorite.unwrap_or_else(|| &self.tables[rng.usize(..self.tables.len())]);
         let name = &table.name;
         let hot_key = |rng: &mut Rng| {
             let number = rng.u32(..HOT_KEYS).min(rng.u32(..HOT_KEYS));
@@ -155,7 +169,8 @@ impl<'a> Workload<'a> {
         let in_bulk = format!("id IN (SELECT {bulk_key} FROM {bulk})");
         let (part, val) = (rng.u32(..2), rng.u32(..3));
         let tag = format!("nullif({}, 0)", rng.u32(..HOT_KEYS));
-        let body = format!("repeat('{}', {})", rng.alphanumeric(), pick(rng, &[0, 5, 3000]));
+        let lengths: &[u32] = if favorite.is_some() { &[3000] } else { &[0, 5, 3000] };
+        let body = format!("repeat('{}', {})", rng.alphanumeric(), pick(rng, lengths));
         // The result depends on the order of the updates.
         let stir = format!("val = (val * 31 + {}) % 1000003", rng.u32(1..1000));
 
@@ -163,6 +178,7 @@ impl<'a> Workload<'a> {
         let update = |assignments| format!("UPDATE {name} SET {assignments} WHERE id = {key}");
         match rng.u32(..400) {
             0..100 => insert(format!("VALUES ({key}, {part}, {tag}, {val}, {body})")),
+            _ if favorite.is_some() => update(format!("body = {body}, {stir}")),
             100..220 => update(stir),
             220..260 => update(format!("tag = {tag}")),
             260..290 => update(format!("body = {body}")),
