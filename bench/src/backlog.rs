@@ -13,6 +13,7 @@ use pg_test::{Database, Subscription};
 
 use crate::check::Expected;
 use crate::lab::Lab;
+use crate::neighbours::Neighbours;
 use crate::server::{Server, Settings};
 use crate::variant::{NAME, Receiver, Variant};
 use crate::{schema, sink, usage};
@@ -29,8 +30,10 @@ pub struct Recipe {
     /// Creates and fills the tables, on both sides.
     pub tables: String,
     /// Runs after that on the subscriber.
-    pub subscriber_script: &'static str,
+    pub subscriber_script: String,
     pub subscriber_settings: Settings,
+    /// They are at work before apply starts.
+    pub neighbours: Neighbours,
     /// PL/pgSQL for one transaction. Each session numbers its own in `i`.
     pub transaction: String,
     pub transactions: u64,
@@ -45,6 +48,7 @@ pub struct Drain {
     pub per_second: f64,
     pub cpu_seconds: Option<f64>,
     pub peak_megabytes: Option<f64>,
+    pub high_water_megabytes: Option<f64>,
 }
 
 impl fmt::Display for Drain {
@@ -115,7 +119,8 @@ impl<'a> Backlog<'a> {
         server.restart_with(&settings.concat());
         let subscription = variant.subscribe(&self.source, &target, "streaming = parallel");
 
-        let drain = self.lab.measured(|| self.watch(server, &subscription, progress));
+        let watch = || self.lab.measured(|| self.watch(server, &subscription, progress));
+        let drain = self.recipe.neighbours.around(&target, watch);
 
         self.expected.assert_matches(&target);
         variant.assert_did_the_work(&subscription, self.recipe.transactions + 1);
@@ -167,7 +172,13 @@ impl<'a> Backlog<'a> {
                 progress.finish();
                 let cpu_after = usage::cpu_seconds(postmaster, &mut subscriber);
                 let cpu_seconds = cpu_after.zip(cpu_before).map(|(after, before)| after - before);
-                return Drain { cpu_seconds, peak_megabytes, ..self.took(elapsed) };
+                let high_water_megabytes = usage::high_water_megabytes(&mut subscriber);
+                return Drain {
+                    cpu_seconds,
+                    peak_megabytes,
+                    high_water_megabytes,
+                    ..self.took(elapsed)
+                };
             }
             thread::sleep(END_POLL);
         }
@@ -184,7 +195,13 @@ impl<'a> Backlog<'a> {
     fn took(&self, elapsed: Duration) -> Drain {
         let seconds = elapsed.as_secs_f64();
         let per_second = self.recipe.transactions as f64 / seconds;
-        Drain { seconds, per_second, cpu_seconds: None, peak_megabytes: None }
+        Drain {
+            seconds,
+            per_second,
+            cpu_seconds: None,
+            peak_megabytes: None,
+            high_water_megabytes: None,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::Write;
+use std::process::Command;
 use std::thread;
 
 use pg_test::{Background, Config, Database, Node, Subscription};
@@ -33,12 +34,18 @@ pub struct Templates<'a>(&'a Lab);
 
 impl<'a> Templates<'a> {
     pub fn new(lab: &'a Lab, tables: &str) -> Self {
-        let script = format!("{}; {tables}", schema::MARKER);
+        Self::with_subscriber_script(lab, tables, "")
+    }
+
+    /// For a script that is the same in all runs, and too slow to repeat as part of a [`Topology`].
+    pub fn with_subscriber_script(lab: &'a Lab, tables: &str, script: &str) -> Self {
+        let tables = format!("{}; {tables}", schema::MARKER);
+        let copy = format!("{tables}; {script}");
         thread::scope(|scope| {
-            for server in [&lab.publisher, &lab.subscriber] {
+            for (server, script) in [(&lab.publisher, &tables), (&lab.subscriber, &copy)] {
                 scope.spawn(|| {
                     server.restart_with(&vec![]);
-                    server.load(TEMPLATE, &script)
+                    server.load(TEMPLATE, script)
                 });
             }
         });
@@ -162,19 +169,14 @@ pub struct Clients {
 
 impl Clients {
     pub fn start(self, database: &Database) -> Load {
-        let mut script = NamedTempFile::new().expect("a temporary file");
-        script.write_all(self.bank.script().as_bytes()).expect("the file is writable");
         let Self { count, seconds, schema, synchronous_commit, .. } = self;
         let options = format!("-c search_path={schema} -c synchronous_commit={synchronous_commit}");
         let mut command = database.command("pgbench");
         command
             .env("PGOPTIONS", options)
-            .args(["--no-vacuum", "--protocol=prepared"])
             .args([format!("--client={count}"), format!("--time={seconds}")])
-            .args(self.rate.map(|rate| format!("--rate={rate}")))
-            .arg("--file")
-            .arg(script.path());
-        Load { pgbench: Background::spawn(&mut command), _script: script }
+            .args(self.rate.map(|rate| format!("--rate={rate}")));
+        Load::start(command, &self.bank.script())
     }
 }
 
@@ -189,6 +191,20 @@ pub struct Throughput {
 }
 
 impl Load {
+    /// One client that runs `statement` a number of times, at `rate` a second.
+    pub fn paced(database: &Database, statement: &str, times: u64, rate: u32) -> Self {
+        let mut command = database.command("pgbench");
+        command.args([format!("--transactions={times}"), format!("--rate={rate}")]);
+        Self::start(command, statement)
+    }
+
+    fn start(mut pgbench: Command, script: &str) -> Self {
+        let mut file = NamedTempFile::new().expect("a temporary file");
+        file.write_all(script.as_bytes()).expect("the file is writable");
+        pgbench.args(["--no-vacuum", "--protocol=prepared", "--file"]).arg(file.path());
+        Self { pgbench: Background::spawn(&mut pgbench), _script: file }
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.pgbench.is_running()
     }
@@ -197,7 +213,9 @@ impl Load {
         let report = self.pgbench.wait();
         let figure = |label: &str| -> f64 {
             let rest = report.split_once(label).map_or("", |(_, rest)| rest);
-            let figure = rest.split_whitespace().next().and_then(|word| word.parse().ok());
+            // With a set number of transactions, the count is printed as "done/planned".
+            let word = rest.trim_start().split([' ', '/', '\n']).next();
+            let figure = word.and_then(|word| word.parse().ok());
             figure.unwrap_or_else(|| panic!("pgbench did not print {label:?}:\n{report}"))
         };
         Throughput {

@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod lab;
 mod live;
+mod neighbours;
 mod profiler;
 mod report;
 mod schema;
@@ -79,7 +80,7 @@ fn perform(action: Action, scale: Scale) -> Result<(), Box<dyn Error>> {
         Action::Demo => demo::run(scale),
         Action::List => {
             for workload in workloads::ALL {
-                println!("{:<18} {}", workload.name, workload.summary);
+                println!("{:<22} {}", workload.name, workload.summary);
             }
         }
         Action::Run { workloads, repeats, write_docs } => {

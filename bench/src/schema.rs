@@ -138,3 +138,29 @@ pub const DELETE_ITEMS: &str = "DELETE FROM item";
 pub fn insert_items(first: u64, last: u64) -> String {
     format!("INSERT INTO item SELECT n, 0, 'item ' || n FROM generate_series({first}, {last}) n")
 }
+
+pub const EVENTS: &str = "CREATE TABLE event (id serial PRIMARY KEY, amount int)";
+
+/// Replaces [`EVENTS`] with partitions from `event_1` on, of a million ids each.
+pub fn partition_events(partitions: u64) -> String {
+    let partition = |n: u64| {
+        let (from, to) = ((n - 1) * 1_000_000, n * 1_000_000);
+        format!("; CREATE TABLE event_{n} PARTITION OF event FOR VALUES FROM ({from}) TO ({to})")
+    };
+    let partitions: String = (1..=partitions).map(partition).collect();
+    format!(
+        "SET synchronous_commit = off; DROP TABLE event; {EVENTS} PARTITION BY RANGE (id){partitions}"
+    )
+}
+
+pub fn wide_events(columns: u64) -> String {
+    let others: Vec<_> = (2..=columns).map(|n| format!("c{n} int")).collect();
+    format!("CREATE TABLE event (id serial PRIMARY KEY, {})", others.join(", "))
+}
+
+/// Tables from `tenant_1` on.
+pub fn tenants(count: u64) -> String {
+    let table = |n| format!("CREATE TABLE tenant_{n} (id int PRIMARY KEY, amount int)");
+    let tables: Vec<_> = (1..=count).map(table).collect();
+    format!("SET synchronous_commit = off; {}", tables.join("; "))
+}

@@ -1,6 +1,7 @@
 //! The CPU time and the memory of a subscriber's apply processes, where there is a `/proc`.
 
 use std::fs;
+use std::path::PathBuf;
 
 use pg_test::Session;
 
@@ -22,6 +23,13 @@ pub fn cpu_seconds(postmaster: u32, subscriber: &mut Session) -> Option<f64> {
     let own: u64 = running.iter().filter_map(|pid| ticks(pid)).map(|[own, _]| own).sum();
     let [_, exited] = ticks(&postmaster.to_string())?;
     Some((own + exited) as f64 / TICKS_PER_SECOND)
+}
+
+/// Ends a session, and waits until its CPU time is among that of the processes that have exited.
+pub fn close(mut session: Session) {
+    let process = PathBuf::from(format!("/proc/{}", session.pid()));
+    drop(session);
+    pg_test::wait_until("a backend to exit", || !process.exists());
 }
 
 /// The user and system time of a process, and that of the children that it has waited for.
@@ -57,6 +65,18 @@ fn kilobytes(maps: &str) -> u64 {
         total += words.next().and_then(|size| size.parse().ok()).unwrap_or(0);
     }
     total
+}
+
+/// The sum of the most that each running process has had resident, shared memory included.
+///
+/// Unlike samples, it misses no short peak.
+pub fn high_water_megabytes(subscriber: &mut Session) -> Option<f64> {
+    let high_water = |pid: &String| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let size = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(size.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+    };
+    apply_processes(subscriber).iter().filter_map(high_water).reduce(|sum, more| sum + more)
 }
 
 pub fn processor() -> Option<String> {

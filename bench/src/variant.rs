@@ -3,6 +3,7 @@
 use pg_test::{Database, Subscription, quote_literal};
 
 use crate::server::{PRELOAD, Settings};
+use crate::usage;
 
 /// The name of every publication, subscription and slot in use.
 pub const NAME: &str = "bench";
@@ -87,11 +88,14 @@ impl Variant {
 
     /// Creates a disabled subscription to the slot and the publication that `from` has already.
     pub fn subscribe(&self, from: &Database, to: &Database, parameters: &str) -> Subscription {
-        to.execute(&format!(
+        let mut session = to.session();
+        session.execute(&format!(
             "CREATE SUBSCRIPTION {NAME} CONNECTION {} PUBLICATION {NAME}
              WITH (enabled = false, create_slot = false, copy_data = false, {parameters})",
             quote_literal(&from.conninfo())
         ));
+        // With many tables, this has taken enough CPU time to spoil a measurement.
+        usage::close(session);
         let subscription = Subscription::named(NAME, from, to);
         if let Receiver::Workers(count) = self.receiver {
             to.execute("CREATE EXTENSION parallel_apply");

@@ -27,7 +27,7 @@ fn transfers(bank: Bank, transactions: u64) -> Recipe {
     }
 }
 
-fn drain(lab: &Lab, recipe: Recipe, variants: &[Variant]) -> Vec<Vec<Drain>> {
+pub(super) fn drain(lab: &Lab, recipe: Recipe, variants: &[Variant]) -> Vec<Vec<Drain>> {
     let backlog = Backlog::new(lab, recipe);
     lab.alternate(variants, |variant| backlog.drain(variant))
 }
@@ -130,7 +130,7 @@ pub fn cold(lab: &Lab) -> Vec<Row> {
 
 pub fn trigger(lab: &Lab) -> Vec<Row> {
     let recipe = Recipe {
-        subscriber_script: schema::REPLICA_TRIGGER,
+        subscriber_script: schema::REPLICA_TRIGGER.to_owned(),
         ..transfers(wide_bank(lab.scale), lab.scale.of(40_000))
     };
     let runs = drain(lab, recipe, &[Variant::stock(), Variant::workers(4)]);
@@ -143,7 +143,8 @@ pub fn slow_rows(lab: &Lab) -> Vec<Row> {
     // Largest first: a walsender reads on through the backlogs that follow its own.
     let backlogs = [40, 16, 8, 2, 1].map(|workers: u32| {
         let recipe = transfers(wide_bank(lab.scale), lab.scale.of(300 * u64::from(workers)));
-        (workers, Backlog::new(lab, Recipe { subscriber_script: schema::SLOW_ROWS, ..recipe }))
+        let subscriber_script = schema::SLOW_ROWS.to_owned();
+        (workers, Backlog::new(lab, Recipe { subscriber_script, ..recipe }))
     });
     let mut variants = vec![Variant::stock()];
     for (workers, _) in TARGETS {
