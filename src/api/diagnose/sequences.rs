@@ -86,7 +86,7 @@ fn finding(sequence: &Sequence, columns: &[Column]) -> Option<(Text, Finding)> {
     let mut locked = None;
     let lagged = readable.iter().find(|column| {
         signals::check_for_interrupts();
-        if catalog::describe(column.relid).is_none() {
+        if catalog::is_locked(column.relid) {
             locked.get_or_insert(**column);
             return false;
         }
