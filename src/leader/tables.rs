@@ -147,23 +147,21 @@ impl Tables {
             return Rc::clone(version);
         }
         let description = Rc::clone(description);
-        self.classify(&description)
+        xact::ensure(|| self.classify(&description))
     }
 
     fn classify(&mut self, description: &Description) -> Rc<Version> {
         let relation = Relation::parse(&description.message).expect("the scanner has checked it");
         let (previous, mut validity) = (description.version.take(), Validity::begin());
-        let (binding, facts) = xact::ensure(|| {
-            let last = description.binding.get().unwrap_or_default();
-            // The name may be between two tables, and have its next one when a worker looks.
-            let Some(binding) = last.renew(self.subscription, &relation) else {
-                return (last, None);
-            };
-            validity.depend_on([Source::of_sync_state(self.subscription, binding.relid)]);
+        let last = description.binding.get().unwrap_or_default();
+        let found = last.renew(self.subscription, &relation);
+        let facts = found.and_then(|Binding { relid, .. }| {
+            validity.depend_on([Source::of_sync_state(self.subscription, relid)]);
             failpoint::may_invalidate("in_leader");
-            let partitions = previous.as_ref().map_or(&[][..], |old| &old.partitions);
-            (binding, catalog::describe(binding.relid, partitions))
+            catalog::describe(relid, previous.as_ref().map_or(&[], |old| &old.partitions))
         });
+        // The name may be between two tables, and have its next one when a worker looks.
+        let binding = found.unwrap_or(last);
         description.binding.set(Some(binding));
         let profile = facts
             .as_ref()

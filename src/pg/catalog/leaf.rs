@@ -1,7 +1,7 @@
 //! The facts of a table that holds rows: its triggers, checks and indexes.
 
 use super::hazard::Search;
-use super::{name_of, rows};
+use super::{ColumnFacts, name_of, rows};
 use crate::pg::invalidation::{Source, Validity};
 use crate::pg::text::Text;
 use crate::pg::{Oid, sys};
@@ -23,7 +23,7 @@ pub struct LeafFacts {
 
 #[derive(Clone, Debug)]
 pub struct IndexFacts {
-    pub name: Text,
+    oid: Oid,
     pub unique: bool,
     /// The plain key columns.
     pub columns: Vec<KeyColumn>,
@@ -39,8 +39,13 @@ pub struct KeyColumn {
 type IndexRow<'a> = rows::Row<'a, sys::FormData_pg_index>;
 
 impl LeafFacts {
-    /// `validity` was begun before `class` was read.
-    pub(super) fn read(class: &sys::FormData_pg_class, mut validity: Validity) -> Self {
+    /// `validity` was begun before `class` was read. `known` has any of its columns that the caller
+    /// has read already.
+    pub(super) fn read(
+        class: &sys::FormData_pg_class,
+        known: &[ColumnFacts],
+        mut validity: Validity,
+    ) -> Self {
         let mut search = Search::default();
         let hazard = search.table(class);
         validity.depend_on(search.sources.into_iter().chain([Source::Relation(class.oid)]));
@@ -64,7 +69,7 @@ impl LeafFacts {
                     .into_iter()
                     .any(|column| row.get(column).is_some());
                 let rank = (rank_as_identity(class, row.form), row.form.indexrelid.to_u32());
-                indexes.extend(IndexFacts::read(&row).map(|index| (rank, index)));
+                indexes.extend(IndexFacts::read(&row, known).map(|index| (rank, index)));
             }
         });
         indexes.sort_by_key(|(rank, _)| *rank);
@@ -86,8 +91,13 @@ fn rank_as_identity(class: &sys::FormData_pg_class, index: &sys::FormData_pg_ind
 }
 
 impl IndexFacts {
-    /// `None` if the index constrains nothing, or is gone.
-    fn read(row: &IndexRow<'_>) -> Option<Self> {
+    /// Empty if the index is gone. Call it in a transaction.
+    pub fn name(&self) -> Text {
+        rows::CLASSES.read(self.oid, |class| name_of(&class.relname)).unwrap_or_default()
+    }
+
+    /// `None` if the index constrains nothing.
+    fn read(row: &IndexRow<'_>, known: &[ColumnFacts]) -> Option<Self> {
         let form = row.form;
         if !form.indisunique && !form.indisexclusion {
             return None;
@@ -106,7 +116,10 @@ impl IndexFacts {
             )
         };
         let columns = (0..keys).filter_map(|key| {
-            let name = super::column_name(form.indrelid, numbers[key])?;
+            let name = match known.iter().find(|column| column.number as i16 == numbers[key]) {
+                Some(column) => column.name.clone(),
+                None => super::column_name(form.indrelid, numbers[key])?,
+            };
             let is_built_in_btree = rows::OPERATOR_CLASSES.read(classes[key], |class| {
                 class.opcmethod == sys::BTREE_AM_OID
                     && class.opcfamily.to_u32() < sys::FirstNormalObjectId
@@ -118,7 +131,6 @@ impl IndexFacts {
         });
         let mut columns: Vec<KeyColumn> = columns.collect();
         columns.sort();
-        let name = rows::CLASSES.read(form.indexrelid, |class| name_of(&class.relname))?;
-        Some(Self { name, unique: form.indisunique, columns })
+        Some(Self { oid: form.indexrelid, unique: form.indisunique, columns })
     }
 }
