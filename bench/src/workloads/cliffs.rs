@@ -78,18 +78,25 @@ fn beside_temporary_tables(
     let transactions = lab.scale.of(5 * u64::from(rate));
     let templates = Templates::with_subscriber_script(lab, tables, subscriber_script);
     let topology = Topology { parameters: "streaming = parallel", ..Topology::default() };
-    let neighbours = Neighbours { repeated: Some(TEMPORARY_TABLE), ..Neighbours::default() };
-    let runs = lab.alternate(&usual_variants(), |variant| {
-        let live = templates.connect(variant, &topology);
-        live.source.execute(INSERT);
-        live.catch_up();
-        let load = || _ = Load::paced(&live.source, INSERT, transactions, rate).wait();
-        let cost = neighbours.around(&live.target, || lab.measured(|| cost_of(lab, &live, load)));
-        Expected::of_schemas(&live.source, &["public"]).assert_matches(&live.target);
-        live.finish(variant, transactions);
-        cost
-    });
-    vec![cpu("4 workers", &runs[0], &runs[1], |cost| cost.0)]
+    let measure = |case: &str, repeated: Option<&'static str>| {
+        let neighbours = Neighbours { repeated, ..Neighbours::default() };
+        let runs = lab.alternate(&usual_variants(), |variant| {
+            let live = templates.connect(variant, &topology);
+            live.source.execute(INSERT);
+            live.catch_up();
+            let load = || _ = Load::paced(&live.source, INSERT, transactions, rate).wait();
+            let cost =
+                neighbours.around(&live.target, || lab.measured(|| cost_of(lab, &live, load)));
+            Expected::of_schemas(&live.source, &["public"]).assert_matches(&live.target);
+            live.finish(variant, transactions);
+            cost
+        });
+        Row::new(&format!("{case}, apply CPU"), Unit::CpuSeconds, &runs[0], &runs[1], |cost| cost.0)
+    };
+    vec![
+        measure("4 workers", Some(TEMPORARY_TABLE)).target(TARGET),
+        measure("4 workers, without the temporary tables", None),
+    ]
 }
 
 /// What it takes to apply all that `load` writes.
