@@ -44,8 +44,8 @@ fn a_large_transaction_that_is_applied_as_it_arrives() {
 
 #[test]
 fn a_value_larger_than_the_limit() {
-    // On its way from the socket to the table, the leader makes four and a worker five.
-    const COPIES: u64 = 9;
+    // On its way from the socket to the table, libpq makes two and a worker three.
+    const COPIES: u64 = 5;
     let megabytes = size(20, 200);
     for streaming in ["off", "parallel"] {
         let pair = start_pair();
