@@ -18,6 +18,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 
@@ -106,22 +108,29 @@ impl Changes {
 
     /// `None` stands for all sources but the topics.
     fn note(&mut self, source: Option<Source>) {
-        CLOCK.set(Epoch(CLOCK.get().0 + 1));
+        CLOCK.fetch_add(1, Relaxed);
         match source {
-            Some(Source::Topic(topic)) => self.topics[topic as usize] = CLOCK.get(),
+            Some(Source::Topic(topic)) => self.topics[topic as usize] = now(),
             Some(source) if self.others.len() < MAX_SOURCES => {
-                self.others.insert(source, CLOCK.get());
+                self.others.insert(source, now());
             }
             _ => {
                 self.others.clear();
-                self.all = CLOCK.get();
+                self.all = now();
             }
         }
     }
 }
 
+/// It is read several times for each row, and a library pays a call for a thread's own variable.
+static CLOCK: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+fn now() -> Epoch {
+    Epoch(CLOCK.load(Relaxed))
+}
+
 thread_local! {
-    static CLOCK: Cell<Epoch> = const { Cell::new(Epoch(0)) };
     static CHANGES: RefCell<Changes> = RefCell::default();
 }
 
@@ -136,7 +145,7 @@ pub struct Validity {
 
 impl Validity {
     pub fn begin() -> Self {
-        Self { begun: CLOCK.get(), checked: CLOCK.get().into(), sources: Vec::new() }
+        Self { begun: now(), checked: now().into(), sources: Vec::new() }
     }
 
     pub fn depend_on(&mut self, sources: impl IntoIterator<Item = Source>) {
@@ -151,11 +160,11 @@ impl Validity {
     /// Whether this process has been told of no change to any of the sources.
     #[inline]
     pub fn is_current(&self) -> bool {
-        if self.checked.get() != CLOCK.get() {
+        if self.checked.get() != now() {
             if self.sources().any(|source| self.predates(source)) {
                 return false;
             }
-            self.checked.set(CLOCK.get());
+            self.checked.set(now());
         }
         true
     }
@@ -163,8 +172,7 @@ impl Validity {
     /// Whether `source` has changed since this was begun.
     #[inline]
     pub fn predates(&self, source: Source) -> bool {
-        self.begun != CLOCK.get()
-            && CHANGES.with_borrow(|changes| changes.last(source)) > self.begun
+        self.begun != now() && CHANGES.with_borrow(|changes| changes.last(source)) > self.begun
     }
 }
 

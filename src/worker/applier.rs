@@ -4,24 +4,21 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashSet;
-use pgoutput::{Change, ChangeKind, Lsn, RelationId};
+use pgoutput::{Change, ChangeKind, Lsn};
 use schedule::Turn;
 use schedule::resolution::Resolution;
 
 use super::attempt::{Attempt, Footing, Recalled};
 use super::known::{KnownTables, LocalTable};
-use super::rows::{self, RowWriter};
-use super::tables::Tables;
+use super::rows::RowWriter;
+use super::tables::{OpenTable, Tables};
 use crate::failpoint;
 use crate::pg::compat::OnTimeout;
 use crate::pg::error::{self, Level, Report};
 use crate::pg::executor::{self, Leaf, Snapshot, Target};
-use crate::pg::subscription::Readiness;
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{
-    Oid, SqlState, compat, invalidation, locks, memory, origin, process, query, signals, xact,
-};
+use crate::pg::{Oid, SqlState, compat, invalidation, memory, origin, process, signals, xact};
 use crate::shared::pool::WorkerState;
 use crate::shared::record::{Begin, Record, TableVersion};
 
@@ -31,9 +28,6 @@ const DEADLOCK_ATTEMPTS: usize = 3;
 
 /// Without a pause, the next attempt would take its locks back before the other party has woken.
 const DEADLOCK_PAUSE: Duration = Duration::from_millis(250);
-
-/// A table, with its TOAST table and the index of that, stays locked until the commit.
-const LOCKS_PER_TABLE: usize = 3;
 
 /// The attempt was rolled back, and the work is still to be done.
 pub struct StartOver;
@@ -49,7 +43,7 @@ pub struct Local {
     /// The position of the open table that the last change went to.
     last_table: Option<usize>,
     /// For an open stream, whose locks the leader cannot count: the tables that it has written to.
-    written: HashSet<Oid>,
+    pub written: HashSet<Oid>,
 }
 
 pub struct Applier {
@@ -57,8 +51,8 @@ pub struct Applier {
     pub local: Local,
     /// The end of the commit record with which the last turn ended, if it wrote one.
     pub last_commit: Option<Lsn>,
-    known: KnownTables,
-    tables: Tables,
+    pub(super) known: KnownTables,
+    pub(super) tables: Tables,
     origin_name: Rc<Text>,
 }
 
@@ -277,86 +271,6 @@ impl Applier {
         }
     }
 
-    /// The position of the change's table, unless the change is not for apply to make.
-    #[inline]
-    fn open_table(&mut self, version: TableVersion, change: &Change<'_>) -> Option<usize> {
-        if self.tables.is_due_for_closing() {
-            self.close_tables();
-        }
-        let final_lsn = self.attempt.location.transaction.get().final_lsn;
-        if let Some(position) = self.tables.position(version) {
-            let open = &self.tables.open[position];
-            let update = rows::updated_values(&change.row, self.attempt.resolution());
-            if open.local.readiness.covers(final_lsn)
-                && update.is_none_or(|update| open.table.suits(update))
-            {
-                return Some(position);
-            }
-        }
-        if self.tables.has_open(self.known.id(version)) {
-            self.close_tables();
-        }
-        if self.local.written.len() * LOCKS_PER_TABLE * self.attempt.view.settings.workers
-            > locks::budget() as usize
-        {
-            self.attempt.start_over("the transaction locks many tables");
-        }
-        self.attempt.location.at(change.row.kind().name(), None);
-        let (local, target) = self.lock(version, Target::for_rows)?;
-        if self.tables.is_in_the_way(&local) {
-            self.close_tables();
-        }
-        Some(self.tables.add(local, target))
-    }
-
-    /// Locks a table, unless it is left to table sync or is not subscribed.
-    fn lock(
-        &mut self,
-        version: TableVersion,
-        lock: fn(RelationId) -> Target,
-    ) -> Option<(Rc<LocalTable>, Target)> {
-        // Finding the table is the subscription owner's business.
-        self.tables.run_as(None);
-        let (local, target) = self.known.lock(version, &self.attempt.view.subscription, lock);
-        match local.readiness {
-            Readiness::From(_) | Readiness::Syncing if self.attempt.footing() == Footing::Early => {
-                self.attempt.start_over("the table is being synchronised")
-            }
-            readiness if readiness.covers(self.attempt.location.transaction.get().final_lsn) => {
-                return Some((local, target));
-            }
-            Readiness::Unsubscribed if !local.has_warned.replace(true) => self.warn_of(&local),
-            _ => {}
-        }
-        target.pass_over();
-        None
-    }
-
-    /// Stock apply drops the changes of a table that is not subscribed without a word.
-    fn warn_of(&self, unsubscribed: &LocalTable) {
-        if !self.attempt.slot().control.lock().unsubscribed.insert(unsubscribed.relid) {
-            return;
-        }
-        let (table, name) = (unsubscribed.remote.relation(), &self.attempt.view.subscription.name);
-        Report::unfit(text![
-            "logical replication target relation \"",
-            table.namespace,
-            ".",
-            table.name,
-            "\" is not part of subscription \"",
-            name,
-            "\""
-        ])
-        .detail("The publisher sends changes for it, which are not applied.")
-        .hint(text![
-            "Run ALTER SUBSCRIPTION ",
-            query::identifier(name),
-            " REFRESH PUBLICATION, which copies the table. If it has all its rows already, add ",
-            "WITH (copy_data = false)."
-        ])
-        .log(Level::Warning);
-    }
-
     /// Becomes the user that the table's code runs as.
     #[inline]
     fn writer(&mut self, position: usize, kind: ChangeKind) -> RowWriter<'_> {
@@ -382,16 +296,17 @@ impl Applier {
     /// Writes what is staged, and fires AFTER triggers.
     pub fn close_tables(&mut self) {
         self.write_all_staged();
+        let has_triggers = |open: &OpenTable| open.table.leaves().any(Leaf::has_triggers);
+        // A partition that has just been given a trigger leaves its events to the table on top.
+        let may_keep = !self.tables.open.iter().any(has_triggers);
         while let Some(open) = self.tables.open.pop() {
-            if open.table.leaves().any(|leaf| leaf.has_triggers())
-                && !self.attempt.view.subscription.run_as_owner
-            {
+            if has_triggers(&open) && !self.attempt.view.subscription.run_as_owner {
                 self.tables.run_as(Some(open.table.target.owner()));
             }
             if self.attempt.footing() == Footing::Early {
                 self.local.written.extend(open.table.leaves().map(Leaf::relid));
             }
-            self.tables.close(open);
+            self.tables.close(open, may_keep);
         }
         self.tables.all_closed();
         self.local.last_table = None;

@@ -118,7 +118,7 @@ impl LocalTable {
 pub struct KnownTables {
     remote: HashMap<TableVersion, Rc<RemoteTable>>,
     /// Core's map holds one version of each of the publisher's tables, and so does this.
-    local: HashMap<RelationId, Rc<LocalTable>>,
+    local: HashMap<RelationId, Option<Rc<LocalTable>>>,
 }
 
 impl KnownTables {
@@ -148,8 +148,9 @@ impl KnownTables {
         lock: fn(RelationId) -> Target,
     ) -> (Rc<LocalTable>, Target) {
         let remote = &self.remote[&version];
-        // It is out of the map meanwhile, since an error may leave core's entry marked as open.
-        let known = self.local.remove(&remote.id);
+        // It is taken out meanwhile, since an error may leave core's entry marked as open.
+        let place = self.local.entry(remote.id).or_default();
+        let known = place.take();
         failpoint::may_invalidate("before_lock");
         let is_good = |local: &&Rc<LocalTable>| {
             local.remote.declared.version == version && local.validity.is_current()
@@ -169,7 +170,7 @@ impl KnownTables {
                 LocalTable::read(Rc::clone(remote), subscription, partitions, lock);
             (Rc::new(local), target)
         });
-        self.local.insert(remote.id, Rc::clone(&local));
+        *place = Some(Rc::clone(&local));
         (local, target)
     }
 }

@@ -80,9 +80,9 @@ impl Tables {
     }
 
     /// Closes a table that was taken from `open`.
-    pub fn close(&mut self, OpenTable { local, table }: OpenTable) {
+    pub fn close(&mut self, OpenTable { local, table }: OpenTable, may_keep: bool) {
         failpoint::may_invalidate("before_close");
-        if local.is_serial || !local.is_inert {
+        if !may_keep || local.is_serial || !local.is_inert {
             return table.close();
         }
         self.shelf.extend(table.shelve().map(|shelved| (local, shelved)));
