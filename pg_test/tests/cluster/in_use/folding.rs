@@ -2,6 +2,8 @@
 
 use pg_test::{Config, Pair};
 
+use super::wait_for_receipt;
+use crate::support::{block_a_worker, pair_with_items};
 use crate::twins::Twins;
 
 /// Objects that only the publisher has.
@@ -109,4 +111,23 @@ fn an_amount_of_money_is_not_folded_away() {
     subscription.assert_converges();
     subscription.wait_for_status("changes = 6");
     assert_eq!(subscription.counter("changes_folded"), 1, "only the number is folded");
+}
+
+#[test]
+fn a_check_that_is_added_after_the_updates_have_arrived_sees_each_of_them() {
+    let pair = pair_with_items();
+    pair.publisher.execute("CREATE TABLE t (LIKE item INCLUDING ALL); INSERT INTO t VALUES (1)");
+    pair.subscriber.execute("CREATE TABLE t (LIKE item INCLUDING ALL)");
+    let subscription = pair.subscription().create();
+    let blocker = block_a_worker(&subscription);
+    // It runs alone, so what follows it stays with the leader.
+    pair.publisher.execute("TRUNCATE other");
+    pair.publisher.execute("UPDATE t SET val = 1; UPDATE t SET val = 2");
+    wait_for_receipt(&subscription);
+
+    pair.subscriber.execute("ALTER TABLE t ADD CHECK (val <> 1)");
+    drop(blocker);
+
+    subscription.wait_for_status("last_error_sqlstate = '23514'");
+    assert_eq!(pair.subscriber.query("SELECT val FROM t"), "0");
 }

@@ -1,14 +1,25 @@
 //! All workers together hold no more locks than stock apply does for one transaction, or else a
 //! quarter of the lock table. The rest is for local sessions.
 
-use pg_test::{Database, Session};
+use pg_test::{Config, Database, Pair, Session};
 
 use super::{ITEMS, patient, wait_for_receipt, wait_for_waiter};
-use crate::support::{WORKERS, commit_each};
+use crate::support::{WORKERS, commit_each, flush_wal, streaming_publisher};
 use crate::twins::Twins;
 
 /// How often a backlog writes to each table.
 const ROUNDS: u32 = 4;
+
+fn small_lock_table() -> Config {
+    patient()
+        .set("max_locks_per_transaction", 16)
+        .set("max_connections", 20)
+        .set("max_worker_processes", 12)
+        .set("max_wal_senders", 4)
+        .set("max_prepared_transactions", 0)
+        // PostgreSQL 18 keeps this many slots for them in any case.
+        .set("autovacuum_max_workers", 16)
+}
 
 /// The number of objects that the lock table is sized for.
 fn lock_table_size(subscriber: &Database) -> u32 {
@@ -35,16 +46,8 @@ fn for_each(count: u32, statement: &str) -> String {
 /// Applies backlogs in which each transaction writes to all, a third, or a few of `tables`.
 /// `insert` writes a row with the id `%2$s` to the table with the number `%1$s`.
 fn assert_locks_are_bounded(tables: u32, publisher: &str, subscriber: &str, insert: &str) {
-    let config = patient()
-        .set("max_locks_per_transaction", 16)
-        .set("max_connections", 20)
-        .set("max_worker_processes", 12)
-        .set("max_wal_senders", 4)
-        .set("max_prepared_transactions", 0)
-        // PostgreSQL 18 keeps this many slots for them in any case.
-        .set("autovacuum_max_workers", 16);
     let twins = Twins::with(
-        config,
+        small_lock_table(),
         &format!("{ITEMS} CREATE SEQUENCE ids; {publisher}"),
         &format!("{ITEMS} {subscriber}"),
         "copy_data = false, streaming = off",
@@ -124,4 +127,26 @@ fn transactions_on_many_partitions_leave_room() {
         &format!("{table} PARTITION BY LIST (part); {partitions}"),
         "INSERT INTO t VALUES (%1$s, %2$s)",
     );
+}
+
+#[test]
+fn a_stream_on_many_tables_holds_no_locks_until_it_commits() {
+    let pair = Pair::with(streaming_publisher(), small_lock_table().preload());
+    for node in [&pair.publisher, &pair.subscriber] {
+        node.psql(&for_each(240, "CREATE TABLE t%1$s (id int PRIMARY KEY)"));
+    }
+    let subscription = pair.subscription().with("copy_data = false, streaming = parallel").create();
+
+    let mut stream = pair.publisher.begin(
+        "DO $$ BEGIN FOR n IN 0..239 LOOP
+           EXECUTE format('INSERT INTO t%s SELECT generate_series(1, 10)', n);
+         END LOOP; END $$",
+    );
+    flush_wal(&pair.publisher);
+
+    subscription.wait_for_status("retries = 1");
+    let workers = format!("SELECT pid FROM {WORKERS}");
+    assert_eq!(locks(&mut pair.subscriber.session(), &workers), 0);
+    stream.execute("COMMIT");
+    subscription.assert_converges();
 }

@@ -10,6 +10,7 @@ mod folding;
 mod generated_columns;
 mod indexes;
 mod lock_table;
+mod locked_partition;
 mod memory;
 mod mid_transaction;
 mod privileges;

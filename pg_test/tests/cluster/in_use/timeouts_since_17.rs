@@ -109,3 +109,17 @@ fn a_transaction_that_takes_too_long_by_itself_is_ended() {
     set_timeout(&pair, 0);
     subscription.assert_converges();
 }
+
+#[test]
+fn a_stream_that_is_applied_as_it_arrives_is_redone_and_not_ended() {
+    let pair = slow_pair();
+    let subscription = pair.subscription().with("copy_data = false, streaming = parallel").create();
+    set_timeout(&pair, TIMEOUT_MS);
+
+    let mut stream = pair.publisher.begin(&insert_items(1, 1000));
+    flush_wal(&pair.publisher);
+    subscription.wait_for_status("retries = 1");
+    stream.execute("COMMIT");
+
+    assert_catches_up_without_timeout(&pair, &subscription);
+}
