@@ -11,11 +11,12 @@
 //! | `hold` | waits until the setting no longer says so |
 //!
 //! Each place at which an invalidation can arrive is a point too, and `anywhere` names them all.
-//! They have two more actions, which are not logged:
+//! They have three more actions, which are not logged:
 //!
 //! | Action | Effect |
 //! |---|---|
 //! | `accept` | takes in the invalidations that are pending |
+//! | `gate` | does so once advisory lock 0 is free; ending a `hold` takes a reload, which drops what is kept |
 //! | `discard` | does so too, and now and then invalidates everything |
 
 #[cfg(feature = "failpoints")]
@@ -42,7 +43,7 @@ mod armed {
     use crate::pg::error::{Level, Report};
     use crate::pg::process::Process;
     use crate::pg::wait::{self, WaitEvent};
-    use crate::pg::{SqlState, invalidation, process, signals};
+    use crate::pg::{SqlState, invalidation, locks, process, signals};
 
     /// Invalidating everything at each point would take minutes for a few rows.
     const DISCARD_ONE_IN: i64 = 199;
@@ -70,6 +71,10 @@ mod armed {
         match action.as_str() {
             "discard" if process::now().0 % DISCARD_ONE_IN == 0 => {
                 return invalidation::discard_all();
+            }
+            "gate" => {
+                locks::share_advisory(0);
+                return invalidation::accept();
             }
             "accept" | "discard" => return invalidation::accept(),
             _ => {}

@@ -36,6 +36,14 @@ pub fn blockers(pid: Pid) -> Vec<Pid> {
     })
 }
 
+/// As `pg_advisory_xact_lock_shared`, which takes in no invalidations.
+#[cfg(feature = "failpoints")]
+pub fn share_advisory(key: i64) {
+    let function = sys::pg_advisory_xact_lock_shared_int8;
+    // SAFETY: the function takes one `int8`.
+    unsafe { pgrx::direct_function_call_as_datum(function, &[Some(key.into())]) };
+}
+
 pub fn deadlock_timeout() -> Duration {
     // SAFETY: reads a setting.
     Duration::from_millis(unsafe { sys::DeadlockTimeout } as u64)

@@ -36,20 +36,17 @@ fn start() -> (Pair, Subscription) {
 /// Sends a row of the table, which has just been invalidated, and runs `change` while that row is
 /// held at `place`.
 fn change_at(pair: &Pair, subscription: &Subscription, place: &str, change: impl FnOnce()) {
-    let set = |action| {
-        pair.subscriber.set("parallel_apply.failpoints", format!("{place}={action}"));
-        pair.subscriber.reload();
-    };
+    pair.subscriber.set("parallel_apply.failpoints", format!("{place}=gate"));
+    pair.subscriber.reload();
     if WHEN_KNOWN.contains(&place) {
         pair.publisher.execute(INSERT);
         subscription.wait_for_catch_up();
     }
-    let log = pair.subscriber.log().from_now();
-    set("hold");
+    let mut gate = pair.subscriber.session();
+    gate.execute("SELECT pg_advisory_lock(0)");
     pair.publisher.execute(INSERT);
-    log.wait_for(&format!("failpoint {place}=hold reached"));
+    wait_for_waiter(&pair.subscriber, &mut gate);
     change();
-    set("accept");
 }
 
 #[test]
