@@ -29,6 +29,7 @@ const ITEMS: &[&str] = &[
     "GetSubscription",
     "GetSubscriptionRelState",
     "GetSubscriptionRelations",
+    "IsIndexUsableForReplicaIdentityFull",
     "LOGICALREP_STREAM_.*",
     "LOGICALREP_TWOPHASE_STATE_.*",
     "LogRepWorkerWalRcvConn",

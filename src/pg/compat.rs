@@ -159,6 +159,25 @@ pub(super) unsafe fn begin_index_scan(
     }
 }
 
+/// Whether an index, if it is valid, can find rows under `REPLICA IDENTITY FULL`.
+///
+/// # Safety
+/// `index` is open, `info` describes it, and `columns` maps its table's columns to the publisher's.
+pub(super) unsafe fn finds_whole_rows(
+    index: sys::Relation,
+    info: *mut sys::IndexInfo,
+    columns: *mut sys::AttrMap,
+) -> bool {
+    let _ = (index, info);
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => sys::IsIndexUsableForReplicaIdentityFull(index, columns),
+            _ => sys::IsIndexUsableForReplicaIdentityFull(info, columns),
+        }
+    }
+}
+
 /// The strategy number of equality, for an index that core has found fit to look rows up in.
 pub(super) fn equality_strategy(access_method: Oid, family: Oid) -> sys::StrategyNumber {
     cfg_select! {

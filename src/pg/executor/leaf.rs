@@ -15,7 +15,7 @@ use super::write::Staging;
 use crate::pg::catalog::relation_name;
 use crate::pg::error::Report;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, SqlState, sys};
+use crate::pg::{Oid, SqlState, compat, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -191,7 +191,16 @@ impl Leaf {
                 }
                 false => self.root_entry,
             };
-            let (index, is_updatable) = ((*entry).localindexoid, (*entry).updatable);
+            let (mut index, is_updatable) = ((*entry).localindexoid, (*entry).updatable);
+            // Without a key, core would also take an index that is being built, and lacks rows.
+            if index != Oid::INVALID && !self.has_key() {
+                let infos = (*self.info).ri_IndexRelationInfo;
+                let usable = self.indexes().enumerate().find(|&(position, index)| {
+                    (*(*index).rd_index).indisvalid
+                        && compat::finds_whole_rows(index, *infos.add(position), (*entry).attrmap)
+                });
+                index = usable.map_or(Oid::INVALID, |(_, index)| (*index).rd_id);
+            }
             // A partition's entry can still describe a former table of the publisher's.
             let mut positions = column_positions(self.root_entry);
             if !self.from_root.is_null() {

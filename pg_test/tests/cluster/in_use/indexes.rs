@@ -3,7 +3,7 @@
 //! A concurrent build takes no lock that would stop a writer. All that tells a worker to insert
 //! into the new index is one invalidation, which may arrive in the middle of a change.
 
-use pg_test::{Pair, Session};
+use pg_test::{Pair, Session, SqlState, assert_same_tables};
 
 use super::{TOASTED, wait_for_waiter};
 use crate::support::wait_for_blocked_worker;
@@ -90,4 +90,35 @@ fn a_new_index_of_a_partition_misses_no_routed_row() {
     let publication = "FOR ALL TABLES WITH (publish_via_partition_root)";
     let build = "CREATE INDEX CONCURRENTLY ON part (k)";
     assert_build_misses_no_row(&pair_with(PARTITIONED), publication, build, "k");
+}
+
+/// Stock apply is no guide here: it takes the first index, whether that is valid or not.
+#[test]
+fn rows_without_a_key_are_not_looked_for_in_an_index_that_is_unfinished() {
+    for (schema, leaf) in
+        [("", "t"), ("PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF t DEFAULT", "part")]
+    {
+        let pair = Pair::start();
+        let table = "CREATE TABLE t (id int, k int)";
+        pair.publisher.execute(&format!(
+            "{table}; ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 0), (2, 0)"
+        ));
+        pair.subscriber.execute(&format!("{table} {schema}"));
+        let subscription = pair.subscription().with("disable_on_error = true").create();
+        let error =
+            pair.subscriber.error(&format!("CREATE UNIQUE INDEX CONCURRENTLY ON {leaf} (k)"));
+        assert_eq!(*error.code(), SqlState::UNIQUE_VIOLATION);
+
+        pair.publisher.execute("UPDATE t SET k = 1 WHERE id = 1");
+        subscription.wait_for_catch_up();
+        pair.subscriber.execute(&format!("CREATE INDEX by_id ON {leaf} (id)"));
+        pair.publisher.execute("DELETE FROM t WHERE id = 2");
+
+        subscription.wait_for_catch_up();
+        assert_same_tables(&pair.publisher, &pair.subscriber, &["t"]);
+        subscription.assert_applied_by_extension();
+        pair.subscriber.wait_until(
+            "SELECT idx_scan > 0 FROM pg_stat_user_indexes WHERE indexrelname = 'by_id'",
+        );
+    }
 }
