@@ -28,7 +28,8 @@ fn twins_with_callers() -> Twins {
          CREATE TABLE table_check (id int PRIMARY KEY, val int CHECK (allowed(val)));
          CREATE TABLE column_default (id int PRIMARY KEY, val int, own bool DEFAULT allowed(1));
          CREATE TABLE index_expression (id int PRIMARY KEY, val int);
-         CREATE INDEX ON index_expression (allowed(val));";
+         -- amcheck would call the function too, for a B-tree.
+         CREATE INDEX ON index_expression USING hash (allowed(val));";
     Twins::start(publisher, subscriber, "copy_data = false")
 }
 
