@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use pgoutput::{Relation, RelationId, Row, Timestamp};
+use pgoutput::{Relation, RelationId, Row, Timestamp, Value};
 use schedule::{Class, Key, Target};
 
 use super::binding::Binding;
@@ -202,6 +202,10 @@ impl Tables {
     #[inline]
     pub fn target(&self, version: &Version, row: &Row<'_>, keys: &mut Vec<Key>) -> Target {
         let mut target = version.profile.target;
+        target.needs_room = version.profile.digests_large_values
+            && row
+                .new_tuple()
+                .is_some_and(|new| new.values().any(|value| value == Value::Unchanged));
         keys.clear();
         if target.class < Class::Ordered
             && (self.demoted.contains_key(&version.profile.relid)

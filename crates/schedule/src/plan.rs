@@ -93,6 +93,7 @@ pub(crate) struct Planner {
     locks: u32,
     locks_by_table: HashMap<TableId, u32>,
     rewrites: Rewrites,
+    needing_room: usize,
 }
 
 impl Planner {
@@ -105,7 +106,7 @@ impl Planner {
             self.keys.shrink_to(2 * self.prune_at);
         }
         (self.first, self.finished, self.reorder) = (first, finished, reorder);
-        (self.locks, self.rewrites) = Default::default();
+        (self.locks, self.rewrites, self.needing_room) = Default::default();
         self.locks_by_table.clear();
     }
 
@@ -114,6 +115,11 @@ impl Planner {
         self.steps.try_reserve(transaction.changes.len()).is_ok()
             && self.plan.try_reserve(self.steps.capacity()).is_ok()
             && self.keys.try_reserve(transaction.keys.len()).is_ok()
+    }
+
+    /// How many of the group's changes so far [need room](crate::Target::needs_room).
+    pub(crate) fn needing_room(&self) -> usize {
+        self.needing_room
     }
 
     /// The most that any one row has had in the group so far.
@@ -208,6 +214,7 @@ impl Planner {
         }
         defer = self.reorder && (defer || step.after > self.finished);
         scope.group.any_deferred |= defer;
+        self.needing_room += usize::from(target.needs_room && step.folded == 0);
 
         self.locks += target.lock(self.locks_by_table.entry(target.table).or_default());
         self.steps.push((step, if defer { Place::Last } else { Place::InOrder }));

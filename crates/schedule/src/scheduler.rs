@@ -21,9 +21,13 @@ const MOST_REWRITES: u16 = 127;
 /// An insert does that through the index, which costs far more.
 const MOST_REINSERTS: u16 = 15;
 
-/// A group that gets there with fewer transactions than this costs more than their commits would.
-/// The next `SINGLE_COMMITS` transactions then commit one by one.
-const WORTH_REINSERTS: usize = 80;
+/// Versions that cannot be pruned also fill their pages. A group may have this many changes that
+/// [need room](crate::Target::needs_room) there.
+const MOST_NEEDING_ROOM: usize = 8;
+
+/// A group that reaches either of the last two with fewer transactions than this costs more than
+/// their commits would. The next `SINGLE_COMMITS` transactions then commit one by one.
+const WORTH_THE_VERSIONS: usize = 80;
 const SINGLE_COMMITS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -299,8 +303,10 @@ impl<P: Payload> Scheduler<P> {
             group.push(self.take());
             self.planner.add(&group);
             let Rewrites { all, inserts } = self.planner.rewrites();
-            if merge && (all >= MOST_REWRITES || inserts >= MOST_REINSERTS) {
-                if inserts >= MOST_REINSERTS && (2..WORTH_REINSERTS).contains(&group.len()) {
+            let is_costly =
+                inserts >= MOST_REINSERTS || self.planner.needing_room() >= MOST_NEEDING_ROOM;
+            if merge && (all >= MOST_REWRITES || is_costly) {
+                if is_costly && (2..WORTH_THE_VERSIONS).contains(&group.len()) {
                     self.singly_until = self.assigned.plus(SINGLE_COMMITS);
                 }
                 return group;

@@ -78,6 +78,8 @@ pub struct Target {
     /// Identifies how keys were made. Keys with different signatures cannot be compared, so a
     /// change waits for all earlier ones in its scope that have another.
     pub signature: u64,
+    /// Whether the change costs little only as long as its new version fits into the old one's page.
+    pub needs_room: bool,
     /// The heavyweight locks that one change may take.
     pub locks_per_change: u32,
     /// The heavyweight locks that any number of changes to the table may take.

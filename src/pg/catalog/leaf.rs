@@ -13,6 +13,8 @@ pub struct LeafFacts {
     pub(super) hazard: Option<Text>,
     /// Whether it has a check, or an index with an expression or a predicate.
     pub(super) evaluates_rows: bool,
+    /// Whether it may have TOAST values, and an index that takes a value apart or computes from it.
+    pub digests_large_values: bool,
     /// The heavyweight locks that writing to it may take.
     pub locks: u32,
     /// The index by which rows are found: the replica identity or the primary key.
@@ -54,6 +56,7 @@ impl LeafFacts {
             validity,
             hazard,
             evaluates_rows: class.relchecks > 0,
+            digests_large_values: false,
             // A TOAST table has an index of its own.
             locks: if class.reltoastrelid == Oid::INVALID { 1 } else { 3 },
             identity: None,
@@ -68,6 +71,7 @@ impl LeafFacts {
                 leaf.evaluates_rows |= [sys::Anum_pg_index_indexprs, sys::Anum_pg_index_indpred]
                     .into_iter()
                     .any(|column| row.get(column).is_some());
+                leaf.digests_large_values |= class.reltoastrelid != Oid::INVALID && digests(&row);
                 let rank = (rank_as_identity(class, row.form), row.form.indexrelid.to_u32());
                 indexes.extend(IndexFacts::read(&row, known).map(|index| (rank, index)));
             }
@@ -77,6 +81,16 @@ impl LeafFacts {
         leaf.constraints = indexes.into_iter().map(|(_, index)| index).collect();
         leaf
     }
+}
+
+fn digests(index: &IndexRow<'_>) -> bool {
+    // SAFETY: the vector is stored plain, and an index has at least one key column.
+    let class = index
+        .get(sys::Anum_pg_index_indclass)
+        .map(|all| unsafe { (*all.cast_mut_ptr::<sys::oidvector>()).values.as_slice(1)[0] });
+    index.get(sys::Anum_pg_index_indexprs).is_some()
+        || class.and_then(|class| rows::OPERATOR_CLASSES.read(class, |class| class.opcmethod))
+            != Some(sys::BTREE_AM_OID)
 }
 
 /// Apply finds rows by the replica identity, failing that by the primary key, and by no other.

@@ -62,6 +62,7 @@ pub fn insert(row: u64) -> Change {
         table: TableId(0),
         class: Class::Free,
         signature: 0,
+        needs_room: false,
         locks_per_change: 0,
         locks_at_most: 0,
     };

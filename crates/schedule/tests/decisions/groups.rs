@@ -125,6 +125,21 @@ fn transactions_that_keep_inserting_one_key_commit_singly_for_a_while() {
 }
 
 #[test]
+fn a_group_has_few_changes_that_need_room_in_their_page() {
+    let modes = |one_in: u64| {
+        let mut scheduler = trained(MERGING, 1, FAST);
+        for row in 1..=200 {
+            let mut change = update(row);
+            change.target.needs_room = row % one_in == 0;
+            scheduler.enqueue(transaction(Ordinary, &[change]));
+        }
+        drain(&mut scheduler)
+    };
+    assert_eq!(modes(1), [(Mode::Merged, 8), (Mode::Separate, 192)]);
+    assert_eq!(modes(20), [(Mode::Merged, 160), (Mode::Merged, 40)]);
+}
+
+#[test]
 fn memory_is_held_until_the_worker_is_done() {
     let mut scheduler = trained(MERGING, 1, FAST);
     let mut large = transaction(Ordinary, &[insert(1)]);

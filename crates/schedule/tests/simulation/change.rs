@@ -118,6 +118,7 @@ impl Source<'_> {
                     table: TableId(change.table as u32),
                     class: change.shape.class,
                     signature: change.shape.signature,
+                    needs_room: change.table == 1,
                     locks_per_change: 1,
                     locks_at_most: 3,
                 };

@@ -1,6 +1,10 @@
 //! An update computes a stored generated column again only if it has sent a column that this one
 //! depends on. The publisher does not send a TOASTed value that the update left alone.
 
+use pg_test::Pair;
+
+use super::TOASTED;
+use crate::support::commit_each;
 use crate::twins::Twins;
 
 const COLUMNS: &str = "id int PRIMARY KEY, views int DEFAULT 0, body text STORAGE EXTERNAL";
@@ -66,4 +70,26 @@ fn only_those_of_changed_columns_are_computed_in_partitions() {
          CREATE TABLE unlike ({GENERATED}, {COLUMNS});
          ALTER TABLE doc ATTACH PARTITION unlike DEFAULT;"
     ));
+}
+
+/// A group's versions cannot be pruned, so they would fill the page. Each row that left it would
+/// have its whole value indexed again.
+#[test]
+fn updates_beside_a_large_indexed_value_are_not_grouped() {
+    let pair = Pair::start();
+    pair.execute_on_both(
+        "CREATE TABLE doc (id int PRIMARY KEY, views int, body text,
+                           words tsvector GENERATED ALWAYS AS (to_tsvector('simple', body)) STORED);
+         CREATE INDEX ON doc USING gin (words)",
+    );
+    pair.publisher.execute(&format!("INSERT INTO doc SELECT generate_series(1, 50), 0, {TOASTED}"));
+    let subscription = pair.subscription().create();
+    subscription.disable();
+    commit_each(&pair.publisher, 1000, "UPDATE doc SET views = i WHERE id = i % 50 + 1");
+
+    subscription.enable();
+
+    subscription.assert_converges();
+    subscription.wait_for_status("transactions = 1000");
+    assert_eq!(subscription.status("commits > 900"), "t");
 }
