@@ -21,7 +21,8 @@ fn inserts_keep_their_order_across_partitions() {
         .with("copy_data = false, streaming = parallel")
         .option("group_transactions", "off")
         .create();
-    pair.subscriber.execute("SELECT pg_create_logical_replication_slot('onward', 'test_decoding')");
+    pair.subscriber.execute("CREATE PUBLICATION onward FOR TABLE t");
+    pair.subscriber.execute("SELECT pg_create_logical_replication_slot('onward', 'pgoutput')");
 
     // The second transaction is streamed.
     for (first, last) in [(1, 50), (51, 3000)] {
@@ -29,9 +30,12 @@ fn inserts_keep_their_order_across_partitions() {
         subscription.wait_for_catch_up();
         flush_wal(&pair.subscriber);
 
+        // In an Insert message, 13 bytes come before the first value.
         let decoded = pair.subscriber.rows(
-            r"SELECT substring(data FROM '\d+$')
-              FROM pg_logical_slot_get_changes('onward', NULL, NULL) WHERE data LIKE '%INSERT%'",
+            "SELECT encode(substring(data FROM 14), 'escape')
+             FROM pg_logical_slot_get_binary_changes(
+                 'onward', NULL, NULL, 'proto_version', '1', 'publication_names', 'onward')
+             WHERE get_byte(data, 0) = ascii('I')",
         );
         assert_eq!(decoded, (first..=last).map(|id| id.to_string()).collect::<Vec<_>>());
     }
