@@ -80,13 +80,10 @@ fn the_name_of_an_object_that_the_subscriber_lacks_is_refused() {
 }
 
 #[test]
-fn xml_content_is_refused_where_only_documents_are_accepted() {
+fn with_libxml_content_is_refused_where_only_documents_are_accepted() {
     let table = table_with("t", "val xml");
     let config = Config::stock().set("xmloption", "document");
     let twins = Twins::with(config, &table, &table, "copy_data = false");
-    if twins.publisher.try_query("SELECT xml '<a/>'").is_err() {
-        return eprintln!("skipped: the server is built without libxml");
-    }
     assert_applies(&twins, "t");
 
     twins.assert_same_error(&pass_through("t", "content"), "invalid XML document");
