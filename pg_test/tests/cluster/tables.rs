@@ -60,7 +60,7 @@ fn the_subscriber_alters_its_tables_under_load() {
         "ALTER TABLE pgbench_tellers ALTER tbalance TYPE bigint",
         "CREATE UNIQUE INDEX ON pgbench_tellers (bid, tid)",
         "ALTER TABLE pgbench_history DROP note, ADD arrival serial",
-        "REINDEX TABLE CONCURRENTLY pgbench_branches",
+        "REINDEX INDEX CONCURRENTLY pgbench_branches_pkey",
         "VACUUM FULL pgbench_branches",
         "ALTER TABLE pgbench_history DROP arrival",
     ] {

@@ -150,7 +150,7 @@ fn meddle(rng: &mut Rng) -> String {
     };
     match rng.u32(..8) {
         0 => "VACUUM FULL account".to_owned(),
-        1 => "REINDEX TABLE CONCURRENTLY sheet".to_owned(),
+        1 => "REINDEX INDEX CONCURRENTLY sheet_pkey".to_owned(),
         _ => format!("{}; SELECT pg_sleep(0.05); {}", step(rng), step(rng)),
     }
 }
