@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use pgoutput::Timestamp;
+use schedule::failure::{self, Response, Stage};
 use schedule::retention::{Horizon, LocalXid};
 
 use super::roster::{Retainer, Roster};
 use crate::pg::conflict_slot::{self, ConflictSlot, Found};
 use crate::pg::error::{self, Level, Report};
 use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, process, xact};
+use crate::pg::{process, xact};
 use crate::shared::retention::{Standing, WaitingFor};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -42,7 +43,7 @@ impl Keeper {
             Ok(()) => self.failure = None,
             Err(error) => {
                 xact::abort();
-                if error.is(SqlState::ERRCODE_QUERY_CANCELED) {
+                if failure::respond(error.kind(), Stage::Final) == Response::Restart {
                     error.raise();
                 }
                 self.fail(*error);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pgoutput::{Lsn, Xid};
-use schedule::{Assignment, Kind, Mode, Transaction, Turn, WorkerId};
+use schedule::{Assignment, CommitOrder, Mode, Transaction, Turn, WorkerId};
 
 use super::body::Body;
 use super::crew::{Crew, WorkerLost};
@@ -13,7 +13,6 @@ use super::link::Sink;
 use super::spool::{Follower, Spool};
 use crate::pg::{memory, signals};
 use crate::shared::job::Message;
-use crate::shared::order::CommitOrder;
 
 pub struct Dispatcher {
     pub intake: Intake,
@@ -22,8 +21,8 @@ pub struct Dispatcher {
     pub follows_streams: bool,
     /// Whether the last assignment was of transactions that must run alone.
     pub is_serial: bool,
-    /// The assignments that a worker may yet give back, each with its first turn.
-    unfinished: VecDeque<(Turn, Vec<Transaction<Body>>)>,
+    /// The assignments that a worker may yet give back.
+    unfinished: VecDeque<Vec<Transaction<Body>>>,
 }
 
 impl Sink for Dispatcher {
@@ -76,12 +75,9 @@ impl Dispatcher {
         self.crew.collect(scheduler);
         let finished = order.finished();
         scheduler.finished(finished);
-        self.unfinished.retain(|(first, group)| first.plus(group.len() - 1) > finished);
+        self.unfinished.retain(|group| group.last().is_some_and(|last| last.turn() > finished));
         if is_recalled && !scheduler.has_busy_worker() {
-            if let Some((first, group)) = self.unfinished.front_mut() {
-                group.drain(..finished.since(first.previous()));
-            }
-            scheduler.take_back(self.unfinished.drain(..).flat_map(|(_, group)| group));
+            scheduler.take_back(self.unfinished.drain(..).flatten());
             order.end_recall();
         }
     }
@@ -108,12 +104,11 @@ impl Dispatcher {
         }
     }
 
-    fn hand_over(
-        &mut self,
-        Assignment { worker, first, mode, mut transactions, steps }: Assignment<Body>,
-    ) {
+    fn hand_over(&mut self, assignment: Assignment<Body>) {
+        let (first, turns) = (assignment.first(), assignment.turns().collect());
+        let Assignment { worker, mode, mut transactions, steps } = assignment;
         self.crew.slot(worker).set_turn(Some(first));
-        self.is_serial = transactions[0].kind == Kind::Alone;
+        self.is_serial = transactions[0].is_serial();
         if !matches!(transactions[0].payload, Body::Kept(_)) {
             return match transactions.swap_remove(0).payload {
                 Body::Spooled(spool, finish) => {
@@ -126,7 +121,7 @@ impl Dispatcher {
         let size = transactions.iter().map(|transaction| transaction.payload_bytes).sum();
         let (batch, mut message) = (self.intake.tables.new_batch(), Vec::new());
         memory::reserve(&mut message, size);
-        Message::Group { first, mode, steps, records: &[] }.encode(&mut message);
+        Message::Group { turns, mode, steps, records: &[] }.encode(&mut message);
         for transaction in &transactions {
             if let Body::Kept(kept) = &transaction.payload {
                 kept.write(batch, &mut message);
@@ -135,7 +130,7 @@ impl Dispatcher {
         self.crew.send_encoded(worker, message);
         self.crew.engage(worker, None);
         if mode != Mode::Alone {
-            self.unfinished.push_back((first, transactions));
+            self.unfinished.push_back(transactions);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use pgoutput::{Change, Ending, Finish, Lsn, Message, Timestamp, Truncate, Xid};
-use schedule::{Key, Kind, Progress, Scheduler, Transaction, Turn};
+use schedule::{Commit, Key, Progress, Scheduler, Source, Transaction, Turn};
 
 use super::body::{Body, Kept};
 use super::budget::Budget;
@@ -68,7 +68,7 @@ impl Intake {
         // What earlier sessions applied may not have reached a synchronous standby. An empty first
         // turn has a worker wait for that, before any position is confirmed.
         let (ending, xid, time) = (Ending::Commit, Xid::INVALID, Timestamp::default());
-        intake.open = Some(Transaction::new(Kind::Separate, Body::Kept(Kept::new())));
+        intake.open = Some(without_changes());
         intake.finish(Finish { ending, xid, final_lsn: Lsn::INVALID, end_lsn: start, time });
         intake
     }
@@ -109,7 +109,8 @@ impl Intake {
             Message::Begin { xid, final_lsn, time } => {
                 let mut kept = Kept::new();
                 kept.push(&Record::Begin(Begin { xid, final_lsn, time }), None);
-                self.open = Some(Transaction::new(Kind::Ordinary, Body::Kept(kept)));
+                self.open =
+                    Some(Transaction::new(Commit::Shared, Source::Memory, Body::Kept(kept)));
                 (self.arriving, self.newest) = (Some(time), Some(time));
             }
             Message::Finish(finish) => self.finish(finish),
@@ -121,7 +122,7 @@ impl Intake {
             }
             Message::Truncate { subxid, truncate } => self.truncate(subxid, &truncate),
             Message::Decide(finish) => {
-                self.open = Some(Transaction::new(Kind::Separate, Body::Kept(Kept::new())));
+                self.open = Some(without_changes());
                 self.finish(finish);
             }
             Message::StreamStart { xid, .. } => {
@@ -233,7 +234,8 @@ impl Intake {
         };
         let (batch, mut records) = (self.tables.new_batch(), Vec::new());
         kept.write(batch, &mut records);
-        let turn = self.scheduler.enqueue(Transaction::new(Kind::Unbounded, Body::Large));
+        let turn =
+            self.scheduler.enqueue(Transaction::new(Commit::Own, Source::Stream, Body::Large));
         self.large = Some(Large { turn, records, has_ended: false, missing: 0, batch });
     }
 
@@ -242,8 +244,8 @@ impl Intake {
         if let Some(large) = &mut self.large {
             large.has_ended = true;
         } else if let Some(mut open) = self.open.take() {
-            if finish.ending != Ending::Commit && open.kind == Kind::Ordinary {
-                open.kind = Kind::Separate;
+            if finish.ending != Ending::Commit {
+                open.commit = Commit::Own;
             }
             self.scheduler.enqueue(open);
         }
@@ -254,14 +256,18 @@ impl Intake {
     fn finish_stream(&mut self, finish: Finish) {
         let mut spool = self.streams.remove(&finish.xid).expect("the stream has started");
         self.tables.adopt(std::mem::take(&mut spool.descriptions));
-        let kind = match spool.follower {
-            Follower::Worker(worker) => Kind::Streamed(worker),
-            Follower::NotYet | Follower::Never => Kind::Unbounded,
+        let source = match spool.follower {
+            Follower::Worker(worker) => Source::Follower(worker),
+            Follower::NotYet | Follower::Never => Source::Stream,
         };
-        let mut transaction = Transaction::new(kind, Body::Spooled(spool, finish));
+        let mut transaction = Transaction::new(Commit::Own, source, Body::Spooled(spool, finish));
         transaction.payload_bytes = SPOOLED_WEIGHT;
         self.scheduler.enqueue(transaction);
         self.progress.push(finish.end_lsn, finish.time);
         self.newest = Some(finish.time);
     }
+}
+
+fn without_changes() -> Transaction<Body> {
+    Transaction::new(Commit::Own, Source::Memory, Body::Kept(Kept::new()))
 }

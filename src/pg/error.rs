@@ -9,6 +9,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{self, AssertUnwindSafe, Location};
 
 use pgrx::pg_sys::panic::CaughtError;
+use schedule::failure::ErrorKind;
 
 use super::SqlState;
 use super::text::{FixedText, Piece, Text, text};
@@ -83,6 +84,10 @@ impl Report {
 
     pub fn is(&self, code: SqlState) -> bool {
         self.code == code as i32
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        ErrorKind::of(&self.sql_state())
     }
 
     /// The five characters of the SQLSTATE.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use pgoutput::{Lsn, Timestamp};
 
-use crate::Turn;
+use crate::ids::Turn;
 
 /// Positions in the publisher's log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

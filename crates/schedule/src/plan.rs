@@ -5,21 +5,9 @@
 
 use hashbrown::HashMap;
 
-use crate::transaction::Change;
-use crate::{Class, Key, Payload, Scope, TableId, Transaction, Turn};
-
-/// One change to apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
-    /// The transaction's index in the group.
-    pub transaction: u32,
-    /// The change's index in the transaction.
-    pub change: u32,
-    /// The turn of an earlier group that must have finished first.
-    pub after: Turn,
-    /// How many earlier changes this one stands in for.
-    pub folded: u32,
-}
+use crate::assignment::Step;
+use crate::ids::Turn;
+use crate::transaction::{Change, Class, Key, Payload, Scope, TableId, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
@@ -149,7 +137,7 @@ impl Planner {
         mut step: Step,
     ) {
         let transaction = &group[step.transaction as usize];
-        let turn = self.first.plus(step.transaction as usize);
+        let turn = transaction.turn;
         let index = self.steps.len() as u32;
         let target = &change.target;
 
@@ -216,6 +204,7 @@ impl Planner {
         scope.group.any_deferred |= defer;
         self.needing_room += usize::from(target.needs_room && step.folded == 0);
 
+        debug_assert!(step.after < self.first, "a change waits only for earlier groups");
         self.locks += target.lock(self.locks_by_table.entry(target.table).or_default());
         self.steps.push((step, if defer { Place::Last } else { Place::InOrder }));
     }

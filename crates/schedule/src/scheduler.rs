@@ -6,9 +6,11 @@
 
 use std::collections::VecDeque;
 
-use crate::pace::Pace;
+use crate::assignment::{Assignment, Mode};
+use crate::ids::{Turn, WorkerId};
+use crate::pace::{Effort, Pace};
 use crate::plan::{Planner, Rewrites};
-use crate::{Effort, Kind, Payload, Step, Transaction, Turn};
+use crate::transaction::{Commit, Footprint, Payload, Source, Transaction};
 
 /// A transaction that need not run alone joins a serial run if another that must follows within
 /// this many: stopping and starting the pool around it would cost more than it gains.
@@ -30,15 +32,6 @@ const MOST_NEEDING_ROOM: usize = 8;
 const WORTH_THE_VERSIONS: usize = 80;
 const SINGLE_COMMITS: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WorkerId(pub usize);
-
-impl WorkerId {
-    /// Runs all that runs alone, so that such code sees one session, as under stock apply. It is
-    /// never lent to a stream, and so is in reserve for the oldest turn.
-    pub const FIRST: Self = Self(0);
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Whether a group may be one local commit.
@@ -52,31 +45,10 @@ pub struct Limits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Follow the steps, and commit once.
-    Merged,
-    /// Follow the steps, and end each transaction by itself.
-    Separate,
-    /// There are no steps. Apply the transactions in order, each by itself; nothing later is
-    /// assigned until they are done.
-    Alone,
-}
-
-#[derive(Debug)]
-pub struct Assignment<P> {
-    pub worker: WorkerId,
-    /// The turn of the first transaction. The others follow without a gap.
-    pub first: Turn,
-    pub mode: Mode,
-    pub transactions: Vec<Transaction<P>>,
-    pub steps: Vec<Step>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Worker {
     Absent,
     Idle,
-    Streaming,
+    Lent,
     /// `work` is unknown for a transaction whose changes the scheduler has not seen.
     Busy {
         bytes: usize,
@@ -133,6 +105,7 @@ impl<P: Payload> Scheduler<P> {
     }
 
     pub fn enqueue(&mut self, mut transaction: Transaction<P>) -> Turn {
+        transaction.turn = self.last_enqueued().plus(1);
         transaction.count_locks();
         self.queued_bytes += transaction.bytes();
         self.queued_work += transaction.work();
@@ -169,6 +142,7 @@ impl<P: Payload> Scheduler<P> {
 
     /// Records that all turns up to this one have committed.
     pub fn finished(&mut self, turn: Turn) {
+        assert!(turn <= self.assigned, "a turn finishes only once it has been assigned");
         self.finished = self.finished.max(turn);
     }
 
@@ -176,38 +150,43 @@ impl<P: Payload> Scheduler<P> {
         if self.workers.len() <= worker.0 {
             self.workers.resize(worker.0 + 1, Worker::Absent);
         }
+        assert_eq!(self.workers[worker.0], Worker::Absent, "a worker joins the pool once");
         self.workers[worker.0] = Worker::Idle;
     }
 
     /// Takes a worker out of the pool, unless it has work.
     pub fn retire(&mut self, worker: WorkerId) -> bool {
         match self.workers.get_mut(worker.0) {
-            Some(Worker::Streaming | Worker::Busy { .. }) => return false,
+            Some(Worker::Lent | Worker::Busy { .. }) => return false,
             Some(state) => *state = Worker::Absent,
             None => {}
         }
         true
     }
 
-    /// Sets an idle worker aside for a stream, if one is spare.
+    /// Sets an idle worker aside, if one is spare, for work that has no turn, such as following a
+    /// stream that has not ended.
     pub fn lend(&mut self) -> Option<WorkerId> {
         let index = self.workers.iter().rposition(|worker| *worker == Worker::Idle)?;
         (index != WorkerId::FIRST.0).then(|| {
-            self.workers[index] = Worker::Streaming;
+            self.workers[index] = Worker::Lent;
             WorkerId(index)
         })
     }
 
-    /// Records that a worker is through with its assignment, or with the stream it was lent to.
+    /// Records that a worker is through with its assignment, or with what it was lent for.
     pub fn done(&mut self, worker: WorkerId, effort: Effort) {
-        if let Worker::Busy { bytes, locks, work } = self.workers[worker.0] {
-            self.assigned_bytes -= bytes;
-            self.assigned_locks -= locks;
-            if let Some(work) = work.filter(|_| !self.is_recalling) {
-                self.pace.observe(work, effort);
+        match std::mem::replace(&mut self.workers[worker.0], Worker::Idle) {
+            Worker::Busy { bytes, locks, work } => {
+                self.assigned_bytes -= bytes;
+                self.assigned_locks -= locks;
+                if let Some(work) = work.filter(|_| !self.is_recalling) {
+                    self.pace.observe(work, effort);
+                }
             }
+            Worker::Lent => {}
+            Worker::Absent | Worker::Idle => unreachable!("{worker:?} had no work"),
         }
-        self.workers[worker.0] = Worker::Idle;
     }
 
     /// Records that a worker has given up the rest of its assignment, which was too large. Those
@@ -217,10 +196,12 @@ impl<P: Payload> Scheduler<P> {
         self.is_recalling = true;
     }
 
-    /// Queues again, for smaller groups, all that was assigned and has not finished.
-    pub fn take_back(&mut self, unfinished: impl DoubleEndedIterator<Item = Transaction<P>>) {
+    /// Queues again, for smaller groups, those of `assigned` that have not finished. They come in
+    /// commit order, and none that is unfinished may be missing.
+    pub fn take_back(&mut self, assigned: impl DoubleEndedIterator<Item = Transaction<P>>) {
         assert!(self.is_recalling && !self.has_busy_worker(), "a worker may still commit");
-        for transaction in unfinished.rev() {
+        for transaction in assigned.rev().take_while(|next| next.turn > self.finished) {
+            assert_eq!(transaction.turn, self.assigned, "turns come back without a gap");
             self.queued_bytes += transaction.bytes();
             self.queued_work += transaction.work();
             self.queue.push_front(transaction);
@@ -238,19 +219,18 @@ impl<P: Payload> Scheduler<P> {
 
     /// The next assignment, if one can be made now. It never waits for a group to fill.
     pub fn assign(&mut self) -> Option<Assignment<P>> {
-        let (kind, locks) = self.queue.front().map(|next| (next.kind, next.locks))?;
+        let Transaction { commit, footprint, source, turn, locks, .. } = *self.queue.front()?;
         if self.paused || self.is_recalling || self.is_serial() {
             return None;
         }
-        let first = self.assigned.plus(1);
         let first_idle = self.workers.iter().position(|worker| *worker == Worker::Idle);
         let first_idle = first_idle.map(WorkerId);
-        let (worker, mode, transactions) = match kind {
-            Kind::Ordinary | Kind::Separate => {
+        let (worker, mode, transactions) = match (footprint, source) {
+            (Footprint::Named, _) => {
                 let may_lock = self.assigned_locks == 0 || self.has_locks_for(locks);
                 let worker = first_idle.filter(|_| may_lock)?;
-                let merge = self.may_merge() && kind == Kind::Ordinary;
-                self.planner.begin(first, self.finished, merge);
+                let merge = self.may_merge(commit);
+                self.planner.begin(turn, self.finished, merge);
                 if !self.planner.try_reserve(&self.queue[0]) {
                     // What runs alone needs no plan.
                     self.queue[0].run_alone();
@@ -260,26 +240,29 @@ impl<P: Payload> Scheduler<P> {
             }
             // These cannot be given back, so nothing that can may be ahead of them.
             _ if self.finished < self.assigned => return None,
-            Kind::Streamed(worker) => (worker, Mode::Alone, vec![self.take()]),
+            (_, Source::Follower(worker)) => {
+                assert_eq!(self.workers[worker.0], Worker::Lent, "a follower waits for the end");
+                (worker, Mode::Alone, vec![self.take()])
+            }
             _ if first_idle != Some(WorkerId::FIRST) => return None,
-            Kind::Alone => (WorkerId::FIRST, Mode::Alone, self.take_serial_run()),
-            Kind::Unbounded => (WorkerId::FIRST, Mode::Alone, vec![self.take()]),
+            (_, Source::Memory) => (WorkerId::FIRST, Mode::Alone, self.take_serial_run()),
+            (_, Source::Stream) => (WorkerId::FIRST, Mode::Alone, vec![self.take()]),
         };
         if mode == Mode::Alone {
             self.barrier = self.assigned;
         }
         let bytes = transactions.iter().map(Transaction::bytes).sum();
-        let work = (!matches!(kind, Kind::Unbounded | Kind::Streamed(_)))
-            .then(|| transactions.iter().map(Transaction::work).sum());
+        let work =
+            (source == Source::Memory).then(|| transactions.iter().map(Transaction::work).sum());
         let locks = if mode == Mode::Alone { 0 } else { self.planner.locks() };
         self.assigned_bytes += bytes;
         self.assigned_locks += locks;
         self.workers[worker.0] = Worker::Busy { bytes, locks, work };
-        Some(Assignment { worker, first, mode, transactions, steps: self.planner.finish() })
+        Some(Assignment { worker, mode, transactions, steps: self.planner.finish() })
     }
 
-    fn may_merge(&self) -> bool {
-        self.limits.merge && self.assigned >= self.singly_until
+    fn may_merge(&self, commit: Commit) -> bool {
+        commit == Commit::Shared && self.limits.merge && self.assigned >= self.singly_until
     }
 
     fn has_locks_for(&self, locks: u32) -> bool {
@@ -291,6 +274,7 @@ impl<P: Payload> Scheduler<P> {
         self.queued_bytes -= transaction.bytes();
         self.queued_work -= transaction.work();
         self.assigned = self.assigned.plus(1);
+        debug_assert_eq!(transaction.turn, self.assigned, "work is handed out in commit order");
         transaction
     }
 
@@ -312,12 +296,10 @@ impl<P: Payload> Scheduler<P> {
                 return group;
             }
             let Some(next) = self.queue.front() else { return group };
-            let belongs = match next.kind {
-                Kind::Ordinary if self.may_merge() => merge,
-                Kind::Ordinary | Kind::Separate => {
-                    !merge && !self.pace.is_worth_a_handover(next.work())
-                }
-                _ => false,
+            let belongs = match next.footprint {
+                Footprint::Named if self.may_merge(next.commit) => merge,
+                Footprint::Named => !merge && !self.pace.is_worth_a_handover(next.work()),
+                Footprint::Anything => false,
             };
             if !belongs
                 || work_before - self.queued_work + next.work() > share
@@ -345,7 +327,7 @@ impl<P: Payload> Scheduler<P> {
     }
 
     fn serial_run_goes_on(&self) -> bool {
-        let mut ahead = self.queue.iter().take(SERIAL_LOOKAHEAD).map(|next| next.kind);
-        ahead.find(|kind| !matches!(kind, Kind::Ordinary | Kind::Separate)) == Some(Kind::Alone)
+        let mut ahead = self.queue.iter().take(SERIAL_LOOKAHEAD);
+        ahead.find(|next| next.footprint == Footprint::Anything).is_some_and(Transaction::is_serial)
     }
 }

@@ -5,31 +5,10 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use crate::WorkerId;
+use crate::ids::{Turn, WorkerId};
 
 /// Up to this many, a transaction's locks are summed as if each change had a table of its own.
 const FEW_LOCKS: u32 = 32;
-
-/// A place in the commit order. The first is 1, so the default is before all of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Turn(pub u64);
-
-impl Turn {
-    pub const NONE: Self = Self(0);
-
-    pub fn previous(self) -> Self {
-        Self(self.0 - 1)
-    }
-
-    /// How many turns this is after `earlier`.
-    pub fn since(self, earlier: Self) -> usize {
-        (self.0 - earlier.0) as usize
-    }
-
-    pub fn plus(self, turns: usize) -> Self {
-        Self(self.0 + turns as u64)
-    }
-}
 
 /// The rows among which keys are compared: a local table, with all its partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,20 +74,33 @@ impl Target {
     }
 }
 
-/// How a transaction may be combined with its neighbours.
+/// How a transaction commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Runs beside others, and may share a local commit with them.
-    Ordinary,
-    /// Runs beside others, but ends by itself: the steps of two-phase commit.
-    Separate,
-    /// Runs after all earlier ones and before all later ones, on the first worker.
-    Alone,
-    /// As `Alone`, in an assignment of its own: its changes are not all in memory.
-    Unbounded,
-    /// The end of a stream that this worker is already applying. Its keys are unknown, so later
-    /// transactions wait until it is finished.
-    Streamed(WorkerId),
+pub enum Commit {
+    /// It may share a local commit with its neighbours.
+    Shared,
+    /// It ends by itself, as each step of two-phase commit must.
+    Own,
+}
+
+/// What a transaction may touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Footprint {
+    /// Only what its changes name, so it can run beside others.
+    Named,
+    /// It runs after all earlier transactions and before all later ones.
+    Anything,
+}
+
+/// Where a worker gets a transaction's changes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// They come with its assignment.
+    Memory,
+    /// They are too many to keep, and are read as they are applied.
+    Stream,
+    /// This worker has been applying them since before the transaction had a turn.
+    Follower(WorkerId),
 }
 
 /// The caller's own part of a transaction.
@@ -130,7 +122,11 @@ pub(crate) struct Change {
 
 #[derive(Clone, Debug)]
 pub struct Transaction<P> {
-    pub kind: Kind,
+    pub commit: Commit,
+    pub(crate) footprint: Footprint,
+    pub(crate) source: Source,
+    /// Its place in the commit order, once it is queued.
+    pub(crate) turn: Turn,
     pub payload: P,
     /// The memory that the payload holds.
     pub payload_bytes: usize,
@@ -141,8 +137,32 @@ pub struct Transaction<P> {
 }
 
 impl<P> Transaction<P> {
-    pub fn new(kind: Kind, payload: P) -> Self {
-        Self { kind, payload, payload_bytes: 0, changes: Vec::new(), keys: Vec::new(), locks: 0 }
+    /// The scheduler sees no changes but those in memory, so others may touch anything.
+    pub fn new(commit: Commit, source: Source, payload: P) -> Self {
+        Self {
+            commit,
+            footprint: if source == Source::Memory {
+                Footprint::Named
+            } else {
+                Footprint::Anything
+            },
+            source,
+            turn: Turn::NONE,
+            payload,
+            payload_bytes: 0,
+            changes: Vec::new(),
+            keys: Vec::new(),
+            locks: 0,
+        }
+    }
+
+    pub fn turn(&self) -> Turn {
+        self.turn
+    }
+
+    /// Whether it runs alone for what it does, and not for its size.
+    pub fn is_serial(&self) -> bool {
+        (self.footprint, self.source) == (Footprint::Anything, Source::Memory)
     }
 
     /// Makes room for a change with so many keys, so that [`push`](Self::push) need not allocate.
@@ -164,9 +184,7 @@ impl<P> Transaction<P> {
     }
 
     pub fn run_alone(&mut self) {
-        if matches!(self.kind, Kind::Ordinary | Kind::Separate) {
-            self.kind = Kind::Alone;
-        }
+        self.footprint = Footprint::Anything;
     }
 
     /// All the memory that the transaction holds.

@@ -14,7 +14,7 @@
 //! The first four show in the lock manager and are broken at once. The last covers, for one, the
 //! workers of another subscription, and is broken by running out of patience.
 
-use crate::{Turn, WorkerId};
+use crate::ids::{Turn, WorkerId};
 
 /// A worker that has work.
 #[derive(Clone, Debug)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use schedule::{
-    Assignment, Class, Key, Kind, Limits, Payload, Scheduler, Scope, TableId, Target, Transaction,
-    WorkerId,
+    Assignment, Class, Commit, Key, Limits, Payload, Scheduler, Scope, Source, TableId, Target,
+    Transaction, WorkerId,
 };
 
 pub const MERGING: Limits =
@@ -13,6 +13,18 @@ pub const NOT_MERGING: Limits = Limits { merge: false, ..MERGING };
 
 /// Fast enough that only a limit under test closes a group.
 pub const FAST: Duration = Duration::from_micros(1);
+
+/// The kinds of transaction that a leader makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Ordinary,
+    /// A step of two-phase commit.
+    Separate,
+    /// One that truncates.
+    Alone,
+    Unbounded,
+    Streamed(WorkerId),
+}
 
 /// For each change, the row that it updates in full, if it does.
 #[derive(Clone, Debug)]
@@ -75,7 +87,16 @@ pub fn update(row: u64) -> Change {
 
 pub fn transaction(kind: Kind, changes: &[Change]) -> Transaction<Updates> {
     let updates = Updates(changes.iter().map(|change| change.updated_row).collect());
-    let mut transaction = Transaction::new(kind, updates);
+    let (commit, source) = match kind {
+        Kind::Ordinary | Kind::Alone => (Commit::Shared, Source::Memory),
+        Kind::Separate => (Commit::Own, Source::Memory),
+        Kind::Unbounded => (Commit::Own, Source::Stream),
+        Kind::Streamed(worker) => (Commit::Own, Source::Follower(worker)),
+    };
+    let mut transaction = Transaction::new(commit, source, updates);
+    if kind == Kind::Alone {
+        transaction.run_alone();
+    }
     for change in changes {
         let keys: Vec<_> = change.keys.iter().copied().map(Key).collect();
         transaction.push(change.target, &keys);
@@ -117,7 +138,7 @@ pub fn complete(
     per_transaction: Duration,
 ) {
     let count = assignment.transactions.len();
-    scheduler.finished(assignment.first.plus(count - 1));
+    scheduler.finished(assignment.last());
     scheduler.done(assignment.worker, per_transaction * count as u32);
 }
 

@@ -1,6 +1,6 @@
 //! Which transactions share an assignment, and what runs alone.
 
-use schedule::Kind::{Alone, Ordinary, Separate, Unbounded};
+use crate::fixture::Kind::{Alone, Ordinary, Separate, Unbounded};
 use schedule::{Class, Limits, Mode, Scheduler, Scope, Transaction, WorkerId};
 
 use crate::fixture::{
@@ -150,7 +150,7 @@ fn memory_is_held_until_the_worker_is_done() {
     assert_eq!((scheduler.queued_bytes(), scheduler.held_bytes()), (bytes, bytes));
 
     let group = scheduler.assign().unwrap();
-    scheduler.finished(group.first);
+    scheduler.finished(group.first());
     assert_eq!((scheduler.queued_bytes(), scheduler.held_bytes()), (0, bytes));
     scheduler.done(group.worker, FAST);
     assert_eq!(scheduler.held_bytes(), 0);
@@ -159,8 +159,8 @@ fn memory_is_held_until_the_worker_is_done() {
 #[test]
 fn a_serial_table_makes_its_transaction_run_alone() {
     let changes = [insert(1), insert(2).class(Class::Serial)];
-    let kinds = [Ordinary, Separate, Unbounded].map(|kind| transaction(kind, &changes).kind);
-    assert_eq!(kinds, [Alone, Alone, Unbounded]);
+    let kinds = [Ordinary, Separate, Unbounded];
+    assert_eq!(kinds.map(|kind| transaction(kind, &changes).is_serial()), [true, true, false]);
 }
 
 #[test]
@@ -188,7 +188,7 @@ fn what_runs_alone_waits_for_the_first_worker_though_others_are_idle() {
     let mut scheduler = trained(MERGING, 2, FAST);
     enqueue(&mut scheduler, &[Ordinary, Alone]);
     let group = scheduler.assign().unwrap();
-    scheduler.finished(group.first);
+    scheduler.finished(group.first());
     assert!(scheduler.assign().is_none());
     scheduler.done(group.worker, FAST);
     assert_eq!(scheduler.assign().unwrap().worker, WorkerId::FIRST);

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use schedule::{Kind, Limits, Scheduler};
+use schedule::{Limits, Scheduler};
 
 use crate::fixture::{
-    FAST, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, train, trained, untrained,
+    FAST, Kind, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, train, trained,
+    untrained,
 };
 
 /// Divides neither the longest time for a group, 20 ms, nor the shortest, 2 ms, so that rounding

@@ -1,9 +1,9 @@
 //! Dependencies, deferral and folding.
 
-use schedule::{Class, Kind, Limits, Scheduler, Turn};
+use schedule::{Class, Limits, Scheduler, Turn};
 
 use crate::fixture::{
-    Change, FAST, MERGING, NOT_MERGING, Updates, insert, trained, transaction, update,
+    Change, FAST, Kind, MERGING, NOT_MERGING, Updates, insert, trained, transaction, update,
 };
 
 /// Plans groups of one-change transactions, none of which finishes unless the test says so.

@@ -1,8 +1,8 @@
 //! Lending, retiring and pausing.
 
-use schedule::{Kind, Mode, Turn, WorkerId};
+use schedule::{Mode, Turn, WorkerId};
 
-use crate::fixture::{FAST, MERGING, complete, enqueue, group_sizes, untrained};
+use crate::fixture::{FAST, Kind, MERGING, complete, enqueue, group_sizes, untrained};
 
 #[test]
 fn the_first_worker_is_never_lent() {
@@ -25,10 +25,10 @@ fn the_end_of_a_stream_goes_to_its_worker_in_its_turn_and_holds_up_later_turns()
 
     complete(&mut scheduler, &before, FAST);
     let end = scheduler.assign().unwrap();
-    assert_eq!((end.worker, end.first, end.mode), (lent, Turn(2), Mode::Alone));
+    assert_eq!((end.worker, end.first(), end.mode), (lent, Turn(2), Mode::Alone));
     assert!(scheduler.assign().is_none());
     complete(&mut scheduler, &end, FAST);
-    assert_eq!(scheduler.assign().unwrap().first, Turn(3));
+    assert_eq!(scheduler.assign().unwrap().first(), Turn(3));
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_stale_count_of_finished_turns_is_ignored() {
     let mut scheduler = untrained(MERGING, 1);
     enqueue(&mut scheduler, &[Kind::Unbounded]);
     let alone = scheduler.assign().unwrap();
-    scheduler.finished(alone.first);
+    scheduler.finished(alone.first());
     scheduler.finished(Turn::NONE);
     assert!(!scheduler.is_serial());
 }

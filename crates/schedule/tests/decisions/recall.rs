@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use schedule::{Kind, Overrun, Scheduler, Turn};
+use schedule::{Overrun, Scheduler, Turn};
 
-use crate::fixture::{FAST, MERGING, Updates, enqueue, trained, transaction, update};
+use crate::fixture::{FAST, Kind, MERGING, Updates, enqueue, trained, transaction, update};
 
 /// Has a worker give back the next assignment, and returns how many transactions that had.
 fn give_back(scheduler: &mut Scheduler<Updates>) -> usize {
@@ -29,16 +29,17 @@ fn groups_shrink_until_they_cannot_be_given_back() {
 fn nothing_is_assigned_until_the_work_is_back() {
     let mut scheduler = trained(MERGING, 2, FAST);
     enqueue(&mut scheduler, &[Kind::Ordinary; 3]);
-    let mut group = scheduler.assign().unwrap();
+    let group = scheduler.assign().unwrap();
+    let first = group.first();
     enqueue(&mut scheduler, &[Kind::Ordinary]);
     scheduler.recall();
     assert!(scheduler.assign().is_none());
 
-    scheduler.finished(group.first);
+    scheduler.finished(first);
     scheduler.done(group.worker, FAST);
-    scheduler.take_back(group.transactions.drain(1..));
-    assert_eq!(scheduler.last_enqueued(), group.first.plus(3));
-    assert_eq!(scheduler.assign().unwrap().first, group.first.plus(1));
+    scheduler.take_back(group.transactions.into_iter());
+    assert_eq!(scheduler.last_enqueued(), first.plus(3));
+    assert_eq!(scheduler.assign().unwrap().first(), first.plus(1));
 }
 
 #[test]

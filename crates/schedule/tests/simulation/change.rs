@@ -1,6 +1,6 @@
 //! Row changes, and what the leader tells the scheduler about them.
 
-use schedule::{Class, Key, Kind, Payload, Scope, TableId, Target, Transaction};
+use schedule::{Class, Commit, Key, Payload, Scope, Source, TableId, Target, Transaction};
 
 /// The second column is the unique one, on the table that has a second unique key.
 pub type Columns = [u32; 2];
@@ -88,15 +88,17 @@ impl Change {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Source<'a> {
+pub struct Remote<'a> {
     /// The place in the publisher's commit order, which a connection's first turn lacks.
     pub index: Option<usize>,
     pub changes: &'a [Change],
     /// For a planted bug: any two changes that the scheduler offers are folded.
     pub folds_blindly: bool,
+    /// For a planted bug: the scheduler is not told that a table is serial.
+    pub hides_triggers: bool,
 }
 
-impl Payload for Source<'_> {
+impl Payload for Remote<'_> {
     fn inserts(&self, change: usize) -> bool {
         matches!(self.changes[change].edit, Edit::Insert(_))
     }
@@ -106,17 +108,18 @@ impl Payload for Source<'_> {
     }
 }
 
-impl Source<'_> {
+impl Remote<'_> {
     /// Keys are hashed to `hashes` different values, so a small number makes them collide.
-    pub fn describe(self, kind: Kind, hashes: u64) -> Transaction<Self> {
-        let mut transaction = Transaction::new(kind, self);
+    pub fn describe(self, commit: Commit, source: Source, hashes: u64) -> Transaction<Self> {
+        let mut transaction = Transaction::new(commit, source, self);
         transaction.payload_bytes = 50 * self.changes.len();
-        if !matches!(kind, Kind::Unbounded | Kind::Streamed(_)) {
+        let strictest = if self.hides_triggers { Class::Ordered } else { Class::Serial };
+        if source == Source::Memory {
             for change in self.changes {
                 let target = Target {
                     scope: Scope(change.table as u32),
                     table: TableId(change.table as u32),
-                    class: change.shape.class,
+                    class: change.shape.class.min(strictest),
                     signature: change.shape.signature,
                     needs_room: change.table == 1,
                     locks_per_change: 1,

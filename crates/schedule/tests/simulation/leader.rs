@@ -7,11 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use pgoutput::{Lsn, Timestamp};
 use schedule::{
-    Assignment, Blocked, Kind, Limits, Mode, Positions, Progress, Scheduler, Transaction, Turn,
-    Watched, WorkerId, must_yield,
+    Assignment, Blocked, Commit, Limits, Mode, Positions, Progress, Scheduler, Source, Transaction,
+    Turn, Watched, WorkerId, must_yield,
 };
 
-use crate::change::Source;
+use crate::change::Remote;
 use crate::check::{Checkers, Situation};
 use crate::database::Owner;
 use crate::planted::Bug;
@@ -47,7 +47,7 @@ struct Stream {
 }
 
 pub struct Leader<'a> {
-    pub scheduler: Scheduler<Source<'a>>,
+    pub scheduler: Scheduler<Remote<'a>>,
     /// By `WorkerId`, with `None` for one that is not in the pool.
     pub workers: [Option<Worker<'a>>; MOST_WORKERS],
     progress: Progress,
@@ -56,7 +56,7 @@ pub struct Leader<'a> {
     /// The next transaction that the publisher will end.
     next: usize,
     streams: BTreeMap<usize, Stream>,
-    assigned: BTreeMap<Turn, Transaction<Source<'a>>>,
+    assigned: BTreeMap<Turn, Transaction<Remote<'a>>>,
 }
 
 impl<'a> Leader<'a> {
@@ -80,7 +80,7 @@ impl<'a> Leader<'a> {
         };
         (0..settings.workers).for_each(|worker| leader.add_worker(WorkerId(worker)));
         if settings.bug != Some(Bug::OmitsTheFirstTurn) {
-            leader.enqueue(Kind::Ordinary, Source::default(), start);
+            leader.enqueue(Commit::Own, Source::Memory, Remote::default(), start);
         }
         leader
     }
@@ -130,28 +130,28 @@ impl<'a> Leader<'a> {
 
     fn receive_end(&mut self) {
         let (index, published) = (self.next, &self.history[self.next]);
-        let kind = match published.delivery {
-            Delivery::Whole if published.ending == Ending::Commit => Kind::Ordinary,
-            Delivery::Whole => Kind::Separate,
-            Delivery::Unbounded => Kind::Unbounded,
+        let commit = if published.ending == Ending::Commit { Commit::Shared } else { Commit::Own };
+        let source = match published.delivery {
+            Delivery::Whole => Source::Memory,
+            Delivery::Unbounded => Source::Stream,
             Delivery::Streamed => {
                 self.receive_chunk(index, usize::MAX);
                 let worker = self.streams.remove(&index).and_then(|stream| stream.worker);
-                worker.map_or(Kind::Unbounded, Kind::Streamed)
+                worker.map_or(Source::Stream, Source::Follower)
             }
         };
-        let folds_blindly = self.settings.bug == Some(Bug::FoldsOnAHash);
-        let source = Source { index: Some(index), changes: &published.changes, folds_blindly };
+        let remote = Remote {
+            index: Some(index),
+            changes: &published.changes,
+            folds_blindly: self.settings.bug == Some(Bug::FoldsOnAHash),
+            hides_triggers: self.settings.bug == Some(Bug::RunsTriggersBesideOthers),
+        };
         self.next += 1;
-        self.enqueue(kind, source, position_after(self.next));
+        self.enqueue(commit, source, remote, position_after(self.next));
     }
 
-    fn enqueue(&mut self, kind: Kind, source: Source<'a>, end: Lsn) {
-        let mut transaction = source.describe(kind, self.settings.hashes);
-        if self.settings.bug == Some(Bug::RunsTriggersBesideOthers) {
-            transaction.kind = kind;
-        }
-        self.scheduler.enqueue(transaction);
+    fn enqueue(&mut self, commit: Commit, source: Source, remote: Remote<'a>, end: Lsn) {
+        self.scheduler.enqueue(remote.describe(commit, source, self.settings.hashes));
         self.progress.push(end, Timestamp::default());
     }
 
@@ -205,8 +205,7 @@ impl<'a> Leader<'a> {
         while let Some(mut assignment) = self.scheduler.assign() {
             assert!(!self.scheduler.paused, "assigned during a pause");
             note_situations(&assignment, checkers);
-            let turns = (0..).map(|index| assignment.first.plus(index));
-            self.assigned.extend(turns.zip(assignment.transactions.iter().cloned()));
+            self.assigned.extend(assignment.turns().zip(assignment.transactions.iter().cloned()));
             if let Some(bug) = self.settings.bug {
                 bug.corrupt_assignment(&mut assignment);
             }
@@ -275,7 +274,7 @@ impl<'a> Leader<'a> {
     }
 }
 
-fn note_situations(assignment: &Assignment<Source<'_>>, checkers: &mut Checkers<'_>) {
+fn note_situations(assignment: &Assignment<Remote<'_>>, checkers: &mut Checkers<'_>) {
     if assignment.steps.iter().any(|step| step.folded > 0) {
         checkers.saw(Situation::Folded);
     }

@@ -3,7 +3,7 @@
 use pgoutput::Lsn;
 use schedule::{Assignment, Mode, Positions, Turn};
 
-use crate::change::Source;
+use crate::change::Remote;
 use crate::check::Promise;
 use crate::worker::{Phase, Worker};
 use crate::world::simulate;
@@ -25,18 +25,24 @@ pub enum Bug {
 }
 
 impl Bug {
-    pub fn corrupt_assignment(self, assignment: &mut Assignment<Source<'_>>) {
-        let Assignment { first, mode, transactions, steps, .. } = assignment;
+    pub fn corrupt_assignment(self, assignment: &mut Assignment<Remote<'_>>) {
+        let first = assignment.first();
+        let Assignment { mode, transactions, steps, .. } = assignment;
         let waiting = steps.iter_mut().filter(|step| step.after != Turn::NONE);
         match self {
             Self::WaitsForOneTurnTooFew => {
                 waiting.for_each(|step| step.after = step.after.previous());
             }
-            Self::WaitsForItsOwnTurn => waiting.for_each(|step| step.after = *first),
+            Self::WaitsForItsOwnTurn => waiting.for_each(|step| step.after = first),
             Self::DefersAChangeButNotItsDependents if *mode == Mode::Merged => {
                 steps.sort_by_key(|step| step.after != Turn::NONE);
             }
-            Self::ReversesASerialRun if *mode == Mode::Alone => transactions.reverse(),
+            Self::ReversesASerialRun if *mode == Mode::Alone => {
+                let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();
+                for (transaction, payload) in transactions.iter_mut().rev().zip(payloads) {
+                    transaction.payload = payload;
+                }
+            }
             _ => {}
         }
     }

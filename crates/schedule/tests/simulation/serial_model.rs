@@ -11,16 +11,16 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use schedule::{Assignment, Class, Kind, Limits, Mode, Scheduler, Turn, WorkerId};
+use schedule::{Assignment, Class, Commit, Limits, Mode, Scheduler, Source, Turn, WorkerId};
 
-use crate::change::{Change, Edit, Shape, Source, UNIQUE_TABLE};
+use crate::change::{Change, Edit, Remote, Shape, UNIQUE_TABLE};
 use crate::database::{Database, Owner, TABLES};
 
 const WRITER: Owner = Owner::Worker(WorkerId::FIRST);
 
 #[derive(Clone, Debug)]
 struct Case {
-    history: Vec<(Kind, Vec<Change>)>,
+    history: Vec<((Commit, Source), Vec<Change>)>,
     workers: usize,
     limits: Limits,
     hashes: u64,
@@ -54,9 +54,9 @@ fn change() -> impl Strategy<Value = Change> {
 
 fn case() -> impl Strategy<Value = Case> {
     let kind = prop_oneof![
-        30 => Just(Kind::Ordinary),
-        3 => Just(Kind::Separate),
-        1 => Just(Kind::Unbounded),
+        30 => Just((Commit::Shared, Source::Memory)),
+        3 => Just((Commit::Own, Source::Memory)),
+        1 => Just((Commit::Own, Source::Stream)),
     ];
     let limits = (prop::bool::weighted(0.8), select(&[1_500, usize::MAX]), select(&[4, u32::MAX]))
         .prop_map(|(merge, group_bytes, group_locks)| Limits {
@@ -87,7 +87,7 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn new(assignment: &Assignment<Source<'a>>) -> Self {
+    fn new(assignment: &Assignment<Remote<'a>>) -> Self {
         let changes = |at: u32| assignment.transactions[at as usize].payload.changes;
         let steps = if assignment.mode == Mode::Alone {
             let all = assignment.transactions.iter().flat_map(|next| next.payload.changes);
@@ -98,8 +98,12 @@ impl<'a> Job<'a> {
                 .map(|step| (step.after, &changes(step.transaction)[step.change as usize]))
                 .collect()
         };
-        let last = assignment.first.plus(assignment.transactions.len() - 1);
-        Self { worker: assignment.worker, first: assignment.first, last, steps }
+        Self {
+            worker: assignment.worker,
+            first: assignment.first(),
+            last: assignment.last(),
+            steps,
+        }
     }
 }
 
@@ -111,16 +115,16 @@ fn write(database: &mut Database, change: &Change) {
     }
 }
 
-fn apply_in_parallel(case: &Case) -> (Database, Vec<Assignment<Source<'_>>>) {
+fn apply_in_parallel(case: &Case) -> (Database, Vec<Assignment<Remote<'_>>>) {
     let mut rng = Rng::with_seed(case.interleaving);
     let mut scheduler = Scheduler::new(case.limits);
     (0..case.workers).for_each(|worker| scheduler.add_worker(WorkerId(worker)));
     let (mut database, mut assignments) = (Database::default(), Vec::new());
     let (mut unsent, mut jobs, mut finished) = (case.history.iter(), Vec::new(), Turn::NONE);
     while finished < Turn::NONE.plus(case.history.len()) {
-        for (kind, changes) in unsent.by_ref().take(rng.usize(1..6)) {
-            let source = Source { changes, ..Source::default() };
-            scheduler.enqueue(source.describe(*kind, case.hashes));
+        for ((commit, source), changes) in unsent.by_ref().take(rng.usize(1..6)) {
+            let remote = Remote { changes, ..Remote::default() };
+            scheduler.enqueue(remote.describe(*commit, *source, case.hashes));
         }
         while let Some(assignment) = scheduler.assign() {
             jobs.push(Job::new(&assignment));
@@ -170,9 +174,12 @@ proptest! {
     #[test]
     fn assignments_cover_each_turn_and_each_change_once(case in case()) {
         let mut next = Turn(1);
-        for Assignment { first, mode, transactions, steps, .. } in apply_in_parallel(&case).1 {
-            prop_assert_eq!(first, next);
-            next = first.plus(transactions.len());
+        for Assignment { mode, transactions, steps, .. } in apply_in_parallel(&case).1 {
+            let first = next;
+            for transaction in &transactions {
+                prop_assert_eq!(transaction.turn(), next);
+                next = next.plus(1);
+            }
             prop_assert!(steps.iter().all(|step| step.after < first));
 
             let changes: usize = transactions.iter().map(|next| next.payload.changes.len()).sum();
@@ -181,7 +188,7 @@ proptest! {
             match mode {
                 Mode::Merged => {
                     prop_assert!(case.limits.merge);
-                    prop_assert!(transactions.iter().all(|next| next.kind == Kind::Ordinary));
+                    prop_assert!(transactions.iter().all(|next| next.commit == Commit::Shared));
                 }
                 Mode::Separate => {
                     prop_assert_eq!(steps.len(), changes);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use pgoutput::Lsn;
 use schedule::{Assignment, Class, Mode, Turn, WorkerId};
 
-use crate::change::{Change, Source};
+use crate::change::{Change, Remote};
 use crate::check::{Checkers, Situation};
 use crate::database::{Obstacle, Owner};
 use crate::server::Server;
@@ -53,7 +53,7 @@ pub struct Worker<'a> {
     pub blocked_by: Option<Owner>,
     /// The first turn of the assignment, if there is one.
     pub first: Option<Turn>,
-    unfinished: VecDeque<(Turn, Source<'a>)>,
+    unfinished: VecDeque<(Turn, Remote<'a>)>,
     actions: VecDeque<Action<'a>>,
     commit_end: Lsn,
     runs_alone: bool,
@@ -92,18 +92,20 @@ impl<'a> Worker<'a> {
         }
     }
 
-    pub fn take(&mut self, assignment: Assignment<Source<'a>>, checkers: &mut Checkers<'_>) {
-        let sources = assignment.transactions.iter().map(|transaction| transaction.payload);
-        self.unfinished =
-            sources.enumerate().map(|(at, source)| (assignment.first.plus(at), source)).collect();
-        self.first = Some(assignment.first);
+    pub fn take(&mut self, assignment: Assignment<Remote<'a>>, checkers: &mut Checkers<'_>) {
+        let remotes = assignment.transactions.iter().map(|transaction| transaction.payload);
+        self.unfinished = remotes
+            .enumerate()
+            .map(|(at, remote)| (assignment.transactions[at].turn(), remote))
+            .collect();
+        self.first = Some(assignment.first());
         self.runs_alone = assignment.mode == Mode::Alone;
         let apply = |step: &schedule::Step| {
-            let source = assignment.transactions[step.transaction as usize].payload;
-            let index = source.index.expect("the first turn has no changes");
+            let remote = assignment.transactions[step.transaction as usize].payload;
+            let index = remote.index.expect("the first turn has no changes");
             Action::Apply {
                 index,
-                change: &source.changes[step.change as usize],
+                change: &remote.changes[step.change as usize],
                 after: step.after,
             }
         };
@@ -203,7 +205,7 @@ impl<'a> Worker<'a> {
         if self.phase == Phase::Streaming {
             assert_ne!(change.shape.class, Class::Serial, "a trigger is never run in a stream");
         } else {
-            let first = self.unfinished.iter().find_map(|(_, source)| source.index);
+            let first = self.unfinished.iter().find_map(|(_, remote)| remote.index);
             checkers.change(server, self.id, first.unwrap_or(index), index, change);
         }
         if server.failing == Some(index) {
@@ -273,10 +275,10 @@ impl<'a> Worker<'a> {
 
     fn apply_in_order(&mut self) {
         self.phase = Phase::InOrder;
-        for (_, source) in &self.unfinished {
-            if let Some(index) = source.index {
+        for (_, remote) in &self.unfinished {
+            if let Some(index) = remote.index {
                 let apply = |change| Action::Apply { index, change, after: Turn::NONE };
-                self.actions.extend(source.changes.iter().map(apply));
+                self.actions.extend(remote.changes.iter().map(apply));
             }
             self.actions.push_back(Action::End(1));
         }
@@ -285,7 +287,7 @@ impl<'a> Worker<'a> {
     fn end(&mut self, count: usize, server: &mut Server, checkers: &mut Checkers<'_>) {
         let turn = self.unfinished[count - 1].0;
         let mut ended: Option<Range<usize>> = None;
-        for index in self.unfinished.drain(..count).filter_map(|(_, source)| source.index) {
+        for index in self.unfinished.drain(..count).filter_map(|(_, remote)| remote.index) {
             checkers.history[index].end(index, Owner::Worker(self.id), &mut server.database);
             ended.get_or_insert(index..index).end = index + 1;
         }

@@ -1,18 +1,20 @@
-//! How far the workers have committed.
+//! How far the workers have committed. It lives in memory that they and the leader share.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pgoutput::Lsn;
-use schedule::Turn;
 
-#[derive(Default)]
+use crate::ids::Turn;
+
+#[derive(Debug, Default)]
 #[repr(align(64))]
 pub struct CommitOrder {
     finished: AtomicU64,
     settled: AtomicU64,
     local_end: AtomicU64,
-    /// The first of the turns that are being given back to the leader, or `u64::MAX`.
+    /// The first of the turns that are being given back to the leader, with its bits inverted. So
+    /// zero is none, and the greatest is the earliest.
     recalled: AtomicU64,
     is_closed: AtomicBool,
 }
@@ -30,17 +32,17 @@ impl CommitOrder {
     /// Has every worker that waits for `turn`, or for a later one, give up its job. The caller may
     /// still finish `turn` itself, so that even a pool that keeps overrunning makes progress.
     pub fn recall(&self, turn: Turn) {
-        self.recalled.fetch_min(turn.0, SeqCst);
+        self.recalled.fetch_max(!turn.0, SeqCst);
     }
 
     /// The first turn that is recalled, if any is.
     pub fn recalled(&self) -> Option<Turn> {
-        Some(Turn(self.recalled.load(SeqCst))).filter(|turn| turn.0 != u64::MAX)
+        Some(Turn(!self.recalled.load(SeqCst))).filter(|turn| turn.0 != u64::MAX)
     }
 
     /// Call it while no worker has a turn.
     pub fn end_recall(&self) {
-        self.recalled.store(u64::MAX, SeqCst);
+        self.recalled.store(0, SeqCst);
     }
 
     /// Tells the session's members that no turn is worth waiting for any more.
@@ -69,11 +71,13 @@ impl CommitOrder {
 
     pub fn finish(&self, turn: Turn, local_end: Lsn) {
         self.local_end.fetch_max(local_end.0, SeqCst);
-        self.finished.store(turn.0, SeqCst);
+        let before = self.finished.swap(turn.0, SeqCst);
+        assert!(before < turn.0, "each turn finishes once, and in order");
     }
 
     /// A wait for a later turn's log covers every earlier turn's, whoever gets through it first.
     pub fn settle(&self, turn: Turn) {
+        assert!(turn <= self.finished(), "a turn settles only once it has finished");
         self.settled.fetch_max(turn.0, SeqCst);
     }
 }
