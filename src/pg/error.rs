@@ -82,10 +82,6 @@ impl Report {
         Self { message, detail: text!["The reason is that ", self.message, "."], ..self.clone() }
     }
 
-    pub fn is(&self, code: SqlState) -> bool {
-        self.code == code as i32
-    }
-
     pub fn kind(&self) -> ErrorKind {
         ErrorKind::of(&self.sql_state())
     }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashSet;
 use pgoutput::{Change, ChangeKind, Lsn};
-use schedule::Turn;
+use schedule::failure::Response;
 use schedule::resolution::Resolution;
+use schedule::{Event, Job, Task};
 
-use super::attempt::{Attempt, Footing, Recalled};
+use super::attempt::Attempt;
 use super::known::{KnownTables, LocalTable};
 use super::rows::RowWriter;
 use super::tables::{OpenTable, Tables};
@@ -18,19 +19,12 @@ use crate::pg::error::{self, Level, Report};
 use crate::pg::executor::{self, Leaf, Snapshot, Target};
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, compat, invalidation, memory, origin, process, signals, xact};
+use crate::pg::{Oid, compat, invalidation, memory, origin, process, signals, xact};
 use crate::shared::pool::WorkerState;
 use crate::shared::record::{Begin, Record, TableVersion};
 
-/// How often an exact attempt is made before a deadlock counts as an error. Its other party may be
-/// a later worker, if `deadlock_timeout` is too short for that to have yielded.
-const DEADLOCK_ATTEMPTS: usize = 3;
-
-/// Without a pause, the next attempt would take its locks back before the other party has woken.
-const DEADLOCK_PAUSE: Duration = Duration::from_millis(250);
-
-/// The attempt was rolled back, and the work is still to be done.
-pub struct StartOver;
+/// How long [`Response::RedoAfterPause`] pauses.
+const REDO_PAUSE: Duration = Duration::from_millis(250);
 
 /// What the open local transaction holds.
 #[derive(Default)]
@@ -68,61 +62,48 @@ impl Applier {
         self.known.begin_job();
     }
 
-    /// Runs `body` as an attempt. A real error ends the session, and the process.
-    pub fn try_as(
-        &mut self,
-        footing: Footing,
-        body: impl FnOnce(&mut Self),
-    ) -> Result<(), StartOver> {
-        self.try_forgiving(footing, footing != Footing::Exact, body)
-    }
+    /// Has `perform` make each attempt that `job` asks for. A real error ends the session, and the
+    /// process.
+    pub fn run(&mut self, job: Job, mut perform: impl FnMut(&mut Self, Task)) {
+        self.attempt.take(job);
+        while let Some(task) = self.attempt.next_task() {
+            signals::reload_if_asked();
+            self.refresh_view();
 
-    /// Waits until `turn` is the oldest, and applies it as stock would.
-    pub fn exactly(&mut self, turn: Turn, mut body: impl FnMut(&mut Self)) -> Result<(), Recalled> {
-        self.attempt.try_await_turn(turn.previous(), WorkerState::CommitOrder)?;
-        for attempt in 1..=DEADLOCK_ATTEMPTS {
-            if self.try_forgiving(Footing::Exact, attempt < DEADLOCK_ATTEMPTS, &mut body).is_ok() {
-                break;
+            let (location, origin_name) =
+                (Rc::clone(&self.attempt.location), Rc::clone(&self.origin_name));
+            let result = error::catch(|| {
+                self.attempt.start();
+                error::with_context(|| location.describe(&origin_name), || perform(self, task));
+            });
+            self.attempt.allow_yield(false);
+            location.nowhere();
+            if let Err(report) = result {
+                self.recover(&report);
             }
         }
-        Ok(())
     }
 
-    fn try_forgiving(
-        &mut self,
-        footing: Footing,
-        forgive_deadlock: bool,
-        body: impl FnOnce(&mut Self),
-    ) -> Result<(), StartOver> {
-        signals::reload_if_asked();
-        self.refresh_view();
-
-        let (location, origin_name) =
-            (Rc::clone(&self.attempt.location), Rc::clone(&self.origin_name));
-        let result = error::catch(|| {
-            self.attempt.start(footing);
-            error::with_context(|| location.describe(&origin_name), || body(self));
-        });
-        self.attempt.allow_yield(false);
-        location.nowhere();
-        let Err(report) = result else { return Ok(()) };
-
+    fn recover(&mut self, report: &Report) {
         self.roll_back();
-        let is_forgiven = forgive_deadlock && report.is(SqlState::ERRCODE_T_R_DEADLOCK_DETECTED);
-        if self.attempt.is_sealed() || (self.attempt.footing() == Footing::Exact && !is_forgiven) {
-            self.attempt.ticket.fail(&report, location.transaction.get().final_lsn);
-            process::exit();
+        let response = self.attempt.failed(report.kind());
+        match response {
+            Response::Discard => return,
+            Response::Restart | Response::Raise => {
+                self.attempt.ticket.fail(report, self.attempt.location.transaction.get().final_lsn);
+                process::exit();
+            }
+            Response::RedoAndBlame => {
+                self.attempt.me.table().into_iter().for_each(|table| self.attempt.me.blame(table));
+            }
+            Response::Redo | Response::RedoAfterPause => {}
         }
-        if self.attempt.footing() != Footing::Exact && self.attempt.is_recalled() {
-            return Err(StartOver);
-        }
-        self.note_retry(&report);
+        self.note_retry(report);
         failpoint::reach("mid_retry");
         let began = Instant::now();
-        while is_forgiven && began.elapsed() < DEADLOCK_PAUSE {
-            wait::wait(WaitEvent::Dependency, DEADLOCK_PAUSE);
+        while response == Response::RedoAfterPause && began.elapsed() < REDO_PAUSE {
+            wait::wait(WaitEvent::Dependency, REDO_PAUSE);
         }
-        Err(StartOver)
     }
 
     fn refresh_view(&mut self) {
@@ -145,11 +126,6 @@ impl Applier {
 
     fn note_retry(&self, report: &Report) {
         self.attempt.slot().counters.retries.add(1);
-        if let Some(table) =
-            self.attempt.me.table().filter(|_| report.is(SqlState::ERRCODE_EXCLUSION_VIOLATION))
-        {
-            self.attempt.me.blame(table);
-        }
         let message =
             text!["parallel_apply worker will redo its work in commit order: ", report.message];
         Report { context: report.context.clone(), ..Report::plain(message) }.log(Level::Debug);
@@ -162,7 +138,7 @@ impl Applier {
         self.attempt.me.set_position(begin.xid, Oid::INVALID);
         let skip_lsn = self.attempt.view.subscription.skip_lsn;
         if skip_lsn.is_valid() {
-            self.attempt.require_exact("a transaction is to be skipped");
+            self.attempt.meet(Event::NeedsOrder, "a transaction is to be skipped");
             // The transaction that this one has just waited for may have used it up.
             self.refresh_view();
             self.local.is_skipped = self.attempt.view.subscription.skip_lsn == begin.final_lsn
@@ -176,9 +152,7 @@ impl Applier {
             }
         }
         if self.attempt.resolution() == Resolution::LastUpdateWins {
-            if matches!(self.attempt.footing(), Footing::Merged(_) | Footing::Early) {
-                self.attempt.start_over("conflicts are resolved by each transaction's commit time");
-            }
+            self.attempt.meet(Event::NeedsCommitTime, "conflicts are resolved by commit time");
             self.await_clock(begin);
         }
     }
@@ -227,14 +201,11 @@ impl Applier {
         let Some(position) = self.open_table(version, &change) else { return };
         let LocalTable { relid, is_serial, is_as_scheduled, .. } =
             *self.tables.open[position].local;
-        match self.attempt.footing() {
-            Footing::Early if is_serial => {
-                self.attempt.start_over("the table cannot be changed ahead of the commit")
-            }
-            Footing::Ahead(_) | Footing::Merged(_) if !is_as_scheduled => {
-                self.attempt.require_exact("the table was altered after the change was scheduled");
-            }
-            _ => {}
+        if is_serial {
+            self.attempt.meet(Event::NeedsTurn, "the table cannot be changed ahead of the commit");
+        }
+        if !is_as_scheduled {
+            self.attempt.meet(Event::StalePlan, "the table was altered after it was scheduled");
         }
 
         if is_serial {
@@ -243,9 +214,7 @@ impl Applier {
         // Only a merged commit may write the rows of different tables out of order.
         let previous =
             self.local.last_table.replace(position).filter(|previous| *previous != position);
-        if let Some(previous) =
-            previous.filter(|_| !matches!(self.attempt.footing(), Footing::Merged(_)))
-        {
+        if let Some(previous) = previous.filter(|_| !self.attempt.job().is_merged()) {
             self.write_staged(previous);
         }
         if kind != ChangeKind::Insert {
@@ -265,7 +234,7 @@ impl Applier {
         if !std::mem::replace(&mut self.local.is_open, true) {
             xact::begin();
             // Its time includes waits and other transactions, so only a redo can tell.
-            if self.attempt.footing() != Footing::Exact {
+            if self.attempt.job().is_tentative() {
                 compat::time_transaction(OnTimeout::Yield);
             }
         }
@@ -303,7 +272,7 @@ impl Applier {
             if has_triggers(&open) && !self.attempt.view.subscription.run_as_owner {
                 self.tables.run_as(Some(open.table.target.owner()));
             }
-            if self.attempt.footing() == Footing::Early {
+            if self.attempt.job().is_following() {
                 self.local.written.extend(open.table.leaves().map(Leaf::relid));
             }
             self.tables.close(open, may_keep);
@@ -316,7 +285,7 @@ impl Applier {
         if self.local.is_skipped {
             return;
         }
-        self.attempt.require_exact("the transaction truncates a table");
+        self.attempt.meet(Event::NeedsOrder, "the transaction truncates a table");
         self.open_transaction();
         self.close_tables();
         self.attempt.location.at("TRUNCATE", None);

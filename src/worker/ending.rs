@@ -3,10 +3,8 @@
 use std::ffi::CString;
 
 use pgoutput::{Ending, Finish, Lsn, Timestamp, Xid};
-use schedule::Turn;
 
 use super::applier::Applier;
-use super::attempt::Footing;
 use crate::failpoint;
 use crate::pg::error::{Level, Report};
 use crate::pg::executor::Snapshot;
@@ -17,18 +15,16 @@ use crate::shared::pool::WorkerState;
 /// What one ending covers.
 #[derive(Clone, Copy)]
 pub struct Covered {
-    /// The last of the turns.
-    pub turn: Turn,
     pub transactions: u64,
     pub is_streamed: bool,
 }
 
 impl Covered {
-    pub fn one(turn: Turn, finish: &Finish) -> Self {
+    pub fn one(finish: &Finish) -> Self {
         // The first turn of a session only marks its start, and a decision is not a transaction.
         let is_transaction =
             finish.xid != Xid::INVALID && matches!(finish.ending, Ending::Commit | Ending::Prepare);
-        Self { turn, transactions: is_transaction.into(), is_streamed: false }
+        Self { transactions: is_transaction.into(), is_streamed: false }
     }
 }
 
@@ -47,20 +43,21 @@ impl Applier {
 
         let (slot, me, local) =
             (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.local));
-        slot.order.finish(covered.turn, local_end);
-        slot.pool.wake_waiters(covered.turn);
+        let was_followed = self.attempt.job().is_following();
+        self.attempt.committed(local_end);
         slot.counters.transactions.add(covered.transactions);
         slot.counters.commits.add(local.is_open.into());
         slot.counters.changes.add(local.changes);
         slot.counters.changes_folded.add(local.folded);
-        slot.counters.streams_applied_early.add((self.attempt.footing() == Footing::Early).into());
+        slot.counters.streams_applied_early.add(was_followed.into());
         me.transactions.add(covered.transactions);
         me.changes.add(local.changes);
     }
 
     /// Waits, outside the commit order, for what `synchronous_commit` asks for. So one flush and
     /// one round trip to a standby serve all the commits that were made meanwhile.
-    pub fn settle(&mut self, turn: Turn) {
+    pub fn settle(&mut self) {
+        let Some(turn) = self.attempt.job().last_finished() else { return };
         let slot = self.attempt.slot();
         failpoint::reach("before_flush");
         if xact::commits_synchronously() {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use pgoutput::{Change, RelationId};
+use schedule::Event;
 
 use super::applier::Applier;
-use super::attempt::Footing;
 use super::known::LocalTable;
 use super::rows;
 use crate::pg::error::{Level, Report};
@@ -45,7 +45,7 @@ impl Applier {
         if self.local.written.len() * LOCKS_PER_TABLE * self.attempt.view.settings.workers
             > locks::budget() as usize
         {
-            self.attempt.start_over("the transaction locks many tables");
+            self.attempt.meet(Event::NeedsTurn, "the transaction locks many tables");
         }
         self.attempt.location.at(change.row.kind().name(), None);
         let (local, target) = self.lock(version, Target::for_rows)?;
@@ -64,10 +64,10 @@ impl Applier {
         // Finding the table is the subscription owner's business.
         self.tables.run_as(None);
         let (local, target) = self.known.lock(version, &self.attempt.view.subscription, lock);
+        if matches!(local.readiness, Readiness::From(_) | Readiness::Syncing) {
+            self.attempt.meet(Event::NeedsTurn, "the table is being synchronised");
+        }
         match local.readiness {
-            Readiness::From(_) | Readiness::Syncing if self.attempt.footing() == Footing::Early => {
-                self.attempt.start_over("the table is being synchronised")
-            }
             readiness if readiness.covers(self.attempt.location.transaction.get().final_lsn) => {
                 return Some((local, target));
             }

@@ -1,5 +1,6 @@
 //! What happens when the local rows are not as the publisher's change expects.
 
+use schedule::Event;
 use schedule::resolution::{Challenger, ConflictKind, Outcome, Resolution, Writer};
 
 use super::conflict::{Conflict, Local};
@@ -96,7 +97,7 @@ impl<'a> RowWriter<'a> {
     /// An update that lacks a value cannot become an insert: NULL must never stand in for it.
     fn can_insert(&mut self, leaf: &Leaf, is_whole: bool) -> bool {
         if !is_whole {
-            self.attempt.require_exact("an update cannot become an insert");
+            self.attempt.meet(Event::NeedsOrder, "an update cannot become an insert");
             Report::plain(text![
                 "could not restore a row of relation \"",
                 leaf.qualified_name(),
@@ -203,7 +204,7 @@ impl<'a> RowWriter<'a> {
 
     /// Deletes the locked rows in `row`'s way, where the resolution allows, or else stops apply.
     fn evict_or_fail(&mut self, conflict: Conflict<'_>, row: Row<'_>, clashes: &[Clash<'_>]) {
-        self.attempt.require_exact("a unique value is taken");
+        self.attempt.meet(Event::NeedsOrder, "a unique value is taken");
         let leaf = conflict.leaf;
         if self.attempt.resolution().evicts() {
             for (index, clash) in clashes.iter().enumerate() {

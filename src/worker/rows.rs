@@ -1,6 +1,7 @@
 //! Inserts, updates and deletes, as stock apply does them.
 
 use pgoutput::{Change, Tuple};
+use schedule::Event;
 use schedule::resolution::{ConflictKind, Outcome, Resolution};
 
 use super::attempt::Attempt;
@@ -266,7 +267,7 @@ impl<'a> RowWriter<'a> {
                 && self.local.validity.predates(Source::Relation(leaf.relid()))
         };
         if !self.local.is_serial && (leaf.has_triggers() || may_differ()) {
-            self.attempt.require_exact("a partition has been altered");
+            self.attempt.meet(Event::NeedsOrder, "a partition has been altered");
         }
         leaf
     }
@@ -277,10 +278,7 @@ impl<'a> RowWriter<'a> {
     }
 
     pub(super) fn report(&mut self, conflict: Conflict<'_>) {
-        if self.is_folded {
-            self.attempt.start_over("a folded change meets a conflict");
-        }
         let finding = conflict.describe(self.attempt);
-        self.attempt.report(finding);
+        self.attempt.report(finding, self.is_folded);
     }
 }

@@ -4,10 +4,9 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pgoutput::Xid;
-use schedule::Turn;
+use schedule::{Event, Job, Mode};
 
 use super::applier::Applier;
-use super::attempt::Footing;
 use super::ending::Covered;
 use super::inbox::Inbox;
 use super::spool::SpoolReader;
@@ -21,9 +20,9 @@ use crate::shared::record::{Begin, Record, records};
 /// with a lock. A transaction that needs more than this is replayed at its commit, with none.
 const MAX_SAVEPOINTS: usize = 256;
 
-/// Applies a stream that has ended, leaving out what was undone. Returns its turn.
-pub fn replay(applier: &mut Applier, replay: &Replay) -> Turn {
-    let result = applier.exactly(replay.turn, |applier| {
+/// Applies a stream that has ended, leaving out what was undone.
+pub fn replay(applier: &mut Applier, replay: &Replay) {
+    applier.run(Job::new(Mode::Alone, vec![replay.turn], &[]), |applier, _| {
         applier.begin(replay.finish.into());
         // An error here would trip `disable_on_error`. The next session gets the stream again.
         let Some(mut spool) = SpoolReader::open(&replay.path) else { process::exit() };
@@ -34,12 +33,10 @@ pub fn replay(applier: &mut Applier, replay: &Replay) -> Turn {
         }
         end(applier, replay);
     });
-    assert!(result.is_ok(), "a stream is given its turn only once it is the oldest");
-    replay.turn
 }
 
-fn end(applier: &mut Applier, Replay { turn, finish, .. }: &Replay) {
-    applier.end(finish, Covered { is_streamed: true, ..Covered::one(*turn, finish) });
+fn end(applier: &mut Applier, Replay { finish, .. }: &Replay) {
+    applier.end(finish, Covered { is_streamed: true, ..Covered::one(finish) });
 }
 
 /// How the leader has ended the job.
@@ -59,27 +56,19 @@ fn receive_verdict(inbox: &mut Inbox, verdict: &mut Option<Verdict>) -> bool {
     verdict.is_some()
 }
 
-/// Applies a stream as it arrives. Returns its turn, if it came to have one on this worker.
-pub fn apply_early(
-    applier: &mut Applier,
-    xid: Xid,
-    path: &CStr,
-    inbox: &mut Inbox,
-) -> Option<Turn> {
+/// Applies a stream as it arrives, or failing that once it has ended.
+pub fn apply_early(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inbox) {
     let mut verdict = None;
-    let result =
-        applier.try_as(Footing::Early, |applier| follow(applier, xid, path, inbox, &mut verdict));
-    if result.is_err() {
+    applier.run(Job::following(), |applier, _| follow(applier, xid, path, inbox, &mut verdict));
+    if verdict.is_none() {
         applier.attempt.me.stream.abandoned.store(true, SeqCst);
         applier.attempt.slot().leader.wake();
         applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || {
             receive_verdict(inbox, &mut verdict)
         });
     }
-    match verdict? {
-        Verdict::Release => None,
-        Verdict::Replay(ended) if result.is_ok() => Some(ended.turn),
-        Verdict::Replay(ended) => Some(replay(applier, &ended)),
+    if let (Some(Verdict::Replay(ended)), None) = (verdict, applier.attempt.job().last_finished()) {
+        replay(applier, &ended);
     }
 }
 
@@ -103,7 +92,10 @@ fn follow(
         let after;
         (unread.end, after) = progress.get();
         match verdict {
-            Some(Verdict::Release) => return applier.roll_back(),
+            Some(Verdict::Release) => {
+                applier.roll_back();
+                return applier.attempt.drop_stream();
+            }
             Some(Verdict::Replay(ended)) if unread.is_empty() => break ended,
             None if unread.is_empty() => {
                 // A stream may stay open for hours, and pinned buffers would hold up VACUUM.
@@ -113,7 +105,9 @@ fn follow(
             }
             _ => {
                 // Its keys are not tracked, so it may depend on all that committed before it.
-                applier.attempt.await_turn(after, WorkerState::Dependency);
+                applier
+                    .attempt
+                    .meet(Event::Dependency(after), "an earlier group has been given back");
                 for record in records(spool.next(&mut unread)) {
                     savepoints.apply(applier, &record);
                 }
@@ -122,10 +116,10 @@ fn follow(
     };
     applier.close_tables();
     savepoints.stack.iter().for_each(|_| xact::release_savepoint());
-    applier.attempt.take_turn(ended.turn);
+    applier.attempt.end_stream(ended.turn);
     invalidation::accept();
     if !applier.attempt.view.is_current() {
-        applier.attempt.start_over("the subscription may have been altered");
+        applier.attempt.meet(Event::NeedsOrder, "the subscription may have been altered");
     }
     end(applier, ended);
 }
@@ -141,7 +135,9 @@ impl Savepoints {
         match *record {
             Record::Subtransaction(xid) if xid != self.top && !self.stack.contains(&xid) => {
                 if self.stack.len() == MAX_SAVEPOINTS {
-                    applier.attempt.start_over("the transaction has many subtransactions");
+                    applier
+                        .attempt
+                        .meet(Event::NeedsTurn, "the transaction has many subtransactions");
                 }
                 applier.open_transaction();
                 applier.close_tables();

@@ -29,6 +29,8 @@ impl ErrorKind {
 pub enum Stage {
     /// Applying otherwise than stock would, which may itself be the cause.
     Tentative,
+    /// The same, when the work is on its way back to the leader.
+    Recalled,
     /// Applying as stock would, with the means to try again.
     InOrder,
     /// Making the leader's first try to connect.
@@ -39,6 +41,8 @@ pub enum Stage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response {
+    /// Roll back, and say nothing.
+    Discard,
     /// Roll back, and do the work again in commit order.
     Redo,
     /// The same, and count it against the table, so that its changes come to be run in order.
@@ -55,6 +59,7 @@ pub enum Response {
 pub fn respond(kind: ErrorKind, stage: Stage) -> Response {
     use {ErrorKind::*, Response::*, Stage::*};
     match (kind, stage) {
+        (_, Recalled) => Discard,
         // The other party may be a later worker, if `deadlock_timeout` is too short for that to
         // have yielded. Without a pause, the redo would take its locks back before that has woken.
         (Deadlock, Tentative | InOrder) => RedoAfterPause,

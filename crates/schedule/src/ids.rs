@@ -25,7 +25,7 @@ impl Turn {
 pub struct WorkerId(pub usize);
 
 impl WorkerId {
-    /// Runs all that runs alone, so that such code sees one session, as under stock apply. It is
-    /// never lent, and so is in reserve for the oldest turn.
+    /// Runs all that runs alone but the end of a followed stream, so that triggers see one session,
+    /// as under stock apply. It is never lent, and so is in reserve for the oldest turn.
     pub const FIRST: Self = Self(0);
 }

@@ -64,18 +64,21 @@ impl Pace {
 ///
 /// The slowest step does not count. One wait for a lock, the disk or a core says nothing about the
 /// steps to come, and giving the work back would throw away what has been done.
-#[derive(Debug, Default)]
-pub struct Overrun {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Overrun {
     total: Effort,
     slowest: Effort,
 }
 
 impl Overrun {
-    /// Adds a step, and says whether the rest should be [given back](crate::Scheduler::recall).
     #[inline]
-    pub fn after(&mut self, step: Effort) -> bool {
+    pub(crate) fn add(&mut self, step: Effort) {
         self.total += step;
         self.slowest = self.slowest.max(step);
+    }
+
+    #[inline]
+    pub(crate) fn is_over(&self) -> bool {
         self.total - self.slowest > OVERRUN
     }
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use pgoutput::Lsn;
 use schedule::{
-    Assignment, Class, Commit, Key, Limits, Payload, Scheduler, Scope, Source, TableId, Target,
-    Transaction, WorkerId,
+    Assignment, Class, Commit, CommitOrder, Event, Job, Key, Limits, Mode, Payload, Reaction,
+    Scheduler, Scope, Source, Step, TableId, Target, Transaction, Turn, WorkerId,
 };
 
 pub const MERGING: Limits =
@@ -145,4 +146,35 @@ pub fn complete(
 /// Makes every assignment that can be made now, and returns how many transactions each has.
 pub fn group_sizes(scheduler: &mut Scheduler<Updates>) -> Vec<usize> {
     std::iter::from_fn(|| scheduler.assign()).map(|group| group.transactions.len()).collect()
+}
+
+/// A commit order in which the first `count` turns have finished.
+pub fn order_after(count: u64) -> CommitOrder {
+    let order = CommitOrder::default();
+    (1..=count).for_each(|turn| finish(&order, turn));
+    order
+}
+
+/// Has another worker finish a turn.
+pub fn finish(order: &CommitOrder, turn: u64) {
+    let mut job = Job::passing(Turn(turn));
+    job.next(order);
+    commit(&mut job, order);
+}
+
+pub fn commit(job: &mut Job, order: &CommitOrder) -> Turn {
+    assert_eq!(job.meet(Event::End, order), Reaction::Proceed);
+    job.committed(Lsn::INVALID, order)
+}
+
+/// A job whose transactions have one change each.
+pub fn job(mode: Mode, turns: &[u64]) -> Job {
+    let step = |transaction| Step { transaction, change: 0, after: Turn::NONE, folded: 0 };
+    let steps: Vec<_> = (0..turns.len() as u32).map(step).collect();
+    Job::new(mode, turns.iter().copied().map(Turn).collect(), &steps)
+}
+
+/// Has a job find that it is taking too long.
+pub fn overrun(job: &mut Job) {
+    (0..2).for_each(|_| job.spend(Duration::from_secs(1)));
 }

@@ -1,9 +1,12 @@
 //! Single decisions of the scheduler, one test for each.
 
+mod attempts;
+mod failures;
 mod feedback;
 mod fixture;
 mod gathering;
 mod groups;
+mod jobs;
 mod pacing;
 mod plans;
 mod pool;

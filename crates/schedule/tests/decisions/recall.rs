@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use schedule::{Overrun, Scheduler, Turn};
+use schedule::{Scheduler, Turn};
 
 use crate::fixture::{FAST, Kind, MERGING, Updates, enqueue, trained, transaction, update};
 
@@ -54,15 +54,4 @@ fn a_change_does_not_wait_for_its_own_earlier_plan() {
         steps.iter().map(|step| (step.after, step.folded)).collect::<Vec<_>>(),
         [(Turn::NONE, 1)]
     );
-}
-
-#[test]
-fn many_slow_steps_are_an_overrun_and_one_stall_is_not() {
-    let steps_allowed = |millis: &[u64]| {
-        let mut overrun = Overrun::default();
-        millis.iter().take_while(|step| !overrun.after(Duration::from_millis(**step))).count()
-    };
-    assert_eq!(steps_allowed(&[10; 100]), 9);
-    assert_eq!(steps_allowed(&[1, 5000, 1, 1]), 4);
-    assert_eq!(steps_allowed(&[5000, 1, 5000, 1]), 2);
 }

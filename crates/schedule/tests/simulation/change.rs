@@ -31,6 +31,8 @@ pub struct Change {
     pub id: usize,
     pub edit: Edit,
     pub shape: Shape,
+    /// Whether serial apply finds no row for it, which is a conflict to report.
+    pub misses: bool,
 }
 
 impl Change {
@@ -92,6 +94,7 @@ pub struct Remote<'a> {
     /// The place in the publisher's commit order, which a connection's first turn lacks.
     pub index: Option<usize>,
     pub changes: &'a [Change],
+    pub was_followed: bool,
     /// For a planted bug: any two changes that the scheduler offers are folded.
     pub folds_blindly: bool,
     /// For a planted bug: the scheduler is not told that a table is serial.

@@ -8,7 +8,7 @@ use schedule::{Positions, WorkerId};
 
 use crate::change::Change;
 use crate::server::Server;
-use crate::workload::{Published, count_through};
+use crate::workload::{Delivery, Published, count_through};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -18,6 +18,8 @@ pub enum Promise {
     ExactlyOnce,
     TruthfulFeedback,
     OnlyRealErrors,
+    /// A conflict is reported if, and only if, serial apply meets it.
+    RealConflicts,
     /// Row locks and retries hide a missed dependency from the other checkers, at a cost in speed.
     Dependencies,
     Drains,
@@ -46,6 +48,10 @@ situations![
     RowReallyMissing,
     WatchFoundCycle,
     Redone,
+    DeadlockForgiven,
+    ConflictHeld,
+    GroupCutShort,
+    RestGivenBack,
     TakenBack,
     RealError,
     StreamCommitted,
@@ -89,7 +95,9 @@ impl Checkers<'_> {
         change: &Change,
     ) {
         let has_trigger = self.history[index].has_trigger;
-        if has_trigger && worker != WorkerId::FIRST {
+        // Stock apply, too, runs a stream that it follows in another session.
+        let may_be_followed = self.history[index].delivery == Delivery::Streamed;
+        if has_trigger && worker != WorkerId::FIRST && !may_be_followed {
             self.breach(Promise::Dependencies, format!("{worker:?} ran the trigger of {index}"));
         }
         let overtaken = (server.applied_count()..first).find(|earlier| {
@@ -108,8 +116,20 @@ impl Checkers<'_> {
         self.breach(Promise::Dependencies, format!("{index} clashed as the oldest: {change:?}"));
     }
 
-    /// These transactions have just become visible, and are not yet in the log.
-    pub fn commit(&mut self, server: &Server, transactions: &Range<usize>) {
+    pub fn conflict(&mut self, index: usize, change: &Change) {
+        self.saw(Situation::RowReallyMissing);
+        if !change.misses {
+            self.breach(Promise::RealConflicts, format!("{index} invented one: {change:?}"));
+        }
+    }
+
+    /// These transactions have just become visible, and are not yet in the log. The attempt at them
+    /// has reported so many `conflicts`.
+    pub fn commit(&mut self, server: &Server, transactions: &Range<usize>, conflicts: usize) {
+        let changes = self.history[transactions.clone()].iter().flat_map(|next| &next.changes);
+        if changes.filter(|change| change.misses).count() != conflicts {
+            self.breach(Promise::RealConflicts, format!("{transactions:?} reported {conflicts}"));
+        }
         let count = server.applied_count();
         if transactions.start != count {
             self.breach(Promise::CommitOrder, format!("{transactions:?} came after {count}"));

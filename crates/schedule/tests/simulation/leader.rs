@@ -8,7 +8,7 @@ use fastrand::Rng;
 use pgoutput::{Lsn, Timestamp};
 use schedule::{
     Assignment, Blocked, Commit, Limits, Mode, Positions, Progress, Scheduler, Source, Transaction,
-    Turn, Watched, WorkerId, must_yield,
+    Watched, WorkerId, must_yield,
 };
 
 use crate::change::Remote;
@@ -56,7 +56,7 @@ pub struct Leader<'a> {
     /// The next transaction that the publisher will end.
     next: usize,
     streams: BTreeMap<usize, Stream>,
-    assigned: BTreeMap<Turn, Transaction<Remote<'a>>>,
+    assigned: Vec<Transaction<Remote<'a>>>,
 }
 
 impl<'a> Leader<'a> {
@@ -76,7 +76,7 @@ impl<'a> Leader<'a> {
             history,
             next: count_through(start.max(confirmed)),
             streams: BTreeMap::new(),
-            assigned: BTreeMap::new(),
+            assigned: Vec::new(),
         };
         (0..settings.workers).for_each(|worker| leader.add_worker(WorkerId(worker)));
         if settings.bug != Some(Bug::OmitsTheFirstTurn) {
@@ -93,7 +93,7 @@ impl<'a> Leader<'a> {
             && self.workers.iter().flatten().all(|worker| worker.phase == Phase::Idle)
     }
 
-    pub fn receive(&mut self, rng: &mut Rng) {
+    pub fn receive(&mut self, rng: &mut Rng, server: &Server) {
         if self.next == self.history.len() || percent(rng, 15) {
             // A walsender that is catching up reports positions before the start, too.
             let unsent = position_after(self.next + 1).0;
@@ -103,20 +103,18 @@ impl<'a> Leader<'a> {
         let ahead = self.next + rng.usize(..4);
         match self.history.get(ahead) {
             Some(published) if published.delivery == Delivery::Streamed && percent(rng, 70) => {
-                self.receive_chunk(ahead, rng.usize(1..=2));
+                self.receive_chunk(ahead, rng.usize(1..=2), server);
             }
-            _ => self.receive_end(),
+            _ => self.receive_end(server),
         }
     }
 
-    fn receive_chunk(&mut self, index: usize, most: usize) {
+    fn receive_chunk(&mut self, index: usize, most: usize, server: &Server) {
         let published = &self.history[index];
         let stream = self.streams.entry(index).or_insert_with(|| {
-            let worker = if published.has_trigger { None } else { self.scheduler.lend() };
+            let worker = self.scheduler.lend();
             if let Some(id) = worker {
-                let worker = self.workers[id.0].as_mut().expect("a lent worker is in the pool");
-                assert_eq!(worker.phase, Phase::Idle, "{id:?} was lent");
-                worker.phase = Phase::Streaming;
+                self.workers[id.0].as_mut().expect("a lent worker is in the pool").follow(server);
             }
             Stream { sent: 0, worker }
         });
@@ -128,14 +126,14 @@ impl<'a> Leader<'a> {
         }
     }
 
-    fn receive_end(&mut self) {
+    fn receive_end(&mut self, server: &Server) {
         let (index, published) = (self.next, &self.history[self.next]);
         let commit = if published.ending == Ending::Commit { Commit::Shared } else { Commit::Own };
         let source = match published.delivery {
             Delivery::Whole => Source::Memory,
             Delivery::Unbounded => Source::Stream,
             Delivery::Streamed => {
-                self.receive_chunk(index, usize::MAX);
+                self.receive_chunk(index, usize::MAX, server);
                 let worker = self.streams.remove(&index).and_then(|stream| stream.worker);
                 worker.map_or(Source::Stream, Source::Follower)
             }
@@ -143,6 +141,7 @@ impl<'a> Leader<'a> {
         let remote = Remote {
             index: Some(index),
             changes: &published.changes,
+            was_followed: matches!(source, Source::Follower(_)),
             folds_blindly: self.settings.bug == Some(Bug::FoldsOnAHash),
             hides_triggers: self.settings.bug == Some(Bug::RunsTriggersBesideOthers),
         };
@@ -159,25 +158,24 @@ impl<'a> Leader<'a> {
     pub fn abort_stream(&mut self, server: &mut Server, checkers: &mut Checkers<'_>) {
         if let Some((_, Stream { worker: Some(id), .. })) = self.streams.pop_last() {
             checkers.saw(Situation::StreamAborted);
-            server.database.roll_back(Owner::Worker(id));
+            self.workers[id.0].as_mut().expect("a lent worker is in the pool").drop_stream(server);
             self.release(id, Duration::ZERO);
         }
     }
 
     pub fn read_finished(&mut self, server: &Server) {
-        self.scheduler.finished(server.shared.finished);
+        self.scheduler.finished(server.order.finished());
     }
 
     pub fn collect(&mut self, rng: &mut Rng, server: &mut Server, checkers: &mut Checkers<'_>) {
-        if server.shared.recalled.is_some() {
+        if server.order.recalled().is_some() {
             self.scheduler.recall();
-        }
-        if server.shared.recalled.is_some() && !self.scheduler.has_busy_worker() {
-            checkers.saw(Situation::TakenBack);
-            self.read_finished(server);
-            let unfinished = self.assigned.split_off(&server.shared.finished.plus(1));
-            self.scheduler.take_back(unfinished.into_values());
-            server.shared.recalled = None;
+            if !self.scheduler.has_busy_worker() {
+                checkers.saw(Situation::TakenBack);
+                self.read_finished(server);
+                self.scheduler.take_back(self.assigned.drain(..));
+                server.order.end_recall();
+            }
         }
         for id in (0..MOST_WORKERS).map(WorkerId) {
             match self.workers[id.0].as_ref().map(|worker| worker.phase) {
@@ -205,17 +203,22 @@ impl<'a> Leader<'a> {
         while let Some(mut assignment) = self.scheduler.assign() {
             assert!(!self.scheduler.paused, "assigned during a pause");
             note_situations(&assignment, checkers);
-            self.assigned.extend(assignment.turns().zip(assignment.transactions.iter().cloned()));
+            self.assigned.extend(assignment.transactions.iter().cloned());
             if let Some(bug) = self.settings.bug {
                 bug.corrupt_assignment(&mut assignment);
             }
+            let index = assignment.transactions[0].payload.index;
+            let is_passing =
+                index.is_some_and(|index| self.history[index].delivery == Delivery::Unbounded);
             let worker = self.workers[assignment.worker.0].as_mut();
-            worker.expect("an assigned worker is in the pool").take(assignment, checkers);
+            let worker = worker.expect("an assigned worker is in the pool");
+            worker.is_credulous = self.settings.bug == Some(Bug::BelievesWhatItFirstSees);
+            worker.take(assignment, is_passing);
         }
     }
 
     pub fn feedback(&mut self, server: &Server) -> Positions {
-        self.progress.settled(server.shared.settled, server.shared.settled_end);
+        self.progress.settled(server.order.settled(), server.order.local_end());
         self.progress.flushed(Lsn(server.flushed as u64));
         let mut positions = self.progress.positions();
         if let Some(bug) = self.settings.bug {
@@ -224,7 +227,7 @@ impl<'a> Leader<'a> {
         positions
     }
 
-    pub fn watch(&mut self, server: &Server, overdue: bool, checkers: &mut Checkers<'_>) {
+    pub fn watch(&mut self, overdue: bool, checkers: &mut Checkers<'_>) {
         if self.workers.iter().flatten().all(|worker| worker.blocked_by.is_none()) {
             return;
         }
@@ -233,7 +236,7 @@ impl<'a> Leader<'a> {
             .map(|worker| Watched {
                 worker: worker.id,
                 turn: worker.first,
-                can_yield: worker.can_yield(server),
+                can_yield: worker.job.is_tentative(),
                 blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
             })
             .collect();

@@ -1,4 +1,4 @@
-//! Drives the real scheduler against models of the publisher, the workers and the subscriber.
+//! Drives the real scheduler and the real jobs against models of the publisher and the subscriber.
 //!
 //! One seed picks the workload, the pool, the interleaving and the faults.
 //! `PARALLEL_APPLY_SEED=n` replays that seed alone, and `PARALLEL_APPLY_SOAK=1` runs many more.

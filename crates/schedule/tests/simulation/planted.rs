@@ -5,7 +5,7 @@ use schedule::{Assignment, Mode, Positions, Turn};
 
 use crate::change::Remote;
 use crate::check::Promise;
-use crate::worker::{Phase, Worker};
+use crate::worker::Worker;
 use crate::world::simulate;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub enum Bug {
     WaitsForItsOwnTurn,
     DefersAChangeButNotItsDependents,
     FoldsOnAHash,
+    ForgetsWhatWasFolded,
     ReversesASerialRun,
     RunsTriggersBesideOthers,
     ConfirmsWhatIsReceived,
@@ -22,6 +23,7 @@ pub enum Bug {
     IgnoresTheOrigin,
     GroupsNeverYield,
     StreamsNeverYield,
+    BelievesWhatItFirstSees,
 }
 
 impl Bug {
@@ -37,6 +39,7 @@ impl Bug {
             Self::DefersAChangeButNotItsDependents if *mode == Mode::Merged => {
                 steps.sort_by_key(|step| step.after != Turn::NONE);
             }
+            Self::ForgetsWhatWasFolded => steps.iter_mut().for_each(|step| step.folded = 0),
             Self::ReversesASerialRun if *mode == Mode::Alone => {
                 let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();
                 for (transaction, payload) in transactions.iter_mut().rev().zip(payloads) {
@@ -58,8 +61,8 @@ impl Bug {
     /// Whether the worker is left alone when it should be told to yield.
     pub fn spares(self, worker: &Worker<'_>) -> bool {
         match self {
-            Self::GroupsNeverYield => worker.phase != Phase::Streaming,
-            Self::StreamsNeverYield => worker.phase == Phase::Streaming,
+            Self::GroupsNeverYield => !worker.job.is_following(),
+            Self::StreamsNeverYield => worker.job.is_following(),
             _ => false,
         }
     }
@@ -137,4 +140,14 @@ fn a_group_that_never_yields_is_caught() {
 #[test]
 fn a_stream_that_never_yields_is_caught() {
     assert_caught(Bug::StreamsNeverYield, &[Promise::Drains]);
+}
+
+#[test]
+fn believing_what_is_seen_ahead_of_the_turn_is_caught() {
+    assert_caught(Bug::BelievesWhatItFirstSees, &[Promise::OnlyRealErrors]);
+}
+
+#[test]
+fn hiding_the_conflicts_of_folded_changes_is_caught() {
+    assert_caught(Bug::ForgetsWhatWasFolded, &[Promise::RealConflicts]);
 }

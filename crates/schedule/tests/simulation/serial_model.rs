@@ -47,7 +47,7 @@ fn change() -> impl Strategy<Value = Change> {
                 4 => Edit::Update { new_id: other_id, set },
                 _ => Edit::Update { new_id: id, set },
             };
-            Change { table, id, edit, shape: Shape { class, signature } }
+            Change { table, id, edit, shape: Shape { class, signature }, misses: false }
         },
     )
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use pgoutput::Lsn;
-use schedule::Turn;
+use schedule::CommitOrder;
 
 use crate::database::Database;
 use crate::workload::position_after;
@@ -16,29 +16,22 @@ pub struct Record {
 }
 
 #[derive(Debug, Default)]
-pub struct Shared {
-    pub finished: Turn,
-    pub settled: Turn,
-    pub settled_end: Lsn,
-    /// The first of the turns that are being given back.
-    pub recalled: Option<Turn>,
-}
-
-#[derive(Debug, Default)]
 pub struct Server {
     pub database: Database,
     pub log: Vec<Record>,
     /// How many records would survive any crash.
     pub flushed: usize,
-    pub shared: Shared,
+    pub order: CommitOrder,
     pub synchronous: bool,
     /// The transaction that breaks a constraint of the subscriber's, until that is dropped.
     pub failing: Option<usize>,
 }
 
 impl Server {
-    pub fn write(&mut self, transactions: Range<usize>) {
+    /// Returns the end of the record.
+    pub fn write(&mut self, transactions: Range<usize>) -> Lsn {
         self.log.push(Record { transactions, state: self.database.clone() });
+        Lsn(self.log.len() as u64)
     }
 
     pub fn flush(&mut self) {
@@ -66,6 +59,6 @@ impl Server {
 
     pub fn stop_apply(&mut self) {
         self.database.end_sessions();
-        self.shared = Shared::default();
+        self.order.reset(Lsn(self.log.len() as u64));
     }
 }

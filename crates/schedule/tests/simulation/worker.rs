@@ -1,10 +1,13 @@
-//! A worker, which does one small thing each time that it is run.
+//! A worker: drives the real `Job` against the model's tables, one small thing each time it is run.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::time::Duration;
 
 use pgoutput::Lsn;
-use schedule::{Assignment, Class, Mode, Turn, WorkerId};
+use schedule::failure::{ErrorKind, Response};
+use schedule::{
+    Assignment, Class, Command, Event, Job, Mode, Reaction, Step, Task, Turn, Wait, WorkerId,
+};
 
 use crate::change::{Change, Remote};
 use crate::check::{Checkers, Situation};
@@ -15,48 +18,64 @@ use crate::server::Server;
 pub enum Phase {
     #[default]
     Idle,
-    /// Applying a stream, before or after its end.
-    Streaming,
-    /// Has rolled its stream back.
+    BetweenAttempts,
+    Attempting,
+    /// Has rolled back a stream that has not ended.
     GaveUp,
-    Merged,
-    Separate,
-    /// Applying as stock does: it cannot yield, and its errors are real.
-    InOrder,
-    Settling,
-    /// Through with its assignment, which the leader has yet to notice.
+    Flushing(Turn),
+    Settling(Turn),
+    /// Through with its job, which the leader has yet to notice.
     Done,
+}
+
+/// A change of the transaction at `index` in the publisher's order.
+#[derive(Clone, Copy, Debug)]
+struct Row<'a> {
+    index: usize,
+    change: &'a Change,
+    is_folded: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Action<'a> {
-    Await(Turn),
-    Apply {
-        index: usize,
-        change: &'a Change,
-        after: Turn,
+    Meet(Event),
+    Apply(Row<'a>),
+    Doubt(Row<'a>, Obstacle),
+    Report(Row<'a>),
+    Raise(usize),
+    EndStream(Turn),
+    /// Ends so many transactions, from this one of the assignment on.
+    Commit {
+        first: usize,
+        count: usize,
     },
-    /// Ends this many transactions in one local commit.
-    End(usize),
-    Flush,
-    Settle(Turn),
 }
 
-/// The error that stops apply, with the transaction that it names.
-pub struct Failure(pub usize);
+/// An error that stops apply.
+pub enum Failure {
+    /// It names this transaction.
+    In(usize),
+    Injected,
+}
 
 #[derive(Debug)]
 pub struct Worker<'a> {
     pub id: WorkerId,
     pub phase: Phase,
-    pub told_to_yield: bool,
+    pub job: Job,
     pub blocked_by: Option<Owner>,
     /// The first turn of the assignment, if there is one.
     pub first: Option<Turn>,
-    unfinished: VecDeque<(Turn, Remote<'a>)>,
+    pub told_to_yield: bool,
+    pub is_deadlock_victim: bool,
+    /// For a planted bug: it takes what it first sees for the truth.
+    pub is_credulous: bool,
+    transactions: Vec<Remote<'a>>,
+    steps: Vec<Step>,
     actions: VecDeque<Action<'a>>,
-    commit_end: Lsn,
-    runs_alone: bool,
+    wait: Option<Wait>,
+    held_conflicts: Vec<Row<'a>>,
+    logged_conflicts: usize,
 }
 
 impl<'a> Worker<'a> {
@@ -64,253 +83,303 @@ impl<'a> Worker<'a> {
         Self {
             id,
             phase: Phase::Idle,
-            told_to_yield: false,
+            job: Job::default(),
             blocked_by: None,
             first: None,
-            unfinished: VecDeque::new(),
+            told_to_yield: false,
+            is_deadlock_victim: false,
+            is_credulous: false,
+            transactions: Vec::new(),
+            steps: Vec::new(),
             actions: VecDeque::new(),
-            commit_end: Lsn::INVALID,
-            runs_alone: false,
+            wait: None,
+            held_conflicts: Vec::new(),
+            logged_conflicts: 0,
         }
     }
 
-    pub fn can_yield(&self, server: &Server) -> bool {
-        match self.phase {
-            Phase::Streaming | Phase::Merged => true,
-            Phase::Separate => !self.is_oldest(server),
-            _ => false,
-        }
+    pub fn follow(&mut self, server: &Server) {
+        assert_eq!(self.phase, Phase::Idle, "{:?} was lent", self.id);
+        (self.job, self.phase) = (Job::following(), Phase::Attempting);
+        assert_eq!(self.job.next(&server.order), Command::Attempt(Task::Follow));
     }
 
     pub fn take_chunk(&mut self, index: usize, changes: &'a [Change], after: Turn) {
-        if self.phase == Phase::Streaming {
-            self.actions.extend(changes.iter().map(|change| Action::Apply {
-                index,
-                change,
-                after,
-            }));
+        if self.job.is_following() {
+            self.actions.push_back(Action::Meet(Event::Dependency(after)));
+            changes.iter().for_each(|change| self.plan(Row { index, change, is_folded: false }));
         }
     }
 
-    pub fn take(&mut self, assignment: Assignment<Remote<'a>>, checkers: &mut Checkers<'_>) {
-        let remotes = assignment.transactions.iter().map(|transaction| transaction.payload);
-        self.unfinished = remotes
-            .enumerate()
-            .map(|(at, remote)| (assignment.transactions[at].turn(), remote))
-            .collect();
-        self.first = Some(assignment.first());
-        self.runs_alone = assignment.mode == Mode::Alone;
-        let apply = |step: &schedule::Step| {
-            let remote = assignment.transactions[step.transaction as usize].payload;
-            let index = remote.index.expect("the first turn has no changes");
-            Action::Apply {
-                index,
-                change: &remote.changes[step.change as usize],
-                after: step.after,
-            }
-        };
-        match (self.phase, assignment.mode) {
-            (Phase::Idle, Mode::Merged) => {
-                self.phase = Phase::Merged;
-                self.actions.extend(assignment.steps.iter().map(apply));
-                self.actions.push_back(Action::End(self.unfinished.len()));
-            }
-            (Phase::Idle, Mode::Separate) => {
-                self.phase = Phase::Separate;
-                let mut steps = assignment.steps.iter().peekable();
-                for at in 0..self.unfinished.len() as u32 {
-                    while let Some(step) = steps.next_if(|step| step.transaction == at) {
-                        self.actions.push_back(apply(step));
-                    }
-                    self.actions.push_back(Action::End(1));
-                }
-            }
-            (Phase::Idle, Mode::Alone) => self.apply_in_order(),
-            (Phase::Streaming, Mode::Alone) => self.actions.push_back(Action::End(1)),
-            (Phase::GaveUp, Mode::Alone) => {
-                checkers.saw(Situation::StreamRedone);
-                self.redo();
-            }
-            (phase, mode) => panic!("{:?} was assigned {mode:?} while {phase:?}", self.id),
+    pub fn drop_stream(&mut self, server: &mut Server) {
+        server.database.roll_back(Owner::Worker(self.id));
+        if self.job.is_following() {
+            self.job.drop_stream();
+            assert_eq!(self.job.next(&server.order), Command::Done);
+        }
+    }
+
+    /// With `is_passing`, the changes can be read only once.
+    pub fn take(&mut self, assignment: Assignment<Remote<'a>>, is_passing: bool) {
+        let (first, turns) = (assignment.first(), assignment.turns().collect());
+        self.first = Some(first);
+        self.transactions = assignment.transactions.iter().map(|next| next.payload).collect();
+        if self.phase == Phase::Idle {
+            self.phase = Phase::BetweenAttempts;
+            self.job = match is_passing {
+                true => Job::passing(first),
+                false => Job::new(assignment.mode, turns, &assignment.steps),
+            };
+            self.steps = assignment.steps;
+        } else if self.job.is_following() {
+            self.actions.push_back(Action::EndStream(first));
+            self.plan_commit(0, 1);
+        } else {
+            assert!(self.job.last_finished().is_none(), "{:?} has another job", self.id);
+            self.phase = Phase::BetweenAttempts;
+        }
+    }
+
+    /// Has the attempt meet something that the model's tables cannot bring about.
+    pub fn interpose(&mut self, event: Event) {
+        if matches!(self.actions.front(), Some(Action::Apply(_))) {
+            self.actions.push_front(Action::Meet(event));
         }
     }
 
     pub fn run(&mut self, server: &mut Server, checkers: &mut Checkers<'_>) -> Result<(), Failure> {
-        self.blocked_by = None;
-        if std::mem::take(&mut self.told_to_yield) && self.can_yield(server) {
-            self.back_out(server, checkers);
-            return Ok(());
+        let was_blocked = self.blocked_by.take().is_some();
+        if std::mem::take(&mut self.told_to_yield) && self.job.is_tentative() {
+            return self.fail(ErrorKind::Interrupt, Failure::Injected, server, checkers);
         }
-        let Some(&action) = self.actions.front() else { return Ok(()) };
-        let awaited = match action {
-            Action::Await(turn) | Action::Apply { after: turn, .. } => turn,
-            Action::End(_) => self.unfinished[0].0.previous(),
-            Action::Flush | Action::Settle(_) => Turn::NONE,
-        };
-        if server.shared.finished < awaited {
-            let is_recalled = server.shared.recalled.is_some_and(|first| first <= awaited);
-            if is_recalled && self.phase != Phase::Streaming {
-                self.give_back(server);
+        let can_wait_for_lock = was_blocked || self.job.is_in_order();
+        if std::mem::take(&mut self.is_deadlock_victim) && can_wait_for_lock {
+            return self.fail(ErrorKind::Deadlock, Failure::Injected, server, checkers);
+        }
+        self.wait.take_if(|wait| wait.is_over(&server.order));
+        match self.phase {
+            _ if self.wait.is_some() => {}
+            Phase::Idle | Phase::GaveUp | Phase::Done => {}
+            Phase::BetweenAttempts => self.obey(server, checkers),
+            Phase::Attempting => {
+                if let Some(action) = self.actions.pop_front() {
+                    return self.act(action, server, checkers);
+                }
             }
-            return Ok(());
-        }
-        self.actions.pop_front();
-        match action {
-            Action::Await(_) => {}
-            Action::Apply { index, change, .. } => self.apply(index, change, server, checkers)?,
-            Action::End(count) => self.end(count, server, checkers),
-            Action::Flush => server.flushed = server.flushed.max(self.commit_end.0 as usize),
-            Action::Settle(turn) => {
-                server.shared.settled = server.shared.settled.max(turn);
-                server.shared.settled_end = server.shared.settled_end.max(self.commit_end);
+            Phase::Flushing(turn) => {
+                server.flushed = server.flushed.max(server.order.local_end().0 as usize);
+                self.phase = Phase::Settling(turn);
+            }
+            Phase::Settling(turn) => {
+                server.order.settle(turn);
                 self.phase = Phase::Done;
             }
         }
         Ok(())
     }
 
-    /// Finds that its assignment is taking too long.
-    pub fn overrun(&mut self, server: &mut Server) {
-        if self.unfinished.len() > 1 && !self.runs_alone {
-            let turn = self.unfinished[0].0;
-            server.shared.recalled = Some(server.shared.recalled.map_or(turn, |old| old.min(turn)));
-            self.give_back(server);
+    /// Has its job take far longer than the leader meant.
+    pub fn dawdle(&mut self) {
+        (0..2).for_each(|_| self.job.spend(Duration::from_secs(1)));
+    }
+
+    fn obey(&mut self, server: &Server, checkers: &mut Checkers<'_>) {
+        match self.job.next(&server.order) {
+            Command::Await(wait) => self.wait = Some(wait),
+            Command::Attempt(task) => self.start(task),
+            Command::GiveBack => checkers.saw(Situation::RestGivenBack),
+            Command::Done => {
+                self.phase = match (self.job.last_finished(), self.first) {
+                    (Some(turn), _) if server.synchronous => Phase::Flushing(turn),
+                    (Some(turn), _) => Phase::Settling(turn),
+                    (None, None) => Phase::GaveUp,
+                    (None, Some(turn)) if self.transactions[0].was_followed => {
+                        checkers.saw(Situation::StreamRedone);
+                        self.job = Job::new(Mode::Alone, vec![turn], &[]);
+                        Phase::BetweenAttempts
+                    }
+                    (None, Some(_)) => Phase::Done,
+                };
+            }
         }
     }
 
-    fn give_back(&mut self, server: &mut Server) {
-        server.database.roll_back(Owner::Worker(self.id));
-        let (next, _) = self.unfinished[0];
-        self.unfinished.clear();
-        self.actions.clear();
-        self.blocked_by = None;
-        if self.first == Some(next) {
-            self.phase = Phase::Done
-        } else {
-            self.settle(next.previous(), server)
+    fn start(&mut self, task: Task) {
+        (self.phase, self.logged_conflicts) = (Phase::Attempting, 0);
+        match task {
+            Task::Planned { count } => {
+                let steps = self.steps.clone().into_iter();
+                for step in steps.take_while(|step| (step.transaction as usize) < count) {
+                    let remote = self.transactions[step.transaction as usize];
+                    self.actions.push_back(Action::Meet(Event::Dependency(step.after)));
+                    self.plan(remote.row(step.change as usize, step.folded > 0));
+                }
+                self.plan_commit(0, count);
+            }
+            Task::InOrder { index } => {
+                let remote = self.transactions[index];
+                (0..remote.changes.len()).for_each(|change| self.plan(remote.row(change, false)));
+                self.plan_commit(index, 1);
+            }
+            Task::Follow => unreachable!("a stream is followed once"),
         }
     }
 
-    fn is_oldest(&self, server: &Server) -> bool {
-        self.unfinished.front().is_some_and(|(turn, _)| server.shared.finished >= turn.previous())
+    fn plan(&mut self, row: Row<'a>) {
+        if row.change.shape.class == Class::Serial {
+            self.actions.push_back(Action::Meet(Event::NeedsTurn));
+        }
+        self.actions.push_back(Action::Apply(row));
+    }
+
+    fn plan_commit(&mut self, first: usize, count: usize) {
+        self.actions.extend([Action::Meet(Event::End), Action::Commit { first, count }]);
+    }
+
+    fn act(
+        &mut self,
+        action: Action<'a>,
+        server: &mut Server,
+        checkers: &mut Checkers<'_>,
+    ) -> Result<(), Failure> {
+        let event = match action {
+            Action::Meet(event) => event,
+            Action::Doubt(..) => Event::Surprise,
+            Action::Report(row) => Event::Conflict { is_folded: row.is_folded },
+            Action::Apply(row) => return self.apply(row, server, checkers),
+            Action::Raise(index) => {
+                return self.fail(ErrorKind::Other, Failure::In(index), server, checkers);
+            }
+            Action::EndStream(turn) => {
+                self.job.end_stream(turn, &server.order);
+                return Ok(());
+            }
+            Action::Commit { first, count } => {
+                self.commit(first, count, server, checkers);
+                return Ok(());
+            }
+        };
+        match (self.job.meet(event, &server.order), action) {
+            (Reaction::Await(wait), _) => {
+                self.wait = Some(wait);
+                self.actions.push_front(action);
+            }
+            (Reaction::StartOver, _) => {
+                return self.fail(ErrorKind::Other, Failure::Injected, server, checkers);
+            }
+            (Reaction::LookAgain, Action::Doubt(row, obstacle)) if !self.is_credulous => {
+                checkers.saw(match obstacle {
+                    Obstacle::Missing => Situation::EarlyMissingRow,
+                    _ => Situation::EarlyClash,
+                });
+                self.actions.push_front(Action::Apply(row));
+            }
+            (_, Action::Doubt(row, Obstacle::Missing)) => {
+                self.actions.push_front(Action::Report(row));
+            }
+            (_, Action::Doubt(row, _)) => {
+                checkers.clash_as_oldest(row.index, row.change);
+                self.actions.push_front(Action::Raise(row.index));
+                self.actions.push_front(Action::Meet(Event::NeedsOrder));
+            }
+            (_, Action::Report(row)) => {
+                self.held_conflicts.push(row);
+                if self.job.is_tentative() {
+                    checkers.saw(Situation::ConflictHeld);
+                }
+            }
+            _ => {}
+        }
+        if !self.job.is_tentative() {
+            self.logged_conflicts += self.held_conflicts.len();
+            self.held_conflicts.drain(..).for_each(|row| checkers.conflict(row.index, row.change));
+        }
+        Ok(())
     }
 
     fn apply(
         &mut self,
-        index: usize,
-        change: &'a Change,
+        row: Row<'a>,
         server: &mut Server,
         checkers: &mut Checkers<'_>,
     ) -> Result<(), Failure> {
-        if self.phase == Phase::Streaming {
-            assert_ne!(change.shape.class, Class::Serial, "a trigger is never run in a stream");
+        if self.job.cut_short(&server.order) {
+            checkers.saw(Situation::GroupCutShort);
+            return self.fail(ErrorKind::Other, Failure::Injected, server, checkers);
+        }
+        if self.job.is_following() {
+            assert_ne!(row.change.shape.class, Class::Serial, "a trigger is never run in a stream");
         } else {
-            let first = self.unfinished.iter().find_map(|(_, remote)| remote.index);
-            checkers.change(server, self.id, first.unwrap_or(index), index, change);
+            let first = self.transactions.iter().find_map(|remote| remote.index);
+            checkers.change(server, self.id, first.unwrap_or(row.index), row.index, row.change);
         }
-        if server.failing == Some(index) {
-            return self.fail(index, server, checkers);
-        }
-        let Err(obstacle) = server.database.apply(Owner::Worker(self.id), change) else {
+        if server.failing == Some(row.index) {
+            self.actions.push_front(Action::Raise(row.index));
             return Ok(());
-        };
-        let mut after = Turn::NONE;
-        match obstacle {
-            Obstacle::Locked(holder) => {
+        }
+        match server.database.apply(Owner::Worker(self.id), row.change) {
+            Ok(()) => {}
+            Err(Obstacle::Locked(holder)) => {
                 self.blocked_by = Some(holder);
                 checkers.saw(match holder {
                     Owner::Worker(_) => Situation::LockWait,
                     Owner::Prepared(_) => Situation::WaitOnPrepared,
                 });
+                self.actions.push_front(Action::Apply(row));
             }
-            _ if self.phase == Phase::Streaming => return self.fail(index, server, checkers),
-            _ if !self.is_oldest(server) => {
-                after = self.unfinished[0].0.previous();
-                checkers.saw(match obstacle {
-                    Obstacle::Missing => Situation::EarlyMissingRow,
-                    _ => Situation::EarlyClash,
-                });
-            }
-            Obstacle::Missing => {
-                checkers.saw(Situation::RowReallyMissing);
-                return Ok(());
-            }
-            Obstacle::Clash => {
-                checkers.clash_as_oldest(index, change);
-                return self.fail(index, server, checkers);
-            }
+            Err(obstacle) => self.actions.push_front(Action::Doubt(row, obstacle)),
         }
-        self.actions.push_front(Action::Apply { index, change, after });
         Ok(())
     }
 
     fn fail(
         &mut self,
-        index: usize,
+        kind: ErrorKind,
+        failure: Failure,
         server: &mut Server,
         checkers: &mut Checkers<'_>,
     ) -> Result<(), Failure> {
-        if !self.can_yield(server) {
-            return Err(Failure(index));
+        let was_in_order = self.job.is_in_order();
+        server.database.roll_back(Owner::Worker(self.id));
+        self.actions.clear();
+        self.held_conflicts.clear();
+        (self.phase, self.wait) = (Phase::BetweenAttempts, None);
+        match self.job.failed(kind, &server.order) {
+            Response::Restart | Response::Raise => {
+                let is_deadlock = kind == ErrorKind::Deadlock;
+                assert!(is_deadlock || matches!(failure, Failure::In(_)), "{kind:?} was invented");
+                return Err(failure);
+            }
+            Response::Discard => {}
+            _ if was_in_order => checkers.saw(Situation::DeadlockForgiven),
+            _ => checkers.saw(Situation::Redone),
         }
-        self.back_out(server, checkers);
         Ok(())
     }
 
-    fn back_out(&mut self, server: &mut Server, checkers: &mut Checkers<'_>) {
-        server.database.roll_back(Owner::Worker(self.id));
-        self.actions.clear();
-        if self.unfinished.is_empty() {
-            self.phase = Phase::GaveUp;
-        } else {
-            checkers.saw(Situation::Redone);
-            self.redo();
-        }
-    }
-
-    fn redo(&mut self) {
-        self.actions.push_back(Action::Await(self.unfinished[0].0.previous()));
-        self.apply_in_order();
-    }
-
-    fn apply_in_order(&mut self) {
-        self.phase = Phase::InOrder;
-        for (_, remote) in &self.unfinished {
-            if let Some(index) = remote.index {
-                let apply = |change| Action::Apply { index, change, after: Turn::NONE };
-                self.actions.extend(remote.changes.iter().map(apply));
+    fn commit(&mut self, first: usize, count: usize, server: &mut Server, checkers: &mut Checkers) {
+        let indexes = self.transactions[first..][..count].iter().filter_map(|remote| remote.index);
+        let mut local_end = Lsn::INVALID;
+        if let Some((first, last)) = indexes.clone().next().zip(indexes.clone().next_back()) {
+            for index in indexes {
+                checkers.history[index].end(index, Owner::Worker(self.id), &mut server.database);
             }
-            self.actions.push_back(Action::End(1));
-        }
-    }
-
-    fn end(&mut self, count: usize, server: &mut Server, checkers: &mut Checkers<'_>) {
-        let turn = self.unfinished[count - 1].0;
-        let mut ended: Option<Range<usize>> = None;
-        for index in self.unfinished.drain(..count).filter_map(|(_, remote)| remote.index) {
-            checkers.history[index].end(index, Owner::Worker(self.id), &mut server.database);
-            ended.get_or_insert(index..index).end = index + 1;
-        }
-        if let Some(transactions) = ended {
-            checkers.commit(server, &transactions);
-            if transactions.len() > 1 {
+            checkers.commit(server, &(first..last + 1), self.logged_conflicts);
+            if count > 1 {
                 checkers.saw(Situation::MergedCommit);
-            } else if self.phase == Phase::Streaming {
+            } else if self.job.is_following() {
                 checkers.saw(Situation::StreamCommitted);
             }
-            server.write(transactions);
+            local_end = server.write(first..last + 1);
         }
-        server.shared.finished = turn;
-        // A turn that wrote nothing is as durable as the last commit before it.
-        self.commit_end = Lsn(server.log.len() as u64);
-        if self.unfinished.is_empty() {
-            self.settle(turn, server);
-        }
+        self.job.committed(local_end, &server.order);
+        self.phase = Phase::BetweenAttempts;
     }
+}
 
-    fn settle(&mut self, turn: Turn, server: &Server) {
-        self.phase = Phase::Settling;
-        self.actions.extend(server.synchronous.then_some(Action::Flush));
-        self.actions.push_back(Action::Settle(turn));
+impl<'a> Remote<'a> {
+    fn row(self, change: usize, is_folded: bool) -> Row<'a> {
+        let index = self.index.expect("the first turn has no changes");
+        Row { index, change: &self.changes[change], is_folded }
     }
 }

@@ -169,10 +169,11 @@ impl Generator<'_> {
         };
         let may_miss = percent(rng, mix.missing_rows);
         [edit, Edit::Insert(columns)].into_iter().find_map(|edit| {
-            let (change, mut trial) = (Change { table, id, edit, shape }, self.database.clone());
+            let mut change = Change { table, id, edit, shape, misses: false };
+            let mut trial = self.database.clone();
             match trial.apply(SERIAL_WORKER, &change) {
                 Ok(()) => self.database = trial,
-                Err(Obstacle::Missing) if may_miss => {}
+                Err(Obstacle::Missing) if may_miss => change.misses = true,
                 Err(_) => return None,
             }
             Some(change)

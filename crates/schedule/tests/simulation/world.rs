@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pgoutput::Lsn;
-use schedule::WorkerId;
+use schedule::{Event, WorkerId};
 
 use crate::check::{Checkers, Promise, Situation, Verdict};
 use crate::leader::{Leader, MOST_WORKERS, Settings, limits};
 use crate::planted::Bug;
 use crate::server::Server;
-use crate::worker::Failure;
+use crate::worker::{Failure, Worker};
 use crate::workload::{self, Published, percent, pick, position_after};
 
 /// Many times the moves that the slowest sound run needs.
@@ -35,6 +35,8 @@ enum Fault {
     SpuriousYield,
     OverdueWait,
     Overrun,
+    Deadlock,
+    Meet(Event),
     StreamAbort,
     Pause,
     Resize,
@@ -94,19 +96,21 @@ impl<'a> World<'a> {
                 self.leader.scheduler.paused = false;
             }
             let next = pick(&mut self.rng, &moves);
-            if let Err(Failure(index)) = self.make(next) {
-                self.checkers.error(&self.server, index);
-                if self.server.failing.take() != Some(index) {
-                    return;
+            if let Err(failure) = self.make(next) {
+                if let Failure::In(index) = failure {
+                    self.checkers.error(&self.server, index);
+                    if self.server.failing.take() != Some(index) {
+                        return;
+                    }
+                    self.checkers.saw(Situation::RealError);
                 }
-                self.checkers.saw(Situation::RealError);
                 self.reconnect();
             }
             if matches!(next, Move::Feedback) && self.is_drained() {
                 return self.checkers.drained(&self.server);
             }
         }
-        let detail = format!("{:?}, {:#?}", self.server.shared, self.leader.workers);
+        let detail = format!("{:?}, {:#?}", self.server.order, self.leader.workers);
         self.checkers.breach(Promise::Drains, detail);
     }
 
@@ -126,9 +130,16 @@ impl<'a> World<'a> {
     fn choose_faults(&mut self) -> Vec<Fault> {
         use Fault::*;
         let mild = [SpuriousYield, OverdueWait, Overrun, StreamAbort, Pause, Resize, NewLimits];
+        let in_a_worker = [
+            Deadlock,
+            Meet(Event::StalePlan),
+            Meet(Event::NeedsOrder),
+            Meet(Event::NeedsCommitTime),
+        ];
         [
             weigh(&mut self.rng, &[Crash, LostConnection], &[0, 1]),
             weigh(&mut self.rng, &mild, &[0, 0, 2, 5]),
+            weigh(&mut self.rng, &in_a_worker, &[0, 0, 0, 2]),
         ]
         .concat()
     }
@@ -141,7 +152,7 @@ impl<'a> World<'a> {
     fn make(&mut self, next: Move) -> Result<(), Failure> {
         let Self { rng, server, leader, checkers, .. } = self;
         match next {
-            Move::Receive => leader.receive(rng),
+            Move::Receive => leader.receive(rng, server),
             Move::ReadFinished => leader.read_finished(server),
             Move::Collect => leader.collect(rng, server, checkers),
             Move::Dispatch => leader.dispatch(checkers),
@@ -150,7 +161,7 @@ impl<'a> World<'a> {
                 checkers.feedback(server, positions);
                 self.confirmed = self.confirmed.max(positions.flushed);
             }
-            Move::Watch => leader.watch(server, false, checkers),
+            Move::Watch => leader.watch(false, checkers),
             Move::FlushLog if percent(rng, 25) => {
                 server.flushed = rng.usize(server.flushed..=server.log.len());
             }
@@ -166,6 +177,7 @@ impl<'a> World<'a> {
 
     fn inject(&mut self, fault: Fault) {
         let Self { rng, server, leader, checkers, .. } = self;
+        let victim = leader.workers[rng.usize(..MOST_WORKERS)].iter_mut();
         match fault {
             Fault::Crash => {
                 let records = rng.usize(server.flushed..=server.log.len());
@@ -176,17 +188,11 @@ impl<'a> World<'a> {
                 self.reconnect();
             }
             Fault::LostConnection => self.reconnect(),
-            Fault::SpuriousYield => {
-                if let Some(worker) = &mut leader.workers[rng.usize(..MOST_WORKERS)] {
-                    worker.told_to_yield = true;
-                }
-            }
-            Fault::OverdueWait => leader.watch(server, true, checkers),
-            Fault::Overrun => {
-                if let Some(worker) = &mut leader.workers[rng.usize(..MOST_WORKERS)] {
-                    worker.overrun(server);
-                }
-            }
+            Fault::SpuriousYield => victim.for_each(|worker| worker.told_to_yield = true),
+            Fault::Deadlock => victim.for_each(|worker| worker.is_deadlock_victim = true),
+            Fault::Meet(event) => victim.for_each(|worker| worker.interpose(event)),
+            Fault::OverdueWait => leader.watch(true, checkers),
+            Fault::Overrun => victim.for_each(Worker::dawdle),
             Fault::StreamAbort => leader.abort_stream(server, checkers),
             Fault::Pause => leader.scheduler.paused ^= true,
             Fault::Resize => leader.resize(WorkerId(rng.usize(1..MOST_WORKERS)), checkers),

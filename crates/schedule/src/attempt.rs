@@ -1,0 +1,150 @@
+//! What one attempt at some transactions may believe and do, and when it must wait or start over.
+//!
+//! Only what an attempt in order meets is real. Any other may be seeing the work of an earlier
+//! transaction that has yet to commit, or the effect of its own plan.
+
+use crate::ids::Turn;
+use crate::order::{CommitOrder, Wait};
+
+/// How many conflicts an attempt may hold back until they are known to be real.
+const MAX_HELD_CONFLICTS: usize = 256;
+
+/// What an attempt meets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The next change must come after this turn.
+    Dependency(Turn),
+    /// A row is missing, or a unique value is taken.
+    Surprise,
+    /// A conflict is to be reported. `is_folded` says that its change stands in for others.
+    Conflict { is_folded: bool },
+    /// A table is not as it was when the leader planned its changes.
+    StalePlan,
+    /// What comes next is for an attempt in order alone, such as resolving a duplicate key.
+    NeedsOrder,
+    /// What comes next depends on the transaction's own commit time.
+    NeedsCommitTime,
+    /// What comes next cannot be done for a stream that has not ended, such as firing a trigger.
+    NeedsTurn,
+    /// All is applied, and the commit is next.
+    End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    Proceed,
+    /// Wait, and then report the same event again.
+    Await(Wait),
+    /// The [surprise](Event::Surprise) was seen before all earlier transactions had committed.
+    LookAgain,
+    /// Roll back, and report that the attempt has failed.
+    StartOver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// One transaction, with all earlier ones committed: as stock apply does it.
+    InOrder,
+    /// One transaction, ahead of its turn. It comes to be in order by waiting.
+    Ahead,
+    /// Transactions whose changes are reordered and folded. It never comes to be in order.
+    Merged,
+    /// A stream, ahead of its commit on the publisher.
+    Following,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Attempt {
+    pub(crate) manner: Manner,
+    /// How many transactions it ends in one commit.
+    pub(crate) count: usize,
+    /// The turn that must finish before its own, unless that is known to have.
+    predecessor: Option<Turn>,
+    /// Whether the commit has begun, after which a redo could double the work.
+    pub(crate) is_sealed: bool,
+    held_conflicts: usize,
+}
+
+impl Attempt {
+    pub(crate) fn new(manner: Manner, count: usize, predecessor: Option<Turn>) -> Self {
+        Self { manner, count, predecessor, is_sealed: false, held_conflicts: 0 }
+    }
+
+    pub(crate) fn is_tentative(&self) -> bool {
+        self.manner != Manner::InOrder && !self.is_sealed
+    }
+
+    /// `has_turn` is false while it follows a stream that has not ended.
+    #[inline]
+    pub(crate) fn meet(&mut self, event: Event, has_turn: bool, order: &CommitOrder) -> Reaction {
+        use Manner::{Ahead, Following, InOrder, Merged};
+        debug_assert!(!self.is_sealed, "{event:?} was met after the commit had begun");
+        match (event, self.manner) {
+            (Event::Dependency(turn), _) => after(Wait { turn, has_turn }, order),
+
+            (Event::Surprise, _) if !has_turn => Reaction::StartOver,
+            (Event::Surprise, _) if self.predecessor.is_none() => Reaction::Proceed,
+            (Event::Surprise, _) => match self.become_oldest(order) {
+                Reaction::Proceed => Reaction::LookAgain,
+                not_yet => not_yet,
+            },
+
+            // The conflicts of the changes that were folded away would go unreported.
+            (Event::Conflict { is_folded: true }, manner) => {
+                assert_eq!(manner, Merged, "only a merged attempt folds changes");
+                Reaction::StartOver
+            }
+            (Event::Conflict { .. }, Ahead | Merged)
+                if self.held_conflicts < MAX_HELD_CONFLICTS =>
+            {
+                self.held_conflicts += 1;
+                Reaction::Proceed
+            }
+
+            // A follower has no plan.
+            (Event::StalePlan, Following) => Reaction::Proceed,
+            (Event::Conflict { .. } | Event::StalePlan | Event::NeedsOrder, InOrder | Ahead) => {
+                self.become_oldest(order)
+            }
+            (Event::Conflict { .. } | Event::StalePlan | Event::NeedsOrder, Merged | Following) => {
+                Reaction::StartOver
+            }
+
+            (Event::NeedsCommitTime, InOrder | Ahead) => Reaction::Proceed,
+            (Event::NeedsCommitTime, Merged | Following) => Reaction::StartOver,
+
+            (Event::NeedsTurn, InOrder | Ahead | Merged) => Reaction::Proceed,
+            (Event::NeedsTurn, Following) => Reaction::StartOver,
+
+            (Event::End, _) => {
+                assert!(has_turn, "a stream ends before it commits");
+                let reaction = self.become_oldest(order);
+                self.is_sealed = reaction == Reaction::Proceed;
+                reaction
+            }
+        }
+    }
+
+    fn become_oldest(&mut self, order: &CommitOrder) -> Reaction {
+        let Some(turn) = self.predecessor else { return Reaction::Proceed };
+        let reaction = after(Wait { turn, has_turn: true }, order);
+        if reaction == Reaction::Proceed {
+            self.predecessor = None;
+            if self.manner == Manner::Ahead {
+                self.manner = Manner::InOrder;
+            }
+        }
+        reaction
+    }
+}
+
+#[inline]
+fn after(wait: Wait, order: &CommitOrder) -> Reaction {
+    if order.has_finished(wait.turn) {
+        Reaction::Proceed
+    } else if wait.is_in_vain(order) {
+        Reaction::StartOver
+    } else {
+        Reaction::Await(wait)
+    }
+}

@@ -1,0 +1,250 @@
+//! The state machine by which a worker tries ahead, waits, redoes and commits.
+//!
+//! Its driver asks a [`Job`] for the [next](Job::next) command. During an attempt it reports what
+//! it [meets](Job::meet), and in the end that it has [committed](Job::committed) or
+//! [failed](Job::failed). A job makes at most one tentative attempt, which is its first:
+//!
+//! ```text
+//! start ──► tentative attempt ──fails───► wait to be the oldest ──recalled──► done
+//!   │              │                        ▲           │
+//!   └──────────────┼────────────────────────┤           ▼
+//!                  └──commits, more to do───┴──── attempt in order ──fails──► a real error
+//! ```
+
+use pgoutput::Lsn;
+
+use crate::assignment::{Mode, Step};
+use crate::attempt::{Attempt, Event, Manner, Reaction};
+use crate::failure::{self, ErrorKind, Response, Stage};
+use crate::ids::Turn;
+use crate::order::{CommitOrder, Wait};
+use crate::pace::{Effort, Overrun};
+
+/// How often an attempt in order is repeated for an error that may pass.
+const REDOS_IN_ORDER: u8 = 2;
+
+/// Of transactions that commit one by one, only the first can run ahead of its turn, and waiting in
+/// an open transaction keeps earlier workers from pruning their hot rows. So it pays only if that
+/// one is at least one part in this many of the job.
+const WORTH_A_HEAD_START: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// Wait, and then ask again.
+    Await(Wait),
+    Attempt(Task),
+    /// The rest of the job has been recalled, for which those who wait for it must be woken.
+    GiveBack,
+    /// [Settle](CommitOrder::settle) the [last finished turn](Job::last_finished), if there is one.
+    /// The leader takes back any others.
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    /// Follow the steps of the first `count` transactions, and end them as one.
+    Planned { count: usize },
+    /// Apply the transaction at `index`, change by change, and end it.
+    InOrder { index: usize },
+    /// Apply a stream as it arrives.
+    Follow,
+}
+
+/// One assignment, or one stream to follow. The default has nothing to do.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// The turn of each transaction, unless it has been given up.
+    turns: Vec<Turn>,
+    finished: usize,
+    /// The manner of its tentative attempt, if that has yet to be made.
+    head_start: Option<Manner>,
+    attempt: Option<Attempt>,
+    /// Whether the leader has kept the transactions, and can assign them again.
+    can_be_given_back: bool,
+    redos_left: u8,
+    overrun: Overrun,
+}
+
+impl Job {
+    /// An assignment whose changes can be read again.
+    pub fn new(mode: Mode, turns: Vec<Turn>, steps: &[Step]) -> Self {
+        assert!(!turns.is_empty() && turns.is_sorted(), "turns are assigned in order");
+        let is_rearranged = || steps.iter().zip(0..).any(|(step, index)| step.change != index);
+        let first_steps = || steps.iter().take_while(|step| step.transaction == 0).count();
+        let head_start = match mode {
+            Mode::Merged if turns.len() > 1 || is_rearranged() => {
+                assert_eq!(turns[0].plus(turns.len() - 1), turns[turns.len() - 1], "one commit");
+                Some(Manner::Merged)
+            }
+            Mode::Merged | Mode::Separate => {
+                (first_steps() * WORTH_A_HEAD_START >= steps.len()).then_some(Manner::Ahead)
+            }
+            Mode::Alone => None,
+        };
+        let can_be_given_back = mode != Mode::Alone;
+        Self { turns, head_start, can_be_given_back, redos_left: REDOS_IN_ORDER, ..Self::default() }
+    }
+
+    /// A transaction whose changes pass by only once, so that it cannot be redone.
+    pub fn passing(turn: Turn) -> Self {
+        Self { turns: vec![turn], ..Self::default() }
+    }
+
+    /// A stream that has not ended. If following it fails, the job is done, and its end is another.
+    pub fn following() -> Self {
+        Self { head_start: Some(Manner::Following), ..Self::default() }
+    }
+
+    pub fn next(&mut self, order: &CommitOrder) -> Command {
+        assert!(self.attempt.is_none(), "an attempt commits or fails before the next command");
+        let head_start = self.head_start.take();
+        if head_start == Some(Manner::Following) {
+            return self.start(Attempt::new(Manner::Following, 1, None), Task::Follow);
+        }
+        let Some(&turn) = self.turns.get(self.finished) else { return Command::Done };
+        // The first transaction is never given back for its time, so that each job makes progress.
+        if self.can_be_given_back && self.finished > 0 && self.overrun.is_over() {
+            order.recall(turn);
+            self.give_up();
+            return Command::GiveBack;
+        }
+        let wait = Wait { turn: turn.previous(), has_turn: true };
+        match (head_start, order.has_finished(wait.turn)) {
+            (Some(manner @ Manner::Merged), _) | (Some(manner), false) => {
+                let count = if manner == Manner::Merged { self.turns.len() } else { 1 };
+                self.start(Attempt::new(manner, count, Some(wait.turn)), Task::Planned { count })
+            }
+            (_, true) => {
+                let index = self.finished;
+                self.start(Attempt::new(Manner::InOrder, 1, None), Task::InOrder { index })
+            }
+            (None, false) if wait.is_in_vain(order) => {
+                self.give_up();
+                Command::Done
+            }
+            (None, false) => {
+                assert!(self.can_be_given_back, "what runs alone is assigned as the oldest");
+                Command::Await(wait)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn meet(&mut self, event: Event, order: &CommitOrder) -> Reaction {
+        let attempt = self.attempt.as_mut().expect("events are met in an attempt");
+        let reaction = attempt.meet(event, !self.turns.is_empty(), order);
+        debug_assert!(reaction != Reaction::StartOver || attempt.is_tentative());
+        reaction
+    }
+
+    /// Gives the stream that is being followed its turn.
+    pub fn end_stream(&mut self, turn: Turn, order: &CommitOrder) {
+        assert!(self.is_following() && self.turns.is_empty(), "a stream ends once");
+        assert_eq!(order.finished(), turn.previous(), "its end is assigned as the oldest");
+        self.turns.push(turn);
+    }
+
+    /// Records that the stream that was being followed has been rolled back, at the leader's word.
+    pub fn drop_stream(&mut self) {
+        assert!(self.is_following() && self.turns.is_empty(), "it has not ended");
+        self.attempt = None;
+    }
+
+    /// Ends the attempt, whose commit record ends at `local_end`. Returns the last of its turns,
+    /// for which those who wait for it must be woken.
+    pub fn committed(&mut self, local_end: Lsn, order: &CommitOrder) -> Turn {
+        let attempt = self.attempt.take().filter(|attempt| attempt.is_sealed);
+        let count = attempt.expect("an attempt is sealed before it commits").count;
+        let (first, last) = (self.turns[self.finished], self.turns[self.finished + count - 1]);
+        order.finish(first..=last, local_end);
+        self.finished += count;
+        self.redos_left = REDOS_IN_ORDER;
+        last
+    }
+
+    /// Ends the attempt, which has been rolled back. An attempt that was told to
+    /// [start over](Reaction::StartOver) may name any kind of error.
+    pub fn failed(&mut self, kind: ErrorKind, order: &CommitOrder) -> Response {
+        let stage = match self.attempt.take() {
+            Some(attempt) if attempt.is_tentative() => {
+                if attempt.manner == Manner::Following {
+                    self.give_up();
+                }
+                let is_recalled = self.turns.first().is_some_and(|turn| order.is_recalled(*turn));
+                if is_recalled { Stage::Recalled } else { Stage::Tentative }
+            }
+            Some(attempt) if !attempt.is_sealed && self.redos_left > 0 => {
+                self.redos_left -= 1;
+                Stage::InOrder
+            }
+            _ => Stage::Final,
+        };
+        failure::respond(kind, stage)
+    }
+
+    /// Counts the time of one step of the work. Waits for other workers are no part of any.
+    #[inline]
+    pub fn spend(&mut self, step: Effort) {
+        self.overrun.add(step);
+    }
+
+    /// Whether the attempt is at several transactions, and so is to be [timed](Self::spend) and
+    /// [cut short](Self::cut_short) between its changes.
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.count > 1 && !attempt.is_sealed)
+    }
+
+    /// Recalls the job if its attempt has taken far longer than the leader meant. The driver must
+    /// then wake those who wait for it, and start over.
+    #[inline]
+    pub fn cut_short(&self, order: &CommitOrder) -> bool {
+        let is_over = self.is_timed() && self.overrun.is_over();
+        if is_over {
+            order.recall(self.turns[0]);
+        }
+        is_over
+    }
+
+    pub fn last_finished(&self) -> Option<Turn> {
+        self.turns[..self.finished].last().copied()
+    }
+
+    /// Whether the attempt differs from stock apply's, and can still be undone. Just so long, it
+    /// yields when asked to, and holds back the conflicts that it meets.
+    #[inline]
+    pub fn is_tentative(&self) -> bool {
+        self.attempt.as_ref().is_some_and(Attempt::is_tentative)
+    }
+
+    /// Whether the attempt is at one transaction, with all earlier ones committed.
+    #[inline]
+    pub fn is_in_order(&self) -> bool {
+        self.is(Manner::InOrder)
+    }
+
+    /// Whether the attempt may write rows in another order than the publisher's.
+    #[inline]
+    pub fn is_merged(&self) -> bool {
+        self.is(Manner::Merged)
+    }
+
+    #[inline]
+    pub fn is_following(&self) -> bool {
+        self.is(Manner::Following)
+    }
+
+    #[inline]
+    fn is(&self, manner: Manner) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.manner == manner)
+    }
+
+    fn start(&mut self, attempt: Attempt, task: Task) -> Command {
+        self.attempt = Some(attempt);
+        Command::Attempt(task)
+    }
+
+    fn give_up(&mut self) {
+        self.turns.truncate(self.finished);
+    }
+}
