@@ -3,20 +3,24 @@
 //! The publisher keeps a slot from before the backlog, and each subscriber keeps a database in the
 //! state of that time. A run gets a copy of both.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use pg_test::{Database, Subscription};
+use pg_test::{Database, Session};
 
 use crate::check::Expected;
 use crate::lab::Lab;
 use crate::neighbours::Neighbours;
+use crate::replay::{Recording, Relay};
 use crate::server::{Server, Settings};
+use crate::sink::Source;
 use crate::variant::{NAME, Receiver, Variant};
-use crate::{schema, sink, usage};
+use crate::{schema, usage};
 
 /// The error that polling adds to a time, against the CPU that it takes from the servers.
 const START_POLL: Duration = Duration::from_millis(1);
@@ -24,6 +28,7 @@ const END_POLL: Duration = Duration::from_millis(5);
 const PROGRESS_POLL: Duration = Duration::from_millis(200);
 
 const POSITION: &str = "SELECT pg_current_wal_insert_lsn() - '0/0'";
+const NO_WALSENDER: &str = "SELECT NOT bool_or(active) FROM pg_replication_slots";
 
 #[derive(Clone, Default)]
 pub struct Recipe {
@@ -69,6 +74,8 @@ pub struct Backlog<'a> {
     /// Only the last commit lies beyond this position.
     end: u64,
     expected: Expected,
+    /// By the command that asks for each.
+    recordings: RefCell<HashMap<Vec<u8>, Recording>>,
 }
 
 impl<'a> Backlog<'a> {
@@ -98,7 +105,8 @@ impl<'a> Backlog<'a> {
         write_transactions(&source, &recipe);
         let end = source.value(&format!("INSERT INTO marker VALUES (1); {POSITION}"));
         let expected = Expected::of_schemas(&source, &["public"]);
-        Self { lab, subscribers, recipe, name, source, start, end, expected }
+        let recordings = RefCell::default();
+        Self { lab, subscribers, recipe, name, source, start, end, expected, recordings }
     }
 
     pub fn drain(&self, variant: &Variant) -> Drain {
@@ -117,10 +125,12 @@ impl<'a> Backlog<'a> {
         let target = server.copy_database(&self.name, NAME);
         let settings = [variant.subscriber_settings(), self.recipe.subscriber_settings.clone()];
         server.restart_with(&settings.concat());
-        let subscription = variant.subscribe(&self.source, &target, "streaming = parallel");
+        let relay = variant.is_alone.then(|| Relay::start(self.source.port()));
+        let route = relay.as_ref().map(Relay::conninfo).unwrap_or_default();
+        let subscription = variant.subscribe(&self.source, &target, &route, "streaming = parallel");
 
-        let watch = || self.lab.measured(|| self.watch(server, &subscription, progress));
-        let drain = self.recipe.neighbours.around(&target, watch);
+        let apply = || self.apply(server, &target, relay.as_ref(), progress);
+        let drain = self.recipe.neighbours.around(&target, apply);
 
         self.expected.assert_matches(&target);
         variant.assert_did_the_work(&subscription, self.recipe.transactions + 1);
@@ -129,24 +139,54 @@ impl<'a> Backlog<'a> {
         drain
     }
 
-    /// Times from the walsender's start of streaming until the last transaction is visible.
-    fn watch(&self, server: &Server, subscription: &Subscription, progress: &ProgressBar) -> Drain {
-        let (mut publisher, mut subscriber) =
-            (self.source.session(), subscription.subscriber.session());
+    /// Enables the subscription, and measures it until the last transaction is visible.
+    fn apply(
+        &self,
+        server: &Server,
+        target: &Database,
+        relay: Option<&Relay>,
+        progress: &ProgressBar,
+    ) -> Drain {
+        let (mut publisher, mut subscriber) = (self.source.session(), target.session());
         let postmaster = server.postmaster_pid().expect("the subscriber is running");
         let cpu_before = usage::cpu_seconds(postmaster, &mut subscriber);
         progress.set_length(self.end - self.start);
 
-        subscriber.execute(&format!("ALTER SUBSCRIPTION {NAME} ENABLE"));
-        let mut moved_at = Instant::now();
-        while publisher.rows("SELECT FROM pg_stat_replication WHERE state <> 'startup'").is_empty()
-        {
-            assert!(moved_at.elapsed() < pg_test::timeout(), "streaming did not start");
-            thread::sleep(START_POLL);
-        }
+        let enable = format!("ALTER SUBSCRIPTION {NAME} ENABLE");
+        let finish = |subscriber: &mut Session| {
+            let drain = self.follow(subscriber, progress);
+            let cpu_after = usage::cpu_seconds(postmaster, subscriber);
+            Drain {
+                cpu_seconds: cpu_after.zip(cpu_before).map(|(after, before)| after - before),
+                high_water_megabytes: usage::high_water_megabytes(subscriber),
+                ..drain
+            }
+        };
+        let Some(relay) = relay else {
+            return self.lab.measured(|| {
+                subscriber.execute(&enable);
+                wait_for_streaming(&mut publisher);
+                finish(&mut subscriber)
+            });
+        };
+        subscriber.execute(&enable);
+        let request = relay.wait_for_request();
+        let mut recordings = self.recordings.borrow_mut();
+        let recording = recordings
+            .entry(request.command.clone())
+            .or_insert_with_key(|command| self.record(command));
+        self.lab.measured(|| {
+            recording.play(request).expect("the recording is readable");
+            finish(&mut subscriber)
+        })
+    }
+
+    /// Times from now until the last transaction is visible.
+    fn follow(&self, subscriber: &mut Session, progress: &ProgressBar) -> Drain {
         let start = Instant::now();
         progress.reset_elapsed();
 
+        let mut moved_at = start;
         let (mut looked_at, mut applied, mut peak_megabytes) = (start, 0, None::<f64>);
         loop {
             let is_done = !subscriber.rows("SELECT FROM marker").is_empty();
@@ -154,7 +194,7 @@ impl<'a> Backlog<'a> {
             if is_done || looked_at.elapsed() >= PROGRESS_POLL {
                 looked_at = Instant::now();
                 if self.recipe.samples_memory {
-                    let sample = usage::megabytes(&mut subscriber);
+                    let sample = usage::megabytes(subscriber);
                     peak_megabytes = peak_megabytes.into_iter().chain(sample).reduce(f64::max);
                 }
                 let position: u64 = subscriber.value(
@@ -170,24 +210,25 @@ impl<'a> Backlog<'a> {
             }
             if is_done {
                 progress.finish();
-                let cpu_after = usage::cpu_seconds(postmaster, &mut subscriber);
-                let cpu_seconds = cpu_after.zip(cpu_before).map(|(after, before)| after - before);
-                let high_water_megabytes = usage::high_water_megabytes(&mut subscriber);
-                return Drain {
-                    cpu_seconds,
-                    peak_megabytes,
-                    high_water_megabytes,
-                    ..self.took(elapsed)
-                };
+                return Drain { peak_megabytes, ..self.took(elapsed) };
             }
             thread::sleep(END_POLL);
         }
     }
 
+    fn record(&self, command: &[u8]) -> Recording {
+        let recording = Recording::make(&self.stream(), command);
+        self.source.wait_until(NO_WALSENDER);
+        recording.expect("the publisher sends the backlog")
+    }
+
+    fn stream(&self) -> Source<'_> {
+        Source { port: self.source.port(), database: &self.name, end: self.end }
+    }
+
     fn discard(&self) -> Drain {
-        let received =
-            self.lab.measured(|| sink::receive(self.source.port(), &self.name, self.end));
-        self.source.wait_until("SELECT NOT bool_or(active) FROM pg_replication_slots");
+        let received = self.lab.measured(|| self.stream().discard());
+        self.source.wait_until(NO_WALSENDER);
         self.source.execute(&format!("SELECT pg_drop_replication_slot('{NAME}')"));
         self.took(received.expect("the publisher sends the backlog"))
     }
@@ -212,6 +253,14 @@ impl Drop for Backlog<'_> {
             self.lab.publisher.drop_database(&self.name);
             self.subscribers.iter().for_each(|server| server.drop_database(&self.name));
         }
+    }
+}
+
+fn wait_for_streaming(publisher: &mut Session) {
+    let start = Instant::now();
+    while publisher.rows("SELECT FROM pg_stat_replication WHERE state <> 'startup'").is_empty() {
+        assert!(start.elapsed() < pg_test::timeout(), "streaming did not start");
+        thread::sleep(START_POLL);
     }
 }
 

@@ -54,6 +54,7 @@ impl<'a> Templates<'a> {
 
     /// Starts replicating, and returns once a transaction has gone through.
     pub fn connect(&self, variant: &Variant, topology: &Topology) -> Live<'a> {
+        assert!(!variant.is_alone, "only a backlog can be stored first");
         let lab = self.0;
         let mut publisher = [variant.publisher_settings(), topology.settings.clone()].concat();
         let mut subscriber = [variant.subscriber_settings(), topology.settings.clone()].concat();
@@ -114,7 +115,7 @@ fn subscribe(
     let tables = if topology.is_bidirectional { "ALL TABLES" } else { "TABLES IN SCHEMA public" };
     from.execute(&format!("CREATE PUBLICATION {NAME} FOR {tables}"));
     from.execute(&format!("SELECT pg_create_logical_replication_slot('{NAME}', 'pgoutput')"));
-    variant.subscribe(from, to, topology.parameters)
+    variant.subscribe(from, to, "", topology.parameters)
 }
 
 pub struct Live<'a> {

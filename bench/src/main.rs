@@ -7,12 +7,14 @@ mod lab;
 mod live;
 mod neighbours;
 mod profiler;
+mod replay;
 mod report;
 mod schema;
 mod server;
 mod sink;
 mod usage;
 mod variant;
+mod wire;
 mod workloads;
 
 use std::error::Error;

@@ -8,10 +8,14 @@ use pg_test::Database;
 
 const PAUSE: Duration = Duration::from_millis(20);
 
+const TAKE_SNAPSHOT: &str = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT";
+
 #[derive(Clone, Copy, Default)]
 pub struct Neighbours {
     /// A table that is locked against all others.
     pub locked_table: Option<&'static str>,
+    /// Whether a snapshot stays open, as for a long query. No row that dies can then be pruned.
+    pub holds_snapshot: bool,
     /// Runs again and again, with a short pause.
     pub repeated: Option<&'static str>,
 }
@@ -20,6 +24,7 @@ impl Neighbours {
     /// The sessions outlast `body`, since the CPU time of one that exits would count as apply's.
     pub fn around<T>(self, database: &Database, body: impl FnOnce() -> T) -> T {
         let _locker = self.locked_table.map(|table| database.begin(&format!("LOCK {table}")));
+        let _reader = self.holds_snapshot.then(|| database.begin(TAKE_SNAPSHOT));
         thread::scope(|scope| {
             // Dropping the sender ends the loop, after a panic too.
             let (_running, ended) = mpsc::channel::<()>();

@@ -23,13 +23,21 @@ pub struct Variant {
     pub receiver: Receiver,
     /// Without it, the publisher does not load the library.
     pub batch_sends: bool,
+    /// Whether a backlog's stream is stored first, and replayed while the publisher is idle.
+    pub is_alone: bool,
     tags: Vec<&'static str>,
     options: Settings,
 }
 
 impl Variant {
     pub fn new(receiver: Receiver) -> Self {
-        Self { receiver, batch_sends: false, tags: Vec::new(), options: Vec::new() }
+        Self {
+            receiver,
+            batch_sends: false,
+            is_alone: false,
+            tags: Vec::new(),
+            options: Vec::new(),
+        }
     }
 
     pub fn stock() -> Self {
@@ -42,6 +50,11 @@ impl Variant {
 
     pub fn batched(self) -> Self {
         Self { batch_sends: true, ..self }.tagged("batch")
+    }
+
+    /// Times apply alone. It suits any backlog, and either kind of apply.
+    pub fn alone(self) -> Self {
+        Self { is_alone: true, ..self }.tagged("alone")
     }
 
     pub fn ungrouped(self) -> Self {
@@ -83,16 +96,27 @@ impl Variant {
     }
 
     pub fn subscriber_settings(&self) -> Settings {
-        if self.uses_extension() { vec![PRELOAD] } else { vec![] }
+        let preload = self.uses_extension().then_some(PRELOAD);
+        // A recording answers no ping, and apply can go on for long after it has read the end.
+        let patience = self.is_alone.then_some(("wal_receiver_timeout", "0"));
+        preload.into_iter().chain(patience).collect()
     }
 
     /// Creates a disabled subscription to the slot and the publication that `from` has already.
-    pub fn subscribe(&self, from: &Database, to: &Database, parameters: &str) -> Subscription {
+    ///
+    /// `route` is appended to the connection string.
+    pub fn subscribe(
+        &self,
+        from: &Database,
+        to: &Database,
+        route: &str,
+        parameters: &str,
+    ) -> Subscription {
         let mut session = to.session();
         session.execute(&format!(
             "CREATE SUBSCRIPTION {NAME} CONNECTION {} PUBLICATION {NAME}
              WITH (enabled = false, create_slot = false, copy_data = false, {parameters})",
-            quote_literal(&from.conninfo())
+            quote_literal(&format!("{} {route}", from.conninfo()))
         ));
         // With many tables, this has taken enough CPU time to spoil a measurement.
         usage::close(session);

@@ -3,6 +3,7 @@
 use super::wide_bank;
 use crate::backlog::{Backlog, Drain, Recipe};
 use crate::lab::{Lab, Scale};
+use crate::neighbours::Neighbours;
 use crate::report::{Row, Unit};
 use crate::schema::{self, Bank};
 use crate::variant::{Receiver, Variant};
@@ -11,6 +12,7 @@ pub const TRANSACTIONS: u64 = 150_000;
 const BULK_ROWS: u64 = 1_000_000;
 
 const PLAIN: &str = "4 workers";
+const UNGROUPED: &str = "4 workers, groups off";
 const BATCHED: &str = "4 workers, `batch_sends`";
 
 pub fn pgbench(scale: Scale, branches: u64, transactions: u64) -> Recipe {
@@ -60,6 +62,28 @@ pub fn ten_branches(lab: &Lab) -> Vec<Row> {
     rows
 }
 
+pub fn apply_alone(lab: &Lab) -> Vec<Row> {
+    let variants = [Variant::stock(), Variant::workers(4), Variant::workers(4).ungrouped()];
+    let recipe = pgbench(lab.scale, 10, lab.scale.of(TRANSACTIONS));
+    let runs = drain(lab, recipe, &variants.map(Variant::alone));
+    vec![
+        time(PLAIN, &runs[0], &runs[1]).target(2.5),
+        cpu(&runs[0], &runs[1]).target(0.5),
+        time(UNGROUPED, &runs[0], &runs[2]).target(1.0),
+    ]
+}
+
+/// Each update walks all the versions of its row, so stock's time grows with the square of the
+/// backlog. Folding leaves few versions.
+pub fn long_query(lab: &Lab) -> Vec<Row> {
+    let recipe = Recipe {
+        neighbours: Neighbours { holds_snapshot: true, ..Neighbours::default() },
+        ..pgbench(lab.scale, 10, lab.scale.of(TRANSACTIONS))
+    };
+    let runs = drain(lab, recipe, &[Variant::stock(), Variant::workers(4)].map(Variant::alone));
+    vec![time(PLAIN, &runs[0], &runs[1]).target(20.0)]
+}
+
 pub fn one_branch(lab: &Lab) -> Vec<Row> {
     pgbench_rows(lab, 1, &[]).0
 }
@@ -71,7 +95,7 @@ fn pgbench_rows(lab: &Lab, branches: u64, more: &[Variant]) -> (Vec<Row>, Vec<Ve
         time(PLAIN, &runs[0], &runs[1]).target(1.7).headline(PLAIN),
         cpu(&runs[0], &runs[1]).target(0.5),
         time(BATCHED, &runs[0], &runs[2]).target(2.5).headline(BATCHED),
-        time("4 workers, groups off", &runs[0], &runs[3]).target(1.0),
+        time(UNGROUPED, &runs[0], &runs[3]).target(1.0),
     ];
     (rows, runs)
 }

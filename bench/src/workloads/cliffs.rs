@@ -43,7 +43,11 @@ fn beside_a_lock(lab: &Lab, repeated: Option<&'static str>) -> Vec<Row> {
     let recipe = Recipe {
         tables: schema::EVENTS.to_owned(),
         subscriber_script: schema::partition_events(500),
-        neighbours: Neighbours { locked_table: Some("event_500"), repeated },
+        neighbours: Neighbours {
+            locked_table: Some("event_500"),
+            repeated,
+            ..Neighbours::default()
+        },
         transaction: "INSERT INTO event SELECT FROM generate_series(1, 5)".to_owned(),
         transactions: lab.scale.of(10_000),
         ..Recipe::default()
