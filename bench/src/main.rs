@@ -51,7 +51,8 @@ enum Action {
         /// How often to run each variant
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
         repeats: u32,
-        /// Also replaces these workloads' figures in docs/
+        /// Runs the workloads that docs/performance.md quotes, besides any that are named, and
+        /// replaces all of its figures
         #[arg(long)]
         write_docs: bool,
     },
@@ -89,7 +90,7 @@ fn perform(action: Action, scale: Scale) -> Result<(), Box<dyn Error>> {
             measure(&workloads, scale, repeats, write_docs)?;
         }
         Action::Profile { workload, variant, command } => {
-            let [workload] = workloads::select(&[workload])?[..] else {
+            let [workload] = workloads::select(&[workload], |_| false)?[..] else {
                 return Err("profile takes one workload, by its full name".into());
             };
             let lab = Lab::start(scale, Plan::Profile(Profiler::new(variant, command)));
@@ -106,22 +107,24 @@ fn measure(
     repeats: u32,
     write_docs: bool,
 ) -> Result<(), Box<dyn Error>> {
-    let selected = workloads::select(names)?;
+    let selected = workloads::select(names, |name| {
+        if write_docs { report::is_quoted(name) } else { names.is_empty() }
+    })?;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("no workspace")?;
     let output = root.join("target/bench");
     let lab = Lab::start(scale, Plan::Repeat(repeats));
-    let mut results = Results::default();
+    let mut results = Results::new(lab.conditions());
     for workload in selected {
         eprintln!("{}: {}", workload.name, workload.summary);
         let start = Instant::now();
-        results.set(workload.name, lab.conditions(), (workload.run)(&lab));
+        results.add(workload.name, (workload.run)(&lab));
         eprintln!("  done in {:.0} s", start.elapsed().as_secs_f64());
         // After each workload, so that a failure or Ctrl-C loses only the one under way.
-        results.write_to(&output)?;
-        if write_docs {
-            results.merge_into_docs(&root.join("docs"))?;
-        }
+        report::write_all(&results, &output)?;
     }
-    println!("\n{}\nThis table and the plots are in {}", results.markdown(), output.display());
+    println!("\n{results}\nThis table, the plots and every sample are in {}", output.display());
+    if write_docs {
+        report::manual::write(&results, &root.join("docs"))?;
+    }
     Ok(())
 }

@@ -2,10 +2,15 @@
 //!
 //! Initial data is deterministic, so that both servers can make it at once and need no table sync.
 
+use crate::lab::Scale;
+
 /// A row here follows all other changes, so its arrival shows that they are applied.
 pub const MARKER: &str = "CREATE TABLE marker (id int PRIMARY KEY)";
 
 /// Makes each account row take 5 ms, like a read from slow storage would, without using a core.
+///
+/// It shows how apply scales when rows wait, on a machine with too few cores to show how it scales
+/// when they compute.
 pub const SLOW_ROWS: &str = "
     CREATE FUNCTION slowly(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_sleep(0.005); RETURN true; END';
@@ -37,6 +42,12 @@ pub struct Bank {
 }
 
 impl Bank {
+    /// The branches and tellers of scale 60, which set the contention, with few enough accounts to
+    /// copy and to compare for each of many short runs.
+    pub fn wide(scale: Scale) -> Self {
+        Self { branches: 60, accounts_per_branch: scale.at_most(2000) }
+    }
+
     fn sizes(self) -> [u64; 3] {
         [self.branches, self.branches * 10, self.branches * self.accounts_per_branch]
     }

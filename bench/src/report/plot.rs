@@ -7,97 +7,82 @@ use std::path::Path;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::Results;
-use super::row::Plotted;
+use super::quotes;
+use super::results::Results;
+use super::row::{Point, Unit};
 
-const SIZE: (u32, u32) = (820, 400);
+pub const HEADLINE: &str = "headline.svg";
+pub const SCALING: &str = "scaling.svg";
+
+const WIDTH: u32 = 820;
 const FONT: &str = "sans-serif";
-const STOCK: RGBColor = RGBColor(150, 150, 150);
+const STOCK: RGBColor = RGBColor(215, 215, 215);
 /// Told apart with any kind of colour vision.
 const COLORS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115)];
 
-type Series<X> = BTreeMap<String, Vec<(X, f64)>>;
-
-fn highest<X>(series: &Series<X>) -> f64 {
-    series.values().flatten().map(|(_, ratio)| *ratio).fold(1.0, f64::max)
+pub fn write(results: &Results, directory: &Path) -> Result<(), Box<dyn Error>> {
+    headline(results, &directory.join(HEADLINE))?;
+    scaling(results, &directory.join(SCALING))
 }
 
 fn swatch(color: RGBColor) -> impl Fn((i32, i32)) -> Rectangle<(i32, i32)> {
     move |(x, y)| Rectangle::new([(x, y - 5), (x + 12, y + 5)], color.filled())
 }
 
-/// A group of bars for each backlog.
-pub fn headline(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
-    let (mut workloads, mut bars) = (Vec::new(), Series::new());
-    for (workload, row) in results.rows() {
-        if let Some(Plotted::Headline { series }) = &row.plotted {
-            if workloads.last() != Some(&workload) {
-                workloads.push(workload);
-            }
-            bars.entry(series.clone()).or_default().push((workloads.len() - 1, row.ratio()));
-        }
-    }
-    if workloads.is_empty() {
+/// A bar for each time that the manual quotes, over one for stock's.
+///
+/// It shows shares of time, since on a scale of speed-ups one bar would dwarf the rest.
+fn headline(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
+    const TOP: i32 = 56;
+    const PITCH: i32 = 30;
+    const THICKNESS: i32 = 20;
+    const LEFT: i32 = 240;
+    const LONGEST: i32 = 360;
+    const GAP: i32 = 12;
+
+    let quoted = quotes::ALL.iter().filter_map(|quote| Some((quote.title, quote.find(results)?)));
+    let bars: Vec<_> = quoted.filter(|(_, row)| row.unit == Unit::Seconds).collect();
+    if bars.is_empty() {
         return Ok(());
     }
+    let largest_share = bars.iter().map(|(_, row)| row.ratio().recip()).fold(1.0, f64::max);
+    let end = |share: f64| LEFT + (share / largest_share * f64::from(LONGEST)).ceil() as i32;
+    let text = |size, side| TextStyle::from((FONT, size)).pos(Pos::new(side, VPos::Center));
 
-    let area = SVGBackend::new(path, SIZE).into_drawing_area();
+    let height = TOP + PITCH * bars.len() as i32 + GAP;
+    let area = SVGBackend::new(path, (WIDTH, height as u32)).into_drawing_area();
     area.fill(&WHITE)?;
-    let mut chart = ChartBuilder::on(&area)
-        .caption("Speed of catching up, relative to stock apply", (FONT, 22))
-        .margin(12)
-        .x_label_area_size(28)
-        .y_label_area_size(44)
-        .build_cartesian_2d(0.0..workloads.len() as f64, 0.0..highest(&bars) * 1.4)?;
-    chart
-        .configure_mesh()
-        .disable_x_mesh()
-        .x_labels(0)
-        .y_labels(6)
-        .y_max_light_lines(0)
-        .y_label_formatter(&|ratio| format!("{ratio}x"))
-        .label_style((FONT, 15))
-        .draw()?;
-
-    let centered = |side| TextStyle::from((FONT, 15)).pos(Pos::new(HPos::Center, side));
-    for (index, workload) in workloads.iter().enumerate() {
-        let (x, y) = chart.backend_coord(&(index as f64 + 0.5, 0.0));
-        area.draw_text(workload, &centered(VPos::Top), (x, y + 8))?;
-    }
-    let stock = ("stock apply".to_owned(), (0..workloads.len()).map(|at| (at, 1.0)).collect());
-    let width = 0.8 / (bars.len() + 1) as f64;
-    let colored = [(stock, STOCK)].into_iter().chain(bars.into_iter().zip(COLORS));
-    for (position, ((name, ratios), color)) in colored.enumerate() {
-        let left = |group: usize| group as f64 + 0.1 + position as f64 * width;
-        let bar = |&(group, ratio): &(usize, f64)| {
-            Rectangle::new([(left(group), 0.0), (left(group) + width * 0.9, ratio)], color.filled())
-        };
-        chart.draw_series(ratios.iter().map(bar))?.label(name).legend(swatch(color));
-        for &(group, ratio) in &ratios {
-            let (x, y) = chart.backend_coord(&(left(group) + width * 0.45, ratio));
-            area.draw_text(&format!("{ratio:.1}"), &centered(VPos::Bottom), (x, y - 3))?;
+    let caption = "Time taken by parallel_apply (blue), as a share of stock apply's (grey)";
+    area.draw_text(caption, &text(22, HPos::Center), (WIDTH as i32 / 2, TOP / 2))?;
+    for (index, (title, row)) in (0..).zip(bars) {
+        let top = TOP + PITCH * index;
+        for (share, inset, color) in [(1.0, 0, STOCK), (row.ratio().recip(), 4, COLORS[0])] {
+            let corners = [(LEFT, top + inset), (end(share), top + THICKNESS - inset)];
+            area.draw(&Rectangle::new(corners, color.filled()))?;
         }
+        let (middle, (stock, ours)) = (top + THICKNESS / 2, row.medians());
+        let figures = format!("{:.1}x: {ours:.1} s against {stock:.1} s", row.ratio());
+        area.draw_text(title, &text(17, HPos::Right), (LEFT - GAP, middle))?;
+        area.draw_text(&figures, &text(17, HPos::Left), (LEFT + LONGEST + GAP, middle))?;
     }
-    let mut legend = chart.configure_series_labels();
-    legend.position(SeriesLabelPosition::UpperLeft).label_font((FONT, 15));
-    legend.background_style(WHITE).draw()?;
     Ok(area.present()?)
 }
 
 /// A line over the number of workers for each slow-row workload.
-pub fn scaling(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
-    let mut lines = Series::new();
-    for (_, row) in results.rows() {
-        if let Some(Plotted::Scaling { series, workers }) = &row.plotted {
-            lines.entry(series.clone()).or_default().push((f64::from(*workers), row.ratio()));
+fn scaling(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
+    let mut lines = BTreeMap::<_, Vec<_>>::new();
+    for (_, row) in &results.rows {
+        if let Some(Point { series, workers }) = row.point {
+            lines.entry(series).or_default().push((f64::from(workers), row.ratio()));
         }
     }
+    let highest = lines.values().flatten().map(|(_, ratio)| *ratio).fold(1.0, f64::max);
     let Some(most_workers) = lines.values().flatten().map(|(workers, _)| *workers).reduce(f64::max)
     else {
         return Ok(());
     };
 
-    let area = SVGBackend::new(path, SIZE).into_drawing_area();
+    let area = SVGBackend::new(path, (WIDTH, 400)).into_drawing_area();
     area.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&area)
         .caption("Speed relative to stock apply, with 5 ms rows (a simulation)", (FONT, 22))
@@ -105,7 +90,7 @@ pub fn scaling(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
         .x_label_area_size(44)
         .y_label_area_size(44)
         // On an axis of integers, plotters never finishes looking for no light lines.
-        .build_cartesian_2d(0.0..most_workers + 1.0, 0.0..highest(&lines) * 1.1)?;
+        .build_cartesian_2d(0.0..most_workers + 1.0, 0.0..highest * 1.1)?;
     chart
         .configure_mesh()
         .max_light_lines(0)

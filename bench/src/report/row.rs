@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub const HEADER: &str = "| Case | Baseline | Measured | Ratio | Target | Result |";
 pub const RULE: &str = "|---|--:|--:|--:|--:|---|";
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum Unit {
     Seconds,
     /// Transactions a second.
@@ -20,6 +20,10 @@ impl Unit {
     /// A cost is stated as a share of the baseline's, and anything else as a speed-up.
     fn is_cost(self) -> bool {
         matches!(self, Self::CpuSeconds | Self::Megabytes)
+    }
+
+    fn ratio(self, ratio: f64) -> String {
+        if self.is_cost() { format!("{:.0}%", ratio * 100.0) } else { format!("{ratio:.2}x") }
     }
 
     /// The median, and the range if there is one.
@@ -37,25 +41,27 @@ impl Unit {
     }
 }
 
-/// Where a row appears in the plots.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Plotted {
-    Headline { series: String },
-    Scaling { series: String, workers: u32 },
+/// Where a row appears in the plot of speed by number of workers.
+#[derive(Clone)]
+pub struct Point {
+    pub series: &'static str,
+    pub workers: u32,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct Row {
-    case: String,
-    unit: Unit,
-    against: String,
+    pub(super) case: String,
+    pub(super) unit: Unit,
+    /// The baseline, where that is not stock apply.
+    against: Option<&'static str>,
     /// Sorted, as is `measured`.
     baseline: Vec<f64>,
     measured: Vec<f64>,
     target: Option<f64>,
     /// What misses the target whatever the ratio is.
     spoiled_by: Option<String>,
-    pub(super) plotted: Option<Plotted>,
+    #[serde(skip)]
+    pub(super) point: Option<Point>,
 }
 
 impl Row {
@@ -71,22 +77,20 @@ impl Row {
             samples.sort_by(f64::total_cmp);
             samples
         });
-        let (case, against) = (case.to_owned(), "stock".to_owned());
         Self {
-            case,
+            case: case.to_owned(),
             unit,
-            against,
+            against: None,
             baseline,
             measured,
             target: None,
             spoiled_by: None,
-            plotted: None,
+            point: None,
         }
     }
 
-    /// Names the baseline, where that is not stock apply.
-    pub fn against(self, baseline: &str) -> Self {
-        Self { against: baseline.to_owned(), ..self }
+    pub fn against(self, baseline: &'static str) -> Self {
+        Self { against: Some(baseline), ..self }
     }
 
     pub fn target(self, ratio: f64) -> Self {
@@ -101,21 +105,33 @@ impl Row {
         Self { case: format!("{}, slow rows (simulation)", self.case), ..self }
     }
 
-    pub fn headline(self, series: &str) -> Self {
-        Self { plotted: Some(Plotted::Headline { series: series.replace('`', "") }), ..self }
-    }
-
-    pub fn scaling(self, series: &str, workers: u32) -> Self {
-        Self { plotted: Some(Plotted::Scaling { series: series.to_owned(), workers }), ..self }
+    pub fn scaling(self, series: &'static str, workers: u32) -> Self {
+        Self { point: Some(Point { series, workers }), ..self }
     }
 
     pub(super) fn is_measured(&self) -> bool {
         !self.measured.is_empty() && self.baseline.first().is_some_and(|least| *least > 0.0)
     }
 
+    /// Of the baseline, and of what is compared with it.
+    pub(super) fn medians(&self) -> (f64, f64) {
+        (median(&self.baseline), median(&self.measured))
+    }
+
     pub(super) fn ratio(&self) -> f64 {
-        let (baseline, measured) = (median(&self.baseline), median(&self.measured));
+        let (baseline, measured) = self.medians();
         if self.unit == Unit::Seconds { baseline / measured } else { measured / baseline }
+    }
+
+    /// Three cells: the baseline, what is compared with it, and the ratio.
+    pub(super) fn without_target(&self) -> String {
+        format!(
+            "{}{} | {} | {}",
+            self.against.map(|against| format!("{against}: ")).unwrap_or_default(),
+            self.unit.summarize(&self.baseline),
+            self.unit.summarize(&self.measured),
+            self.unit.ratio(self.ratio())
+        )
     }
 
     fn verdict(&self) -> String {
@@ -134,22 +150,10 @@ impl Row {
 /// The cells under [`HEADER`].
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (bound, ratio): (_, fn(f64) -> String) = if self.unit.is_cost() {
-            ("≤", |ratio| format!("{:.0}%", ratio * 100.0))
-        } else {
-            ("≥", |ratio| format!("{ratio:.2}x"))
-        };
-        write!(
-            out,
-            "| {} | {}: {} | {} | {} | {} | {} |",
-            self.case,
-            self.against,
-            self.unit.summarize(&self.baseline),
-            self.unit.summarize(&self.measured),
-            ratio(self.ratio()),
-            self.target.map(|target| format!("{bound} {}", ratio(target))).unwrap_or_default(),
-            self.verdict()
-        )
+        let bound = if self.unit.is_cost() { "≤" } else { "≥" };
+        let target = self.target.map(|target| format!("{bound} {}", self.unit.ratio(target)));
+        let (figures, target) = (self.without_target(), target.unwrap_or_default());
+        write!(out, "| {} | {figures} | {target} | {} |", self.case, self.verdict())
     }
 }
 
@@ -169,7 +173,7 @@ mod tests {
     fn a_row_quotes_medians_and_ranges() {
         assert_eq!(
             row(Unit::Seconds, 2.0).to_string(),
-            "| case | stock: 4.00 s (3.00–9.00) | 2.00 s (1.00–3.00) | 2.00x | ≥ 2.00x | met |"
+            "| case | 4.00 s (3.00–9.00) | 2.00 s (1.00–3.00) | 2.00x | ≥ 2.00x | met |"
         );
     }
 

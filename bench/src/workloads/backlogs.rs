@@ -1,6 +1,5 @@
 //! Workloads that time a subscriber catching up.
 
-use super::wide_bank;
 use crate::backlog::{Backlog, Drain, Recipe};
 use crate::lab::{Lab, Scale};
 use crate::neighbours::Neighbours;
@@ -51,6 +50,8 @@ fn usual_variants() -> Vec<Variant> {
     vec![Variant::stock(), Variant::workers(4), Variant::workers(4).batched()]
 }
 
+/// On two cores, the walsender needs about as much CPU as the workers do, so "the limit" bounds
+/// every ratio here.
 pub fn ten_branches(lab: &Lab) -> Vec<Row> {
     let sink = Variant::new(Receiver::Sink);
     let (mut rows, runs) = pgbench_rows(lab, 10, &[sink.clone(), sink.batched()]);
@@ -92,9 +93,9 @@ fn pgbench_rows(lab: &Lab, branches: u64, more: &[Variant]) -> (Vec<Row>, Vec<Ve
     let variants = [&usual_variants()[..], &[Variant::workers(4).ungrouped()], more].concat();
     let runs = drain(lab, pgbench(lab.scale, branches, lab.scale.of(TRANSACTIONS)), &variants);
     let rows = vec![
-        time(PLAIN, &runs[0], &runs[1]).target(1.7).headline(PLAIN),
+        time(PLAIN, &runs[0], &runs[1]).target(1.7),
         cpu(&runs[0], &runs[1]).target(0.5),
-        time(BATCHED, &runs[0], &runs[2]).target(2.5).headline(BATCHED),
+        time(BATCHED, &runs[0], &runs[2]).target(2.5),
         time(UNGROUPED, &runs[0], &runs[3]).target(1.0),
     ];
     (rows, runs)
@@ -110,9 +111,9 @@ pub fn indexed(lab: &Lab) -> Vec<Row> {
     };
     let runs = drain(lab, recipe, &usual_variants());
     vec![
-        time(PLAIN, &runs[0], &runs[1]).target(1.3).headline(PLAIN),
+        time(PLAIN, &runs[0], &runs[1]).target(1.3),
         cpu(&runs[0], &runs[1]).target(0.75),
-        time(BATCHED, &runs[0], &runs[2]).target(1.8).headline(BATCHED),
+        time(BATCHED, &runs[0], &runs[2]).target(1.8),
     ]
 }
 
@@ -129,6 +130,8 @@ pub fn bulk_delete(lab: &Lab) -> Vec<Row> {
     bulk(lab, lab.scale.of(BULK_ROWS), schema::DELETE_ITEMS, 2.0)
 }
 
+/// With `batch_sends`, an insert is bound by decoding and by the walsender's poll of its socket for
+/// each WAL record, which has no hook. An update is bound by its one worker.
 fn bulk(lab: &Lab, initial_rows: u64, statement: &str, batched_target: f64) -> Vec<Row> {
     let recipe = Recipe {
         tables: format!("{}; {}", schema::ITEMS, schema::insert_items(1, initial_rows)),
@@ -138,8 +141,8 @@ fn bulk(lab: &Lab, initial_rows: u64, statement: &str, batched_target: f64) -> V
     };
     let runs = drain(lab, recipe, &usual_variants());
     vec![
-        time(PLAIN, &runs[0], &runs[1]).target(1.0).headline(PLAIN),
-        time(BATCHED, &runs[0], &runs[2]).target(batched_target).headline(BATCHED),
+        time(PLAIN, &runs[0], &runs[1]).target(1.0),
+        time(BATCHED, &runs[0], &runs[2]).target(batched_target),
     ]
 }
 
@@ -152,10 +155,11 @@ pub fn cold(lab: &Lab) -> Vec<Row> {
     vec![time("16 workers", &runs[0], &runs[1]).target(2.0)]
 }
 
+/// The table is opened anew for each row, so that its trigger may do anything.
 pub fn trigger(lab: &Lab) -> Vec<Row> {
     let recipe = Recipe {
         subscriber_script: schema::REPLICA_TRIGGER.to_owned(),
-        ..transfers(wide_bank(lab.scale), lab.scale.of(40_000))
+        ..transfers(Bank::wide(lab.scale), lab.scale.of(40_000))
     };
     let runs = drain(lab, recipe, &[Variant::stock(), Variant::workers(4)]);
     vec![time(PLAIN, &runs[0], &runs[1]).target(0.9)]
@@ -166,7 +170,7 @@ pub fn slow_rows(lab: &Lab) -> Vec<Row> {
     const TARGETS: [(u32, f64); 4] = [(2, 1.8), (8, 6.5), (16, 12.0), (40, 25.0)];
     // Largest first: a walsender reads on through the backlogs that follow its own.
     let backlogs = [40, 16, 8, 2, 1].map(|workers: u32| {
-        let recipe = transfers(wide_bank(lab.scale), lab.scale.of(300 * u64::from(workers)));
+        let recipe = transfers(Bank::wide(lab.scale), lab.scale.of(300 * u64::from(workers)));
         let subscriber_script = schema::SLOW_ROWS.to_owned();
         (workers, Backlog::new(lab, Recipe { subscriber_script, ..recipe }))
     });
@@ -196,7 +200,7 @@ pub fn slow_rows(lab: &Lab) -> Vec<Row> {
 
 pub fn growth(lab: &Lab) -> Vec<Row> {
     let [large, small] = [10, 1].map(|factor| {
-        let recipe = transfers(wide_bank(lab.scale), factor * lab.scale.of(50_000));
+        let recipe = transfers(Bank::wide(lab.scale), factor * lab.scale.of(50_000));
         Backlog::new(lab, Recipe { samples_memory: true, ..recipe })
     });
     let variants = [Variant::workers(4), Variant::workers(4).tagged("tenfold")];

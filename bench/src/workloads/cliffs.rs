@@ -72,6 +72,9 @@ impl fmt::Display for Cost {
 }
 
 /// The load is paced, since a backlog would be gone after a few temporary tables.
+///
+/// That costs more than the temporary tables do: each transaction wakes the leader, a worker and the
+/// leader again. A leader that slept through the commit would delay a synchronous publisher.
 fn beside_temporary_tables(
     lab: &Lab,
     tables: &str,
@@ -143,7 +146,8 @@ pub fn many_tables_together(lab: &Lab) -> Vec<Row> {
     many_tables(lab, 1, lab.scale.at_most(TABLES))
 }
 
-/// Each table gets one row.
+/// Each table gets one row, for which the leader must learn its keys, and each process must fill its
+/// own catalog caches.
 fn many_tables(lab: &Lab, transactions: u64, tables_each: u64) -> Vec<Row> {
     let recipe = Recipe {
         tables: schema::tenants(transactions * tables_each),

@@ -3,12 +3,11 @@
 use std::time::Duration;
 use std::{fmt, thread};
 
-use super::wide_bank;
 use crate::check::Expected;
 use crate::lab::Lab;
 use crate::live::{Clients, Live, Load, Templates, Topology};
 use crate::report::{Row, Unit};
-use crate::schema;
+use crate::schema::{self, Bank};
 use crate::variant::Variant;
 
 const RETAIN: &str = "retain";
@@ -44,13 +43,13 @@ fn topology() -> Topology {
 }
 
 fn clients(lab: &Lab, schema: &'static str) -> Clients {
-    let (bank, seconds) = (wide_bank(lab.scale), lab.scale.of(4));
+    let (bank, seconds) = (Bank::wide(lab.scale), lab.scale.of(4));
     Clients { bank, count: 4, seconds, schema, synchronous_commit: "local", rate: None }
 }
 
 /// Schema `other` holds a second set of tables, for the clients of the second server.
 fn templates(lab: &Lab) -> Templates<'_> {
-    let tables = wide_bank(lab.scale).tables();
+    let tables = Bank::wide(lab.scale).tables();
     Templates::new(
         lab,
         &format!("{tables}; CREATE SCHEMA other; SET search_path = other; {tables}"),

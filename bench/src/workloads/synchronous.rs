@@ -3,12 +3,11 @@
 use std::fmt;
 use std::time::Instant;
 
-use super::wide_bank;
 use crate::check::Expected;
 use crate::lab::Lab;
 use crate::live::{Clients, Live, Templates, Throughput, Topology};
 use crate::report::{Row, Unit};
-use crate::schema;
+use crate::schema::{self, Bank};
 use crate::variant::{Receiver, Variant};
 
 fn topology() -> Topology {
@@ -35,6 +34,8 @@ impl fmt::Display for Times {
     }
 }
 
+/// A statement that fits in `work_mem` is not streamed, so nothing overlaps with its execution. At
+/// 64MB, it takes `--scale 10` to outgrow that.
 pub fn bulk(lab: &Lab, work_mem: &'static str) -> Vec<Row> {
     let rows = lab.scale.of(100_000);
     let mut statements = vec![
@@ -90,7 +91,7 @@ fn pgbench(
     topology: &Topology,
     variants: &[Variant],
 ) -> Vec<Vec<Throughput>> {
-    let bank = wide_bank(lab.scale);
+    let bank = Bank::wide(lab.scale);
     let clients = Clients {
         bank,
         count,
@@ -127,14 +128,15 @@ pub fn slow_rows(lab: &Lab) -> Vec<Row> {
     rows.collect()
 }
 
+/// Decoding and apply take cores from the clients, where a physical standby needs few.
 pub fn many_clients(lab: &Lab) -> Vec<Row> {
     let variants = [Variant::new(Receiver::PhysicalStandby), Variant::stock(), Variant::workers(4)];
     let runs = pgbench(lab, 40, &topology(), &variants);
-    let rows = [
-        rate("stock apply", &runs[0], &runs[1]),
-        rate("4 workers", &runs[0], &runs[2]).target(0.9),
-    ];
-    rows.map(|row| row.against("physical standby")).into()
+    vec![
+        rate("stock apply", &runs[0], &runs[1]).against("physical standby"),
+        rate("4 workers", &runs[0], &runs[2]).against("physical standby").target(0.9),
+        rate("4 workers, against stock", &runs[1], &runs[2]),
+    ]
 }
 
 pub fn one_client(lab: &Lab) -> Vec<Row> {

@@ -1,0 +1,152 @@
+//! The rows that the manual quotes, in its order and its words.
+
+use super::results::Results;
+use super::row::Row;
+
+pub struct Quote {
+    pub workload: &'static str,
+    /// Of the row, as the workload names it.
+    pub case: &'static str,
+    /// Short enough to label a bar.
+    pub title: &'static str,
+    pub meaning: &'static str,
+}
+
+impl Quote {
+    pub fn find<'a>(&self, results: &'a Results) -> Option<&'a Row> {
+        let mut rows = results.rows.iter();
+        let found =
+            rows.find(|(workload, row)| *workload == self.workload && row.case == self.case);
+        found.map(|(_, row)| row)
+    }
+}
+
+pub fn is_quoted(workload: &str) -> bool {
+    ALL.iter().any(|quote| quote.workload == workload)
+}
+
+pub const ALL: &[Quote] = &[
+    Quote {
+        workload: "pgbench-10",
+        case: "4 workers",
+        title: "pgbench, end to end",
+        meaning: "Catching up on 150,000 transactions at scale 10, while the publisher decodes \
+                  and sends them on the same cores.",
+    },
+    Quote {
+        workload: "apply-alone",
+        case: "4 workers",
+        title: "pgbench, apply alone",
+        meaning: "The same backlog, stored first, with the publisher idle: the gain where the \
+                  subscriber is the only limit.",
+    },
+    Quote {
+        workload: "long-query",
+        case: "4 workers",
+        title: "pgbench, behind a long query",
+        meaning: "Apply alone, while a snapshot is open on the subscriber. Each update must pass \
+                  all dead versions of its row, and groups leave far fewer.",
+    },
+    Quote {
+        workload: "pgbench-10",
+        case: "4 workers, `batch_sends`",
+        title: "pgbench, batched sends",
+        meaning: "End to end, with [`batch_sends`](#batch_sends) on the publisher.",
+    },
+    Quote {
+        workload: "pgbench-10",
+        case: "4 workers, groups off",
+        title: "pgbench, groups off",
+        meaning: "End to end, with a local commit for each transaction. These are too short to \
+                  overlap, so one worker runs at a time.",
+    },
+    Quote {
+        workload: "pgbench-10",
+        case: "4 workers, apply CPU",
+        title: "pgbench, CPU time",
+        meaning: "What apply uses, end to end.",
+    },
+    Quote {
+        workload: "indexed",
+        case: "4 workers",
+        title: "Secondary indexes",
+        meaning: "50,000 transactions of five changes, on a table with three. Keeping them up \
+                  costs the same as under stock.",
+    },
+    Quote {
+        workload: "bulk-insert",
+        case: "4 workers",
+        title: "One large INSERT",
+        meaning: "A million rows. One transaction has one worker, so the gain is from cheaper \
+                  rows.",
+    },
+    Quote {
+        workload: "bulk-update",
+        case: "4 workers",
+        title: "One large UPDATE",
+        meaning: "The same number.",
+    },
+    Quote {
+        workload: "bulk-delete",
+        case: "4 workers",
+        title: "One large DELETE",
+        meaning: "The same number.",
+    },
+    Quote {
+        workload: "cold",
+        case: "16 workers",
+        title: "Cold cache, 16 workers",
+        meaning: "15,000 pgbench transactions, with direct I/O and 32MB of buffers. The gain \
+                  depends on the disk.",
+    },
+    Quote {
+        workload: "trigger",
+        case: "4 workers",
+        title: "A replica trigger",
+        meaning: "40,000 pgbench transactions that fire it, and so run one at a time.",
+    },
+    Quote {
+        workload: "slow-catch-up",
+        case: "8 workers, slow rows (simulation)",
+        title: "Slow rows, 8 workers",
+        meaning: "A simulation: each pgbench transaction waits 5 ms on the subscriber.",
+    },
+    Quote {
+        workload: "slow-catch-up",
+        case: "40 workers, slow rows (simulation)",
+        title: "Slow rows, 40 workers",
+        meaning: "The same simulation.",
+    },
+    Quote {
+        workload: "slow-remote-apply",
+        case: "40 workers, slow rows (simulation)",
+        title: "Synchronous, slow rows, 40 workers",
+        meaning: "The same simulation, with 40 clients that wait under `remote_apply`.",
+    },
+    Quote {
+        workload: "remote-apply",
+        case: "4 workers, against stock",
+        title: "Synchronous, 40 clients",
+        meaning: "pgbench under `remote_apply`. The clients take most of the cores.",
+    },
+    Quote {
+        workload: "one-client",
+        case: "4 workers",
+        title: "Synchronous, one client",
+        meaning: "Nothing can overlap, so this shows the cost of handing over.",
+    },
+    Quote {
+        workload: "bidirectional",
+        case: "the same tables, `last_update_wins`, TPS of both",
+        title: "Active-active",
+        meaning: "pgbench on both nodes with `last_update_wins` and retention, against the same \
+                  pair with neither.",
+    },
+    Quote {
+        workload: "cliff-temp-partitions",
+        case: "4 workers, without the temporary tables, apply CPU",
+        title: "A trickle, CPU time",
+        meaning: "500 single inserts a second, into 1,000 partitions. Each wakes the leader \
+                  twice and a worker once, where stock wakes once.",
+    },
+];
