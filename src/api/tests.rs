@@ -71,7 +71,7 @@ mod tests {
             ),
             "workers 0 default, group_transactions off subscription, memory_limit 2MB \
              subscription, retain_dead_tuples off default, max_retention_duration 1min \
-             subscription, conflict_resolution stock default"
+             subscription, conflict_resolution stock default, pace_reads on default"
         );
 
         run("SELECT parallel_apply.reset_option('sub')");

@@ -3,26 +3,17 @@
 use std::time::{Duration, Instant};
 
 use pgoutput::{Feedback, Frame, Lsn, Message, Scanner, Timestamp};
-use schedule::Positions;
+use schedule::{Positions, ReadPacer};
 
-use super::pacer::{NextRead, Pacer};
 use crate::pg::connection::{self, Connection, Peer, Received};
 use crate::pg::error::Report;
 use crate::pg::hooks::StatisticsRow;
 use crate::pg::socket::Socket;
+use crate::pg::wait::{self, Sleeper, WaitEvent};
 use crate::pg::{SqlState, process};
-
-/// The stream is behind if transactions are sent this long after they committed...
-const BEHIND_TIME: Duration = Duration::from_millis(100);
-
-/// ...or if this much has arrived since the last one ended.
-const BEHIND_BYTES: usize = 256 << 10;
 
 /// After this much the leader sees to its workers, even if there is more to read.
 const PASS_BYTES: usize = 512 << 10;
-
-/// After this much the leader asks whether to hold off. The window opens by as much.
-const GULP_BYTES: usize = 16 << 10;
 
 /// A request for a reply may be stuck behind a backlog, so while there is one, reply unasked.
 const BUSY_REPLY_INTERVAL: Duration = Duration::from_millis(250);
@@ -36,15 +27,33 @@ pub trait Sink {
     fn keepalive(&mut self, position: Lsn);
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum NextRead {
+    Now,
+    WhenReadable(Socket),
+    At(Instant),
+    WhenThereIsRoom,
+    /// The publisher has ended the stream.
+    Never,
+}
+
+impl NextRead {
+    fn after(pause: Duration) -> Self {
+        Self::At(Instant::now() + pause)
+    }
+}
+
 pub struct Link {
     connection: Connection,
     scanner: Scanner,
     statistics: &'static StatisticsRow,
-    pub received: Lsn,
-    pub sent_at: Timestamp,
-    is_late: bool,
-    pacer: Pacer,
-    bytes_since_commit: usize,
+    /// Known once a read has found the socket empty.
+    peer: Option<Peer>,
+    received: Lsn,
+    sent_at: Timestamp,
+    pacer: ReadPacer<Socket>,
+    next_read: NextRead,
+    sleeper: Sleeper,
     heard_at: Instant,
     has_pinged: bool,
     owes_reply: bool,
@@ -59,11 +68,12 @@ impl Link {
             connection,
             scanner: Scanner::default(),
             statistics,
+            peer: None,
             received: start,
             sent_at: Timestamp::default(),
-            is_late: false,
-            pacer: Pacer::default(),
-            bytes_since_commit: 0,
+            pacer: ReadPacer::new(false),
+            next_read: NextRead::Now,
+            sleeper: Sleeper::default(),
             heard_at: now,
             has_pinged: false,
             owes_reply: false,
@@ -72,10 +82,18 @@ impl Link {
         }
     }
 
-    /// Reads what is there, as far as the sink has room. It never waits.
-    pub fn read(&mut self, sink: &mut impl Sink, now: Instant) -> NextRead {
-        let (mut bytes, mut gulp_end) = (0, 0);
-        let next = loop {
+    pub fn pace_reads(&mut self, is_enabled: bool) {
+        self.pacer.is_enabled = is_enabled;
+    }
+
+    /// Reads what is there, as far as the sink has room and the pacer allows. It never waits.
+    pub fn read(&mut self, sink: &mut impl Sink, now: Instant) {
+        if matches!(self.next_read, NextRead::At(time) if now < time) {
+            return;
+        }
+        self.pacer.begin_pass();
+        let mut bytes = 0;
+        self.next_read = loop {
             if !sink.wants_more() {
                 // Silence that is of the leader's own making is no reason to time out.
                 self.heard_at = now;
@@ -88,31 +106,28 @@ impl Link {
                 bytes += taken;
                 continue;
             }
-            if bytes >= gulp_end {
-                if let Some(next) = self.pacer.hold(self.is_behind()) {
-                    self.heard_at = now;
-                    break next;
-                }
-                gulp_end = bytes + GULP_BYTES;
+            if let Some(pause) = self.pacer.pause_before_read() {
+                self.heard_at = now;
+                break NextRead::after(pause);
             }
             let frame = match self.connection.receive() {
                 Received::Frame(frame) => frame,
                 Received::Nothing(socket) => {
-                    break self.pacer.after_draining(socket, bytes > 0 && self.is_behind());
+                    self.peer.get_or_insert_with(|| self.connection.peer(socket));
+                    let pause = self.pacer.pause_after_draining(socket);
+                    break pause.map_or(NextRead::WhenReadable(socket), NextRead::after);
                 }
                 Received::End => break NextRead::Never,
             };
             bytes += frame.len();
-            self.bytes_since_commit += frame.len();
             match Frame::parse(frame).unwrap_or_else(|error| violation(&error)) {
                 Frame::Data { position, sent_at, payload } => {
                     (self.received, self.sent_at) = (self.received.max(position), sent_at);
-                    self.pacer.received(sent_at);
+                    self.pacer.received(frame.len(), sent_at);
                     let message =
                         self.scanner.scan(payload).unwrap_or_else(|error| violation(&error));
                     if let Message::Finish(finish) | Message::StreamFinish(finish) = &message {
-                        self.is_late = sent_at.since(finish.time) > BEHIND_TIME;
-                        self.bytes_since_commit = 0;
+                        self.pacer.transaction_ended(finish.time);
                     }
                     sink.message(message);
                 }
@@ -122,7 +137,9 @@ impl Link {
                     self.statistics.keepalive(self.received, sent_at);
                     if self.scanner.is_between_transactions() {
                         // Unless it is checking on us, the walsender has run out of log.
-                        self.is_late &= wants_reply;
+                        if !wants_reply {
+                            self.pacer.publisher_ran_out_of_log();
+                        }
                         sink.keepalive(position);
                     }
                 }
@@ -132,24 +149,51 @@ impl Link {
             (self.heard_at, self.has_pinged) = (now, false);
             self.statistics.received(self.received, self.sent_at, process::now());
         }
-        next
     }
 
-    fn is_behind(&self) -> bool {
-        self.is_late || self.bytes_since_commit > BEHIND_BYTES
+    pub fn has_ended(&self) -> bool {
+        self.next_read == NextRead::Never
+    }
+
+    pub fn received(&self) -> Lsn {
+        self.received
+    }
+
+    /// The publisher's clock, as of the last frame.
+    pub fn publisher_time(&self) -> Timestamp {
+        self.sent_at
     }
 
     /// Whether the publisher has a backlog of committed transactions to send.
     pub fn is_catching_up(&self) -> bool {
-        self.is_late && self.pacer.is_pacing()
+        self.pacer.is_catching_up()
     }
 
-    pub fn peer(&self, socket: Socket) -> Peer {
-        self.connection.peer(socket)
+    /// The server that the stream comes from.
+    pub fn peer(&self) -> Option<&Peer> {
+        self.peer.as_ref()
     }
 
-    /// Whether the publisher should be answered before the leader sleeps.
-    pub fn has_news(&self, positions: Positions) -> bool {
+    /// Sleeps until it is time to read, unless there is something to tell the publisher.
+    pub fn sleep(&mut self, sink: &impl Sink, positions: Positions, timeout: Duration) {
+        match self.next_read {
+            _ if self.has_news(positions) => {}
+            NextRead::Now => {}
+            NextRead::WhenThereIsRoom if sink.wants_more() => {}
+            NextRead::WhenReadable(socket) => {
+                self.sleeper.wait_or_read(WaitEvent::LeaderMain, timeout, socket)
+            }
+            NextRead::At(time) => wait::wait(
+                WaitEvent::LeaderGather,
+                timeout.min(time.saturating_duration_since(Instant::now())),
+            ),
+            NextRead::WhenThereIsRoom | NextRead::Never => {
+                wait::wait(WaitEvent::LeaderMain, timeout)
+            }
+        }
+    }
+
+    fn has_news(&self, positions: Positions) -> bool {
         self.owes_reply || positions != self.confirmed
     }
 
@@ -172,13 +216,20 @@ impl Link {
             }
             wants_reply |= silence >= timeout / 2 && !std::mem::replace(&mut self.has_pinged, true);
         }
-        let is_busy =
-            is_busy || !self.scanner.is_between_transactions() || self.heard_at > self.replied_at;
+        let is_busy = is_busy
+            || !self.scanner.is_between_transactions()
+            || self.heard_at > self.replied_at
+            || matches!(self.next_read, NextRead::At(_));
         let interval =
             if is_busy { Some(BUSY_REPLY_INTERVAL) } else { connection::status_interval() };
         let is_due = interval.is_some_and(|interval| now - self.replied_at >= interval);
         if wants_reply || is_due || self.has_news(positions) {
             let Positions { applied, flushed, .. } = positions;
+            assert!(flushed <= applied, "only what is applied can be durable");
+            assert!(
+                applied >= self.confirmed.applied && flushed >= self.confirmed.flushed,
+                "a confirmed position is never taken back"
+            );
             self.connection.send(
                 &Feedback { applied, flushed, sent_at: process::now(), wants_reply }.encode(),
             );

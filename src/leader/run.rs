@@ -11,7 +11,6 @@ use super::budget::Budget;
 use super::crew::WorkerLost;
 use super::dispatch::Dispatcher;
 use super::link::Link;
-use super::pacer::NextRead;
 use super::probe::Probe;
 use super::report::Reporter;
 use super::watch::{self, Watch};
@@ -19,7 +18,7 @@ use crate::pg::error::{self, Level, Report};
 use crate::pg::invalidation::{self, Epoch, Topic};
 use crate::pg::subscription::{Streaming, TableSync};
 use crate::pg::text::{Text, text};
-use crate::pg::wait::{self, Sleeper, WaitEvent};
+use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{signals, xact};
 use crate::shared::every::Every;
 use crate::shared::session::{End, Phase, Shortage, Ticket};
@@ -41,16 +40,12 @@ pub struct Leader {
     probe: Probe,
     dispatcher: Dispatcher,
     start: Lsn,
-    next_read: NextRead,
-    /// Whether the next reply is to ask the publisher for one.
-    asks_keepalive: bool,
     closed: Option<Closed>,
     /// Whether every table is READY, and when that was read.
     tables_ready: (bool, Epoch),
     shortage: Option<(Shortage, usize)>,
     watch: Watch,
     reporter: Reporter,
-    sleeper: Sleeper,
     reviews: Every,
     looks: Every,
 }
@@ -71,14 +66,11 @@ impl Leader {
             probe,
             dispatcher,
             start,
-            next_read: NextRead::Now,
-            asks_keepalive: false,
             closed: None,
             tables_ready: (false, Epoch::default()),
             shortage: None,
             watch: Watch::default(),
             reporter: Reporter::new(ticket.slot),
-            sleeper: Sleeper::default(),
             reviews: Every::new(REVIEW_INTERVAL),
             looks: Every::new(watch::INTERVAL),
         }
@@ -97,20 +89,17 @@ impl Leader {
             self.observe();
             self.follow_pause();
             let flushed = self.dispatcher.intake.progress.positions().flushed;
-            let wants = self.probe.tick(&self.view, flushed, self.tables_ready.0, now);
-            self.asks_keepalive |= wants.keepalive;
-            // A reply would acknowledge what has gathered, and so set off more small packets.
-            if !matches!(self.next_read, NextRead::At(time) if now < time) {
-                self.reply(now);
-                self.read(now);
-            }
+            let wants =
+                self.probe.tick(&self.view, self.link.peer(), flushed, self.tables_ready.0, now);
+            self.reply(wants.keepalive, now);
+            self.read(now);
             self.dispatcher.intake.scheduler.is_catching_up = self.link.is_catching_up();
-            self.dispatcher.intake.start_early(self.link.sent_at);
+            self.dispatcher.intake.start_early(self.link.publisher_time());
             self.dispatcher.dispatch()?;
             if self.looks.is_due(now) {
                 self.watch.look(&self.dispatcher.crew, &mut self.dispatcher.intake.tables, now);
             }
-            self.reporter.publish(&self.dispatcher, &self.watch, self.link.received, now);
+            self.reporter.publish(&self.dispatcher, &self.watch, self.link.received(), now);
 
             // Stock would have applied all that came before the fault. If that were dropped, a
             // fault that recurs at one place in the stream would keep it from ever being applied.
@@ -144,6 +133,7 @@ impl Leader {
         }
 
         let (subscription, settings) = (&self.view.subscription, &self.view.settings);
+        self.link.pace_reads(settings.pace_reads);
         let Dispatcher { intake, crew, follows_streams, .. } = &mut self.dispatcher;
         intake.budget = Budget::new(settings);
         intake.scheduler.limits = intake.budget.limits;
@@ -223,8 +213,7 @@ impl Leader {
         }
     }
 
-    fn reply(&mut self, now: Instant) {
-        let asks_keepalive = std::mem::take(&mut self.asks_keepalive);
+    fn reply(&mut self, asks_keepalive: bool, now: Instant) {
         self.use_link(|link, dispatcher| {
             let progress = &dispatcher.intake.progress;
             let is_busy = progress.oldest_pending().is_some();
@@ -233,54 +222,33 @@ impl Leader {
     }
 
     fn read(&mut self, now: Instant) {
-        self.next_read =
-            self.use_link(|link, dispatcher| link.read(dispatcher, now)).unwrap_or(NextRead::Never);
-        match self.next_read {
-            NextRead::WhenReadable(socket) => self.probe.aim(|| self.link.peer(socket)),
-            NextRead::Never => _ = self.closed.get_or_insert(Closed::ByPublisher),
-            _ => {}
+        self.use_link(|link, dispatcher| link.read(dispatcher, now));
+        if self.link.has_ended() {
+            self.closed.get_or_insert(Closed::ByPublisher);
         }
     }
 
     /// Runs `body` unless the link is closed. An error closes it.
-    fn use_link<T>(&mut self, body: impl FnOnce(&mut Link, &mut Dispatcher) -> T) -> Option<T> {
-        if self.closed.is_some() {
-            return None;
+    fn use_link(&mut self, body: impl FnOnce(&mut Link, &mut Dispatcher)) {
+        if self.closed.is_none()
+            && let Err(report) = error::catch(|| body(&mut self.link, &mut self.dispatcher))
+        {
+            xact::abort();
+            self.closed = Some(Closed::ByError(report));
         }
-        let result = error::catch(|| body(&mut self.link, &mut self.dispatcher));
-        result
-            .map_err(|report| {
-                xact::abort();
-                self.closed = Some(Closed::ByError(report));
-            })
-            .ok()
     }
 
     fn sleep(&mut self, mut timeout: Duration) {
         let Dispatcher { intake, crew, .. } = &self.dispatcher;
-        let may_reply = self.closed.is_none() && !matches!(self.next_read, NextRead::At(_));
-        if may_reply && self.link.has_news(intake.progress.positions()) {
-            return;
-        }
         if crew.busy().any(|worker| crew.slot(worker).turn().is_some()) {
             timeout = timeout.min(watch::INTERVAL);
         }
         if intake.progress.awaits_flush() {
             timeout = timeout.min(xact::wal_writer_delay());
         }
-        match self.next_read {
-            NextRead::Now => {}
-            NextRead::WhenThereIsRoom if intake.wants_more() => {}
-            NextRead::WhenReadable(socket) => {
-                self.sleeper.wait_or_read(WaitEvent::LeaderMain, timeout, socket)
-            }
-            NextRead::At(time) => wait::wait(
-                WaitEvent::LeaderGather,
-                timeout.min(time.saturating_duration_since(Instant::now())),
-            ),
-            NextRead::WhenThereIsRoom | NextRead::Never => {
-                wait::wait(WaitEvent::LeaderMain, timeout)
-            }
+        match self.closed {
+            None => self.link.sleep(&self.dispatcher, intake.progress.positions(), timeout),
+            Some(_) => wait::wait(WaitEvent::LeaderMain, timeout),
         }
     }
 }

@@ -2,16 +2,15 @@
 
 use std::ffi::c_int;
 
-use schedule::Traffic;
+use schedule::{ReceiveBuffer, Traffic};
 
-use super::sys;
+use super::{process, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Socket(pub(super) sys::pgsocket);
 
-impl Socket {
-    /// `None` unless this is a TCP socket.
-    pub fn traffic(self) -> Option<Traffic> {
+impl ReceiveBuffer for Socket {
+    fn traffic(&self) -> Option<Traffic> {
         let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: the structure holds only integers, and the function writes at most `len` bytes.
         let (result, info) = unsafe {
@@ -19,17 +18,16 @@ impl Socket {
             let value = (&raw mut info).cast();
             (libc::getsockopt(self.0, libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut len), info)
         };
-        (result == 0).then_some(Traffic {
+        (result == 0).then(|| Traffic {
+            as_of: process::now(),
             bytes: info.tcpi_bytes_received,
             packets: info.tcpi_data_segs_in,
             packet_size: info.tcpi_advmss,
         })
     }
 
-    /// Stops the kernel from enlarging the receive buffer, or lets it do so again.
-    ///
     /// Linux before 5.14 refuses, which costs only speed.
-    pub fn freeze_buffer(self, is_frozen: bool) {
+    fn freeze(&self, is_frozen: bool) {
         const SOCK_RCVBUF_LOCK: c_int = 2;
         let locks = if is_frozen { SOCK_RCVBUF_LOCK } else { 0 };
         let (value, len) = ((&raw const locks).cast(), size_of::<c_int>() as libc::socklen_t);

@@ -23,6 +23,7 @@ static GROUP_TRANSACTIONS: EnumGuc<Grouping> = EnumGuc::new(Grouping::SPELLINGS)
 static MEMORY_LIMIT_KB: GucSetting<i32> = GucSetting::<i32>::new(256 * 1024);
 static RETAIN_DEAD_TUPLES: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MAX_RETENTION_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(0);
+static PACE_READS: GucSetting<bool> = GucSetting::<bool>::new(true);
 
 pub fn define() {
     define_boolean(
@@ -75,6 +76,12 @@ pub fn define() {
         GucFlags::UNIT_MS,
     );
     define_boolean(
+        c"parallel_apply.pace_reads",
+        c"Pauses between reads of a backlog, so that the publisher sends it in fewer packets.",
+        c"Off reads each message as soon as it arrives.",
+        &PACE_READS,
+    );
+    define_boolean(
         c"parallel_apply.batch_sends",
         c"Has logical walsenders send many messages in one system call.",
         c"It takes effect on a publisher.",
@@ -94,6 +101,7 @@ pub fn fill(options: &Options) -> Options {
             .max_retention_duration_ms
             .or(number(&MAX_RETENTION_DURATION_MS)),
         conflict_resolution: options.conflict_resolution.or(Some(Resolution::Stock)),
+        pace_reads: options.pace_reads.or(Some(PACE_READS.get())),
     }
 }
 

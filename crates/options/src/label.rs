@@ -49,6 +49,7 @@ impl Options {
             let value = match name {
                 Name::Workers => Value::from(self.workers?),
                 Name::RetainDeadTuples => Value::from(self.retain_dead_tuples?),
+                Name::PaceReads => Value::from(self.pace_reads?),
                 _ => Value::from(self.show(name)?),
             };
             Some((name.to_string(), value))

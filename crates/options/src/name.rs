@@ -13,16 +13,18 @@ pub enum Name {
     RetainDeadTuples,
     MaxRetentionDuration,
     ConflictResolution,
+    PaceReads,
 }
 
 impl Name {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Workers,
         Self::GroupTransactions,
         Self::MemoryLimit,
         Self::RetainDeadTuples,
         Self::MaxRetentionDuration,
         Self::ConflictResolution,
+        Self::PaceReads,
     ];
 
     /// Takes any case, with or without the prefix of the GUCs.
@@ -42,6 +44,7 @@ impl Name {
             Self::RetainDeadTuples => "retain_dead_tuples",
             Self::MaxRetentionDuration => "max_retention_duration",
             Self::ConflictResolution => "conflict_resolution",
+            Self::PaceReads => "pace_reads",
         }
     }
 

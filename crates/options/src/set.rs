@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use schedule::resolution::Resolution;
 
 use crate::quantity::{COUNT, KILOBYTES, MILLISECONDS};
-use crate::word::{RESOLUTIONS, parse_boolean, parse_choice, show_choice};
+use crate::word::{RESOLUTIONS, parse_boolean, parse_choice, show_boolean, show_choice};
 use crate::{Grouping, Invalid, Name};
 
 /// The largest value that an integer GUC can have.
@@ -25,6 +25,7 @@ pub struct Options {
     /// Zero means no limit.
     pub max_retention_duration_ms: Option<u32>,
     pub conflict_resolution: Option<Resolution>,
+    pub pace_reads: Option<bool>,
 }
 
 impl Options {
@@ -51,6 +52,7 @@ impl Options {
             Name::ConflictResolution => {
                 assign(&mut self.conflict_resolution, value, |text| parse_choice(RESOLUTIONS, text))
             }
+            Name::PaceReads => assign(&mut self.pace_reads, value, parse_boolean),
         }
     }
 
@@ -62,13 +64,12 @@ impl Options {
                 show_choice(Grouping::SPELLINGS, self.group_transactions?).to_owned()
             }
             Name::MemoryLimit => KILOBYTES.show(self.memory_limit_kb?),
-            Name::RetainDeadTuples => {
-                if self.retain_dead_tuples? { "on" } else { "off" }.to_owned()
-            }
+            Name::RetainDeadTuples => show_boolean(self.retain_dead_tuples?).to_owned(),
             Name::MaxRetentionDuration => MILLISECONDS.show(self.max_retention_duration_ms?),
             Name::ConflictResolution => {
                 show_choice(RESOLUTIONS, self.conflict_resolution?).to_owned()
             }
+            Name::PaceReads => show_boolean(self.pace_reads?).to_owned(),
         })
     }
 }

@@ -60,3 +60,7 @@ pub fn parse_boolean(text: &[u8]) -> Result<bool, Invalid> {
         _ => Err(Invalid::Boolean),
     }
 }
+
+pub(crate) fn show_boolean(value: bool) -> &'static str {
+    if value { "on" } else { "off" }
+}

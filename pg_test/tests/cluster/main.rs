@@ -18,6 +18,7 @@ mod lifecycle;
 mod manual;
 mod old_publisher;
 mod operations;
+mod pacing;
 mod privileges;
 mod protocol;
 mod retention;

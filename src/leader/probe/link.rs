@@ -93,7 +93,6 @@ struct Request {
 
 #[derive(Default)]
 pub struct Link {
-    pub peer: Option<Peer>,
     session: Option<Session>,
     request: Option<Request>,
 }
@@ -108,9 +107,10 @@ impl Link {
     pub fn ask(
         &mut self,
         subscription: &Subscription,
+        peer: Option<&Peer>,
         now: Instant,
     ) -> Result<Option<Answer>, Text> {
-        let outcome = self.advance(subscription, now);
+        let outcome = self.advance(subscription, peer, now);
         match outcome {
             Ok(None) => {}
             Ok(Some(_)) => self.request = None,
@@ -129,13 +129,14 @@ impl Link {
     fn advance(
         &mut self,
         subscription: &Subscription,
+        peer: Option<&Peer>,
         now: Instant,
     ) -> Result<Option<Answer>, Text> {
         let request = self.request.get_or_insert(Request { made_at: now, is_sent: false });
         let client = match &mut self.session {
             Some(session) => &mut session.client,
             closed => {
-                let client = Client::open(subscription, APPLICATION_NAME, self.peer.as_ref())?;
+                let client = Client::open(subscription, APPLICATION_NAME, peer)?;
                 &mut closed.insert(Session { client, opened_at: now }).client
             }
         };

@@ -3,17 +3,25 @@
 use options::{Error, Invalid, MAX_LABEL_BYTES, Name, Options};
 
 /// Dumps hold labels, so every later release must read this one.
-const EVERY_OPTION: &str = concat!(
+const FIRST_RELEASE: &str = concat!(
     r#"{"conflict_resolution":"last_update_wins","group_transactions":"off","#,
     r#""max_retention_duration":"1h","memory_limit":"1GB","retain_dead_tuples":true,"workers":8}"#
 );
 
 #[test]
 fn the_format_is_stable() {
-    let options = Options::from_label(EVERY_OPTION.as_bytes()).unwrap();
+    let options = Options::from_label(FIRST_RELEASE.as_bytes()).unwrap();
     assert_eq!((options.workers, options.memory_limit_kb), (Some(8), Some(1 << 20)));
     assert_eq!(options.max_retention_duration_ms, Some(3_600_000));
-    assert_eq!(options.to_label().as_deref(), Some(EVERY_OPTION));
+    assert_eq!(options.to_label().as_deref(), Some(FIRST_RELEASE));
+}
+
+#[test]
+fn pace_reads_is_stored_as_a_boolean_and_follows_its_guc_in_an_older_label() {
+    let options = Options::from_label(br#"{"Parallel_Apply.Pace_Reads": "no"}"#).unwrap();
+    assert_eq!(options, Options { pace_reads: Some(false), ..Options::default() });
+    assert_eq!(options.to_label().unwrap(), r#"{"pace_reads":false}"#);
+    assert_eq!(Options::from_label(FIRST_RELEASE.as_bytes()).unwrap().pace_reads, None);
 }
 
 #[test]

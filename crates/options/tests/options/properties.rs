@@ -32,6 +32,7 @@ prop_compose! {
         conflict_resolution in option::of(sample::select(
             &[Resolution::Stock, Resolution::ApplyRemote, Resolution::LastUpdateWins][..]
         )),
+        pace_reads in option::of(any::<bool>()),
     ) -> Options {
         Options {
             workers,
@@ -40,6 +41,7 @@ prop_compose! {
             retain_dead_tuples,
             max_retention_duration_ms,
             conflict_resolution,
+            pace_reads,
         }
     }
 }

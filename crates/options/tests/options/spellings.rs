@@ -65,10 +65,12 @@ fn durations_take_units() {
 
 #[test]
 fn booleans_take_any_unambiguous_prefix() {
-    assert_means(Name::RetainDeadTuples, &["on", "TRUE", "t", "Ye", "1"], "on");
-    assert_means(Name::RetainDeadTuples, &["off", "of", "F", "n", "0"], "off");
-    let message = "The value must be a Boolean, such as \"on\" or \"off\".";
-    assert_refused(Name::RetainDeadTuples, &["", "o", "10", "truer", " on"], message);
+    for name in [Name::RetainDeadTuples, Name::PaceReads] {
+        assert_means(name, &["on", "TRUE", "t", "Ye", "1"], "on");
+        assert_means(name, &["off", "of", "F", "n", "0"], "off");
+        let message = "The value must be a Boolean, such as \"on\" or \"off\".";
+        assert_refused(name, &["", "o", "10", "truer", " on"], message);
+    }
 }
 
 #[test]
