@@ -1,4 +1,4 @@
-//! An ordinary connection to the publisher that never waits and never raises an error.
+//! An ordinary connection to the publisher that never waits.
 //!
 //! `libpqwalreceiver` only has calls that wait, and before 17 only makes replication connections.
 //! So this calls libpq, which that library has brought into the process. Finding its functions at
@@ -9,8 +9,9 @@ use std::ptr::{NonNull, null, null_mut};
 
 use super::connection::Peer;
 use super::subscription::Subscription;
+use super::sys::ffi::pg_guard_ffi_boundary as guarded;
 use super::text::{Text, text};
-use super::{Oid, sys};
+use super::{Oid, hooks, sys};
 
 // These values are part of libpq's ABI.
 const CONNECTION_BAD: c_int = 1;
@@ -86,17 +87,24 @@ pub struct Client {
     must_use_password: bool,
     /// What the socket must be ready for before connecting can go on.
     awaited: Option<libc::c_short>,
-    row: Option<Row>,
+    rows: Vec<Row>,
 }
 
 impl Client {
     /// Begins to connect. With `peer` it goes where the stream went, and looks up no name, which
     /// is the one step that libpq cannot take without waiting.
+    ///
+    /// It raises stock's error if the connection string is invalid, or lacks a required password.
     pub fn open(
         subscription: &Subscription,
         application_name: &CStr,
         peer: Option<&Peer>,
     ) -> Result<Self, Text> {
+        let must_use_password = subscription.must_use_password;
+        let check = hooks::original_functions().walrcv_check_conninfo;
+        let check = check.expect("libpqwalreceiver sets them all");
+        // SAFETY: the string is only read.
+        unsafe { guarded(|| check(subscription.conninfo.as_ptr(), must_use_password)) };
         let libpq = Libpq::find().ok_or_else(|| text!["libpq is not loaded"])?;
         // SAFETY: the name of an encoding is a static C string.
         let encoding = unsafe { CStr::from_ptr(sys::GetDatabaseEncodingName()) };
@@ -126,9 +134,13 @@ impl Client {
                 return Err(text!["out of memory"]);
             };
             (libpq.PQsetNoticeProcessor)(raw.as_ptr(), ignore_notice, null_mut());
-            let must_use_password = subscription.must_use_password;
-            let client =
-                Self { libpq, raw, must_use_password, awaited: Some(libc::POLLOUT), row: None };
+            let client = Self {
+                libpq,
+                raw,
+                must_use_password,
+                awaited: Some(libc::POLLOUT),
+                rows: Vec::new(),
+            };
             client.require((client.libpq.PQstatus)(raw.as_ptr()) != CONNECTION_BAD)?;
             Ok(client)
         }
@@ -151,7 +163,6 @@ impl Client {
                     _ => Some(libc::POLLOUT),
                 };
             }
-            // That the password is the connection string's own was checked for the stream.
             if self.must_use_password && (libpq.PQconnectionUsedPassword)(raw) == 0 {
                 return Err(text!["password is required, but the publisher did not ask for one"]);
             }
@@ -160,7 +171,6 @@ impl Client {
         }
     }
 
-    /// Sends a query that returns one row.
     pub fn send(&mut self, query: &CStr) -> Result<(), Text> {
         let (send, raw) = (self.libpq.PQsendQueryParams, self.raw.as_ptr());
         // SAFETY: the connection is live, and the query, which has no parameters, is copied.
@@ -169,8 +179,8 @@ impl Client {
         self.require(sent == 1)
     }
 
-    /// The row, once the whole answer has come.
-    pub fn poll_row(&mut self) -> Result<Option<Row>, Text> {
+    /// The rows, once the whole answer has come.
+    pub fn poll_rows(&mut self) -> Result<Option<Vec<Row>>, Text> {
         let (libpq, raw) = (&self.libpq, self.raw.as_ptr());
         // SAFETY: the connection is live. A result is read within the bounds that it states, and
         // before it is cleared.
@@ -179,17 +189,17 @@ impl Client {
             while (libpq.PQisBusy)(raw) == 0 {
                 let result = (libpq.PQgetResult)(raw);
                 if result.is_null() {
-                    return self.row.take().map(Some).ok_or_else(|| text!["no row was returned"]);
+                    return Ok(Some(std::mem::take(&mut self.rows)));
                 }
                 let succeeded = (libpq.PQresultStatus)(result) == PGRES_TUPLES_OK;
-                if succeeded && (libpq.PQntuples)(result) == 1 {
-                    let value = |column| {
-                        let len = (libpq.PQgetlength)(result, 0, column) as usize;
-                        std::slice::from_raw_parts((libpq.PQgetvalue)(result, 0, column), len)
-                    };
-                    let columns = 0..(libpq.PQnfields)(result);
-                    self.row = Some(columns.map(|column| value(column).to_vec()).collect());
-                }
+                let value = |row, column| {
+                    let len = (libpq.PQgetlength)(result, row, column) as usize;
+                    std::slice::from_raw_parts((libpq.PQgetvalue)(result, row, column), len)
+                        .to_vec()
+                };
+                let columns = 0..(libpq.PQnfields)(result);
+                let row = |row| columns.clone().map(|column| value(row, column)).collect();
+                self.rows.extend((0..(libpq.PQntuples)(result)).map(row));
                 (libpq.PQclear)(result);
                 self.require(succeeded)?;
             }

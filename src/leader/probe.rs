@@ -1,22 +1,30 @@
 //! Learns over a second, ordinary connection what the stream cannot tell: where the publisher's log
 //! ends, and when the retention horizon may move.
 
-mod link;
-
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use pgoutput::{Lsn, Timestamp};
 use schedule::retention::{Horizon, LocalXid, Round, Stage};
 
-use self::link::{Answer, Link};
 use crate::pg::conflict_slot;
 use crate::pg::connection::Peer;
 use crate::pg::error::{Level, Report};
 use crate::pg::process::{self, ExitStage};
 use crate::pg::text::{Text, text};
+use crate::publisher::connection::{Connection, Polled, Request};
+use crate::publisher::status::{Status, StatusQuestion};
 use crate::shared::registry::{self, Slot};
 use crate::shared::retention::{PublisherPosition, WaitingFor};
 use crate::shared::view::SubscriptionView;
+
+/// Not the subscription's name, by which the publisher and its users know the stream.
+const APPLICATION_NAME: &CStr = c"parallel_apply probe";
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A smart shutdown waits for ordinary sessions, though not for the stream. So none lasts long.
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
 
 /// The longest time between two looks at what there is to do.
 const NAP: Duration = Duration::from_millis(100);
@@ -52,7 +60,9 @@ struct Fault(WaitingFor, Text);
 pub struct Probe {
     slot: &'static Slot,
     publisher_system_id: u64,
-    link: Link,
+    /// Open, and between two requests.
+    idle: Option<Connection>,
+    request: Option<Request<StatusQuestion>>,
     /// Nothing needs doing before this, unless the round ends.
     due: Option<Instant>,
     /// When the last request ended.
@@ -76,7 +86,8 @@ impl Probe {
         Self {
             slot,
             publisher_system_id,
-            link: Link::default(),
+            idle: None,
+            request: None,
             due: None,
             answered_at: None,
             asked_at: Timestamp::default(),
@@ -112,12 +123,13 @@ impl Probe {
         let retains = self.slot.retention.standing().is_in_force();
         // After the local clock is set back, the publisher's might take as long to pass a candidate.
         self.round.take_if(|round| !retains || process::now() < round.candidate().time);
-        if retains && self.link.pending_since().is_none() {
+        if retains && self.request.is_none() {
             self.begin_round_if_due(view, now);
         }
         let pause = self.pause(retains);
-        self.link.tidy(pause <= BUSY_READINGS, now);
-        if self.link.pending_since().is_some() {
+        self.idle
+            .take_if(|idle| pause > BUSY_READINGS || now - idle.opened_at() >= CONNECTION_LIFETIME);
+        if self.request.is_some() {
             self.ask(view, peer, now);
         } else if self.answered_at.is_none_or(|at| now - at >= pause) {
             self.asked_at = process::now();
@@ -127,13 +139,13 @@ impl Probe {
         self.slot.retention.report(self.waiting_for(all_tables_ready), self.position);
 
         let stage = self.round.map(|round| round.stage());
-        let wake_within = match self.link.pending_since() {
-            Some(since) => ((now - since) / 2).clamp(SHORTEST_NAP, NAP),
+        let wake_within = match &self.request {
+            Some(request) => ((now - request.made_at()) / 2).clamp(SHORTEST_NAP, NAP),
             None => NAP,
         };
         self.due = Some(now + wake_within);
         let keepalive = matches!(stage, Some(Stage::Flush(position))
-            if self.link.pending_since().is_none() && self.slot.gauges.get().received < position);
+            if self.request.is_none() && self.slot.gauges.get().received < position);
         ProbeWants { wake_within, keepalive }
     }
 
@@ -174,7 +186,7 @@ impl Probe {
     }
 
     fn ask(&mut self, view: &SubscriptionView, peer: Option<&Peer>, now: Instant) {
-        let fault = match self.link.ask(&view.subscription, peer, now) {
+        let fault = match self.poll(view, peer, now) {
             Ok(None) => return,
             Ok(Some(answer)) if answer.system_id == self.publisher_system_id => {
                 (self.answered_at, self.failures) = (Some(now), 0);
@@ -196,7 +208,7 @@ impl Probe {
                 Fault(WaitingFor::Connection, text!["The second connection failed: ", error])
             }
         };
-        self.link.tidy(false, now);
+        self.idle = None;
         (self.answered_at, self.failures) = (Some(now), self.failures.saturating_add(1));
         // One failure may be a session that was ended, or the stream's own end seen early.
         if self.failures > 1 {
@@ -204,7 +216,33 @@ impl Probe {
         }
     }
 
-    fn note_position(&mut self, view: &SubscriptionView, answer: &Answer) {
+    /// Makes a request unless one is pending, and takes it as far as it will go.
+    fn poll(
+        &mut self,
+        view: &SubscriptionView,
+        peer: Option<&Peer>,
+        now: Instant,
+    ) -> Result<Option<Status>, Text> {
+        let request = match self.request.take() {
+            Some(pending) => pending,
+            None => {
+                let open = || Connection::open(&view.subscription, APPLICATION_NAME, peer, now);
+                self.idle.take().map_or_else(open, Ok)?.ask(StatusQuestion, TIMEOUT, now)
+            }
+        };
+        match request.poll(now)? {
+            Polled::Pending(request) => {
+                self.request = Some(request);
+                Ok(None)
+            }
+            Polled::Answered(connection, status) => {
+                self.idle = Some(connection);
+                Ok(Some(status))
+            }
+        }
+    }
+
+    fn note_position(&mut self, view: &SubscriptionView, answer: &Status) {
         let (lsn, read_at) = (answer.position, process::now());
         let applied = self.slot.gauges.get().applied;
         let passed = self.milestone.take_if(|(milestone, _)| *milestone <= applied);
@@ -215,7 +253,7 @@ impl Probe {
         self.position = Some(PublisherPosition { lsn, read_at, applied_as_of, awaits_flush });
     }
 
-    fn take_in(&mut self, answer: &Answer) -> Result<(), Fault> {
+    fn take_in(&mut self, answer: &Status) -> Result<(), Fault> {
         if answer.is_standby {
             let detail = "A standby does not know which transactions its primary is committing.";
             return Err(Fault(WaitingFor::Primary, text![detail]));
