@@ -44,17 +44,15 @@ fn has_reached(subscription: &Subscription, target: Lsn) -> bool {
     if subscription.table_sync() != TableSync::Done {
         return false;
     }
-    let Progress { state, readings, .. } =
+    let Progress { state, status, .. } =
         Progress::of(subscription, &Settings::load(subscription.oid));
     match state {
         // Only the leader knows when the subscriber's synchronous standbys have a commit too.
-        State::Applying | State::Error => readings.flushed >= target,
+        State::Applying | State::Error => status.flushed >= target,
         // Reading the origin flushes all that had been applied before.
-        State::Stock => {
-            origin::durable_progress_of(subscription.oid).max(readings.applied) >= target
-        }
+        State::Stock => origin::durable_progress_of(subscription.oid).max(status.applied) >= target,
         State::Disabled | State::Starting | State::Waiting => {
-            origin::durable_progress_of(subscription.oid).max(readings.flushed) >= target
+            origin::durable_progress_of(subscription.oid).max(status.flushed) >= target
         }
     }
 }

@@ -9,9 +9,10 @@ use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{privilege, query, xact};
 use crate::settings::Settings;
-use crate::shared::registry::{self, Slot};
-use crate::shared::session::{LastError, Phase};
-use crate::shared::stats::Readings;
+use crate::shared::control::{LastError, Phase};
+use crate::shared::registry;
+use crate::shared::slot::{SessionStatus, SubscriptionSlot};
+use crate::shared::stats::LeaderStatus;
 
 /// The classes of SQLSTATE whose primary messages name objects, but quote no values.
 const CLASSES_WITHOUT_DATA: [&str; 14] =
@@ -41,14 +42,14 @@ impl State {
 }
 
 pub(super) struct Progress {
-    pub slot: Option<&'static Slot>,
+    pub slot: Option<&'static SubscriptionSlot>,
     pub state: State,
     pub reason: Text,
     pub last_error: Option<LastError>,
     /// Whether apply has yet to get past `last_error`.
     pub failing: bool,
     /// Under stock apply, only `received` and `applied` are known.
-    pub readings: Readings,
+    pub status: LeaderStatus,
 }
 
 impl Progress {
@@ -56,14 +57,10 @@ impl Progress {
         // Read first: if no leader has written to the row by later on, none had by now.
         let stock = StockRow::read(subscription);
         let slot = registry::find(subscription.oid);
-        let (phase, reason, last_error, failing, last_host) =
-            slot.map_or_else(Default::default, |slot| {
-                let control = slot.control.lock();
-                let (reason, last_host) = (control.reason.get(), control.last_host);
-                (control.phase, reason, control.last_error, control.failing, last_host)
-            });
+        let SessionStatus { phase, reason, last_error, failing, last_host } =
+            slot.map(SubscriptionSlot::session_status).unwrap_or_default();
         let stock = stock.filter(|row| last_host.is_none_or(|host| host.pid != row.pid));
-        let is_attached = stock.is_some() && slot.is_some_and(|slot| slot.host.get().is_some());
+        let is_attached = stock.is_some() && slot.is_some_and(|slot| slot.host().is_some());
         let error = last_error.filter(|_| failing);
         let error = error.map(|error| error_message(subscription, &error.report.get()));
 
@@ -87,15 +84,15 @@ impl Progress {
             (Phase::Idle, None) if stock.is_none() => (State::Starting, text![NO_WORKER]),
             _ => (State::Starting, Text::default()),
         };
-        let readings = match (state, stock) {
+        let status = match (state, stock) {
             (State::Stock, Some(StockRow { received, applied, .. })) => {
-                Readings { received, applied, ..Readings::default() }
+                LeaderStatus { received, applied, ..LeaderStatus::default() }
             }
-            (State::Stock, None) => Readings::default(),
-            _ => slot.map(|slot| slot.gauges.get()).unwrap_or_default(),
+            (State::Stock, None) => LeaderStatus::default(),
+            _ => slot.map(SubscriptionSlot::leader_status).unwrap_or_default(),
         };
         let failing = failing && state != State::Stock;
-        Self { slot, state, reason, last_error, failing, readings }
+        Self { slot, state, reason, last_error, failing, status }
     }
 }
 

@@ -17,12 +17,6 @@ fn reset_stats(call: &mut Call) {
         privilege::require_ownership(subscription.oid, &subscription.name);
     }
     for slot in chosen.iter().filter_map(|subscription| registry::find(subscription.oid)) {
-        slot.counters.reset();
-        slot.pool.slots().iter().for_each(|worker| worker.reset_counters());
-        // An error that apply has yet to get past is its state, and not its history.
-        let mut control = slot.control.lock();
-        if !control.failing {
-            control.last_error = None;
-        }
+        slot.reset_statistics();
     }
 }

@@ -9,7 +9,7 @@ use crate::pg::subscription::Subscription;
 use crate::pg::wait::{self, WaitEvent};
 use crate::settings::Settings;
 use crate::shared::registry;
-use crate::shared::retention::{Standing, WaitingFor};
+use crate::shared::retention::{RetentionState, WaitingFor};
 
 /// Long enough for a launcher that has died to come back.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -25,19 +25,19 @@ pub fn obstacle(subscription: &Subscription, settings: &Settings) -> Option<Repo
     let began = Instant::now();
     loop {
         let slot = registry::find(subscription.oid);
-        match slot.map_or(Standing::Off, |slot| slot.retention.standing()) {
-            Standing::Active(_) | Standing::Stopped { .. } => return None,
-            Standing::Unprotected => {
+        match slot.map_or(RetentionState::Off, |slot| slot.retention.state()) {
+            RetentionState::Active(_) | RetentionState::Stopped { .. } => return None,
+            RetentionState::Unprotected => {
                 let problem =
                     Report::unfit("there is no replication slot for retaining dead tuples");
                 return Some(problem.hint(WaitingFor::ConflictSlot.hint()));
             }
-            Standing::Off | Standing::Starting if began.elapsed() > PATIENCE => {
+            RetentionState::Off | RetentionState::Starting if began.elapsed() > PATIENCE => {
                 let problem = Report::unfit("retention of dead tuples has not started");
                 return Some(problem.hint("Check that the parallel_apply launcher is running."));
             }
-            Standing::Off | Standing::Starting => {
-                registry::launcher().wake();
+            RetentionState::Off | RetentionState::Starting => {
+                registry::wake_launcher();
                 wait::wait(WaitEvent::HostMain, NAP);
             }
         }

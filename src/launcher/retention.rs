@@ -7,12 +7,13 @@ use pgoutput::Timestamp;
 use schedule::failure::{self, Response, Stage};
 use schedule::retention::{Horizon, LocalXid};
 
-use super::roster::{Retainer, Roster};
+use super::subscriptions::{Retaining, Subscriptions};
 use crate::pg::conflict_slot::{self, ConflictSlot, Found};
 use crate::pg::error::{self, Level, Report};
 use crate::pg::text::{Text, text};
 use crate::pg::{process, xact};
-use crate::shared::retention::{Standing, WaitingFor};
+use crate::shared::registry;
+use crate::shared::retention::{RetentionState, WaitingFor};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -21,23 +22,23 @@ const FIRST_WARNING: Duration = Duration::from_secs(30);
 const RAREST_WARNING: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub struct Keeper {
-    roster: Roster,
+pub struct ConflictSlotKeeper {
+    subscriptions: Subscriptions,
     slot: Option<ConflictSlot>,
     /// The last error, which is not logged again, and when it happened.
     failure: Option<(Text, Instant)>,
-    /// By registry slot, the age at which a horizon that is stuck is next warned of.
+    /// By subscription slot, the age at which a horizon that is stuck is next warned of.
     next_warnings: HashMap<usize, Duration>,
 }
 
-impl Keeper {
+impl ConflictSlotKeeper {
     /// Raises no error but a cancel, since the launcher has leaders to start whatever happens here.
     pub fn tick(&mut self) {
         if self.failure.as_ref().is_some_and(|(_, failed_at)| failed_at.elapsed() < RETRY) {
             return;
         }
         // Outside a transaction nothing else frees what an error leaves, and one may come every second.
-        let outcome = error::catch(|| self.roster.refresh())
+        let outcome = error::catch(|| self.subscriptions.refresh())
             .and_then(|()| xact::with_scratch_memory(|| error::catch(|| self.keep())));
         match outcome {
             Ok(()) => self.failure = None,
@@ -52,17 +53,18 @@ impl Keeper {
     }
 
     fn keep(&mut self) {
-        let Some(retainers) = self.roster.retainers() else { return };
-        if retainers.is_empty() {
+        let Some(retaining) = self.subscriptions.retaining() else { return };
+        if retaining.is_empty() {
             return remove(self.slot.take());
         }
-        let slot = self.slot.get_or_insert_with(|| take_up(retainers));
+        let slot = self.slot.get_or_insert_with(|| acquire(retaining));
 
-        for retainer in retainers {
-            review(retainer, slot, process::now());
-            warn_if_stuck(retainer, &mut self.next_warnings);
+        for subscription in retaining {
+            review(subscription, slot, process::now());
+            warn_if_stuck(subscription, &mut self.next_warnings);
         }
-        let horizons = retainers.iter().filter_map(|retainer| retainer.slot.retention.horizon());
+        let horizons =
+            retaining.iter().filter_map(|subscription| subscription.slot.retention.horizon());
         match horizons.map(LocalXid).reduce(LocalXid::older) {
             Some(least) => slot.advance(least),
             None => slot.lift(),
@@ -70,13 +72,9 @@ impl Keeper {
     }
 
     fn fail(&mut self, error: Report) {
-        let is_protected = conflict_slot::find() == Found::Ours { has_xmin: true };
-        for retainer in self.roster.retainers().unwrap_or_default() {
-            retainer.slot.retention.update(|standing| match standing {
-                Standing::Active(_) if is_protected => standing,
-                Standing::Stopped { .. } => standing,
-                _ => Standing::Unprotected,
-            });
+        let holds_xmin = conflict_slot::find() == Found::Ours { has_xmin: true };
+        for subscription in self.subscriptions.retaining().unwrap_or_default() {
+            subscription.slot.retention.lose_conflict_slot(holds_xmin);
         }
         if self.failure.as_ref().is_none_or(|(message, _)| *message != error.message) {
             let message =
@@ -92,18 +90,13 @@ impl Keeper {
 }
 
 /// Takes the slot over from an earlier launcher, or makes it.
-fn take_up(retainers: &[Retainer]) -> ConflictSlot {
+fn acquire(retaining: &[Retaining]) -> ConflictSlot {
     let found = conflict_slot::find();
     let slot = ConflictSlot::acquire();
     match found {
         // All retention had stopped, and a restart of the server is no reason to resume.
         Found::Ours { has_xmin: false } => {
-            for retainer in retainers {
-                retainer.slot.retention.update(|standing| match standing {
-                    Standing::Starting => Standing::Stopped { proven: None },
-                    other => other,
-                });
-            }
+            retaining.iter().for_each(|subscription| subscription.slot.retention.stay_stopped());
         }
         Found::Nothing => log_slot("created"),
         _ => {}
@@ -125,32 +118,32 @@ fn log_slot(verb: &str) {
 }
 
 /// Starts, stops or resumes one subscription's retention, if it is time to.
-fn review(retainer: &Retainer, slot: &mut ConflictSlot, now: Timestamp) {
-    let retention = &retainer.slot.retention;
-    let is_too_old = |time| retainer.limit.is_some_and(|limit| now.since(time) > limit);
+fn review(subscription: &Retaining, slot: &mut ConflictSlot, now: Timestamp) {
+    let retention = &subscription.slot.retention;
+    let is_too_old = |time| subscription.limit.is_some_and(|limit| now.since(time) > limit);
     let is_kept = |xid: LocalXid| slot.xmin().is_some_and(|xmin| !xid.precedes(xmin));
-    let verb = match retention.standing() {
-        Standing::Active(horizon) if is_too_old(horizon.time) => return stop(retainer),
+    let verb = match retention.state() {
+        RetentionState::Active(horizon) if is_too_old(horizon.time) => return stop(subscription),
         // It is not kept if the slot was dropped while no launcher held it.
-        Standing::Active(horizon) if is_kept(horizon.xid) => return,
-        Standing::Stopped { proven }
-            if retainer.limit.is_some() && proven.is_none_or(is_too_old) =>
+        RetentionState::Active(horizon) if is_kept(horizon.xid) => return,
+        RetentionState::Stopped { proven }
+            if subscription.limit.is_some() && proven.is_none_or(is_too_old) =>
         {
             return;
         }
-        Standing::Stopped { .. } => "resumed",
+        RetentionState::Stopped { .. } => "resumed",
         _ => "started",
     };
     let horizon = Horizon { xid: slot.protect(), time: process::now() };
-    retention.update(|_| Standing::Active(horizon));
-    Report::plain(announcement(retainer, verb)).log(Level::Log);
+    retention.start(horizon);
+    Report::plain(announcement(subscription, verb)).log(Level::Log);
 }
 
-fn stop(retainer: &Retainer) {
-    let retention = &retainer.slot.retention;
+fn stop(subscription: &Retaining) {
+    let retention = &subscription.slot.retention;
     let waiting_for = retention.status().waiting_for.unwrap_or_default();
-    retention.update(|_| Standing::Stopped { proven: None });
-    Report::plain(announcement(retainer, "stopped"))
+    retention.stop();
+    Report::plain(announcement(subscription, "stopped"))
         .detail(text![
             "The horizon grew older than \"max_retention_duration\" while waiting for ",
             waiting_for.name(),
@@ -160,30 +153,31 @@ fn stop(retainer: &Retainer) {
         .log(Level::Warning);
 }
 
-fn announcement(retainer: &Retainer, verb: &str) -> Text {
+fn announcement(subscription: &Retaining, verb: &str) -> Text {
     text![
         "parallel_apply has ",
         verb,
         " retaining dead tuples for subscription \"",
-        retainer.name,
+        subscription.name,
         "\""
     ]
 }
 
-fn warn_if_stuck(retainer: &Retainer, next_warnings: &mut HashMap<usize, Duration>) {
-    let status = retainer.slot.retention.status();
+fn warn_if_stuck(subscription: &Retaining, next_warnings: &mut HashMap<usize, Duration>) {
+    let (status, index) =
+        (subscription.slot.retention.status(), registry::index_of(subscription.slot));
     let Some(age) = status.age.filter(|age| *age >= FIRST_WARNING) else {
-        next_warnings.remove(&retainer.slot.index());
+        next_warnings.remove(&index);
         return;
     };
-    let next = next_warnings.entry(retainer.slot.index()).or_default();
+    let next = next_warnings.entry(index).or_default();
     if age < *next {
         return;
     }
     *next = age + age.min(RAREST_WARNING);
     let waiting_for = status.waiting_for.unwrap_or_default();
     let message =
-        text!["retention of dead tuples for subscription \"", retainer.name, "\" is stalled"];
+        text!["retention of dead tuples for subscription \"", subscription.name, "\" is stalled"];
     Report::plain(message)
         .detail(text![
             "Its horizon is ",

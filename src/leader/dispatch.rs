@@ -1,22 +1,21 @@
-//! Passes work from the intake to the crew.
+//! Passes work from the intake to the workers.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::SeqCst;
 
 use pgoutput::{Lsn, Xid};
 use schedule::{Assignment, CommitOrder, Mode, Transaction, Turn, WorkerId};
 
 use super::body::Body;
-use super::crew::{Crew, WorkerLost};
 use super::intake::Intake;
 use super::link::Sink;
 use super::spool::{Follower, Spool};
+use super::workers::{WorkerLost, Workers};
 use crate::pg::{memory, signals};
 use crate::shared::job::Message;
 
 pub struct Dispatcher {
     pub intake: Intake,
-    pub crew: Crew,
+    pub workers: Workers,
     /// Whether streams may be applied as they arrive.
     pub follows_streams: bool,
     /// Whether the last assignment was of transactions that must run alone.
@@ -47,7 +46,7 @@ impl Sink for Dispatcher {
             // A follower must have been told of all the spool, before its end takes a turn.
             pgoutput::Message::StreamFinish(finish) => {
                 let after = self.intake.scheduler.last_enqueued();
-                announce(&self.crew, &self.intake.streams[&finish.xid], after);
+                announce(&self.workers, &self.intake.streams[&finish.xid], after);
                 self.intake.accept(message);
             }
             _ => self.intake.accept(message),
@@ -60,8 +59,14 @@ impl Sink for Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(intake: Intake, crew: Crew) -> Self {
-        Self { intake, crew, follows_streams: false, is_serial: false, unfinished: VecDeque::new() }
+    pub fn new(intake: Intake, workers: Workers) -> Self {
+        Self {
+            intake,
+            workers,
+            follows_streams: false,
+            is_serial: false,
+            unfinished: VecDeque::new(),
+        }
     }
 
     /// Tells the scheduler which workers are free, and which turns have finished or come back.
@@ -72,7 +77,7 @@ impl Dispatcher {
             scheduler.recall();
         }
         // In this order, the turns cover all that the free workers did.
-        self.crew.collect(scheduler);
+        self.workers.collect(scheduler);
         let finished = order.finished();
         scheduler.finished(finished);
         self.unfinished.retain(|group| group.last().is_some_and(|last| last.turn() > finished));
@@ -86,11 +91,11 @@ impl Dispatcher {
         self.tend_streams();
         while let Some(assignment) = self.intake.scheduler.assign() {
             self.hand_over(assignment);
-            self.crew.flush()?;
+            self.workers.flush()?;
         }
-        self.crew.flush()?;
+        self.workers.flush()?;
         if self.pass_on_large() {
-            self.crew.flush()?;
+            self.workers.flush()?;
         }
         Ok(())
     }
@@ -100,22 +105,22 @@ impl Dispatcher {
         if let Some(spool) = self.intake.streams.remove(&xid)
             && let Follower::Worker(worker) = spool.follower
         {
-            self.crew.send(worker, &Message::Release);
+            self.workers.send(worker, &Message::Release);
         }
     }
 
     fn hand_over(&mut self, assignment: Assignment<Body>) {
         let (first, turns) = (assignment.first(), assignment.turns().collect());
         let Assignment { worker, mode, mut transactions, steps } = assignment;
-        self.crew.slot(worker).set_turn(Some(first));
+        self.workers.slot(worker).assign_turn(first);
         self.is_serial = transactions[0].is_serial();
         if !matches!(transactions[0].payload, Body::Kept(_)) {
             return match transactions.swap_remove(0).payload {
                 Body::Spooled(spool, finish) => {
-                    self.crew.send(worker, &Message::Replay(spool.replay(first, finish)));
-                    self.crew.engage(worker, Some(spool));
+                    self.workers.send(worker, &Message::Replay(spool.replay(first, finish)));
+                    self.workers.engage(worker, Some(spool));
                 }
-                _ => self.crew.engage(worker, None),
+                _ => self.workers.engage(worker, None),
             };
         }
         let size = transactions.iter().map(|transaction| transaction.payload_bytes).sum();
@@ -127,8 +132,8 @@ impl Dispatcher {
                 kept.write(batch, &mut message);
             }
         }
-        self.crew.send_encoded(worker, message);
-        self.crew.engage(worker, None);
+        self.workers.send_encoded(worker, message);
+        self.workers.engage(worker, None);
         if mode != Mode::Alone {
             self.unfinished.push_back(transactions);
         }
@@ -138,10 +143,10 @@ impl Dispatcher {
     fn pass_on_large(&mut self) -> bool {
         let (assigned, worker) = (self.intake.scheduler.last_assigned(), WorkerId::FIRST);
         let Some(large) = self.intake.large.as_mut() else { return false };
-        if large.turn > assigned || large.records.is_empty() || self.crew.has_unsent(worker) {
+        if large.turn > assigned || large.records.is_empty() || self.workers.has_unsent(worker) {
             return false;
         }
-        self.crew.send(worker, &Message::Large { turn: large.turn, records: &large.records });
+        self.workers.send(worker, &Message::Large { turn: large.turn, records: &large.records });
         large.records.clear();
         large.records.shrink_to(2 * self.intake.budget.part_bytes);
         self.intake.large.take_if(|large| large.has_ended);
@@ -157,45 +162,41 @@ impl Dispatcher {
             match spool.follower {
                 Follower::NotYet if self.follows_streams => {
                     let Some(worker) = scheduler.lend() else { continue };
-                    self.crew.slot(worker).stream.reset();
-                    self.crew.send(
+                    self.workers.slot(worker).stream.reset();
+                    self.workers.send(
                         worker,
                         &Message::Stream { xid, path: spool.file().path().to_owned() },
                     );
-                    self.crew.engage(worker, None);
+                    self.workers.engage(worker, None);
                     spool.follower = Follower::Worker(worker);
                 }
-                Follower::Worker(worker)
-                    if self.crew.slot(worker).stream.abandoned.load(SeqCst) =>
-                {
-                    self.crew.send(worker, &Message::Release);
+                Follower::Worker(worker) if self.workers.slot(worker).stream.is_abandoned() => {
+                    self.workers.send(worker, &Message::Release);
                     spool.follower = Follower::Never;
                 }
                 _ => {}
             }
-            announce(&self.crew, spool, after);
+            announce(&self.workers, spool, after);
         }
     }
 
     /// Has those workers give up their streams that may no longer have one.
     pub fn recall_followers(&self) {
-        for worker in
-            self.crew.busy().filter(|worker| !self.follows_streams || worker.0 >= self.crew.size())
+        for worker in self
+            .workers
+            .busy()
+            .filter(|worker| !self.follows_streams || worker.0 >= self.workers.size())
         {
-            let slot = self.crew.slot(worker);
-            if let Some(process) = slot.process.get().filter(|_| slot.turn().is_none()) {
+            let slot = self.workers.slot(worker);
+            if let Some(process) = slot.process().filter(|_| slot.turn().is_none()) {
                 signals::ask_to_yield(process);
             }
         }
     }
 }
 
-fn announce(crew: &Crew, spool: &Spool, after: Turn) {
+fn announce(workers: &Workers, spool: &Spool, after: Turn) {
     if let Follower::Worker(worker) = spool.follower {
-        let (slot, spooled) = (crew.slot(worker), spool.file().written());
-        if slot.stream.get().0 < spooled {
-            slot.stream.publish(spooled, after);
-            slot.process.wake();
-        }
+        workers.slot(worker).extend_stream(spool.file().written(), after);
     }
 }

@@ -14,8 +14,9 @@ use crate::pg::process::{self, ExitStage};
 use crate::pg::text::{Text, text};
 use crate::publisher::connection::{Connection, Polled, Request};
 use crate::publisher::status::{Status, StatusQuestion};
-use crate::shared::registry::{self, Slot};
+use crate::shared::registry;
 use crate::shared::retention::{PublisherPosition, WaitingFor};
+use crate::shared::slot::SubscriptionSlot;
 use crate::shared::view::SubscriptionView;
 
 /// Not the subscription's name, by which the publisher and its users know the stream.
@@ -58,7 +59,7 @@ pub struct ProbeWants {
 struct Fault(WaitingFor, Text);
 
 pub struct Probe {
-    slot: &'static Slot,
+    slot: &'static SubscriptionSlot,
     publisher_system_id: u64,
     /// Open, and between two requests.
     idle: Option<Connection>,
@@ -81,7 +82,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(slot: &'static Slot, publisher_system_id: u64) -> Self {
+    pub fn new(slot: &'static SubscriptionSlot, publisher_system_id: u64) -> Self {
         process::at_exit(ExitStage::Late, || slot.retention.report(WaitingFor::Leader, None));
         Self {
             slot,
@@ -113,14 +114,14 @@ impl Probe {
         if let Some(proven) = self.round.and_then(|round| round.conclude(flushed, all_tables_ready))
         {
             self.slot.retention.advance(proven);
-            registry::launcher().wake();
+            registry::wake_launcher();
             (self.round, self.due) = (None, None);
         }
         if let Some(due) = self.due.filter(|due| now < *due) {
             return ProbeWants { wake_within: due - now, keepalive: false };
         }
 
-        let retains = self.slot.retention.standing().is_in_force();
+        let retains = self.slot.retention.state().is_in_force();
         // After the local clock is set back, the publisher's might take as long to pass a candidate.
         self.round.take_if(|round| !retains || process::now() < round.candidate().time);
         if retains && self.request.is_none() {
@@ -145,7 +146,7 @@ impl Probe {
         };
         self.due = Some(now + wake_within);
         let keepalive = matches!(stage, Some(Stage::Flush(position))
-            if self.request.is_none() && self.slot.gauges.get().received < position);
+            if self.request.is_none() && self.slot.leader_status().received < position);
         ProbeWants { wake_within, keepalive }
     }
 
@@ -180,9 +181,9 @@ impl Probe {
     }
 
     fn is_caught_up(&self) -> bool {
-        let readings = self.slot.gauges.get();
-        readings.oldest_pending.is_none()
-            && self.position.is_some_and(|position| position.lsn == readings.received)
+        let status = self.slot.leader_status();
+        status.oldest_pending.is_none()
+            && self.position.is_some_and(|position| position.lsn == status.received)
     }
 
     fn ask(&mut self, view: &SubscriptionView, peer: Option<&Peer>, now: Instant) {
@@ -244,7 +245,7 @@ impl Probe {
 
     fn note_position(&mut self, view: &SubscriptionView, answer: &Status) {
         let (lsn, read_at) = (answer.position, process::now());
-        let applied = self.slot.gauges.get().applied;
+        let applied = self.slot.leader_status().applied;
         let passed = self.milestone.take_if(|(milestone, _)| *milestone <= applied);
         self.milestone.get_or_insert((lsn, read_at));
         let applied_as_of = passed.map(|(_, time)| time).or_else(|| self.position?.applied_as_of);

@@ -9,8 +9,8 @@ use super::dispatch::Dispatcher;
 use super::watch::Watch;
 use crate::pg::process;
 use crate::shared::pool::WorkerState;
-use crate::shared::registry::Slot;
-use crate::shared::stats::{Bottleneck, Readings};
+use crate::shared::slot::SubscriptionSlot;
+use crate::shared::stats::{Bottleneck, LeaderStatus};
 
 /// The bottleneck is what has held apply back most, over about this long.
 const MEMORY: Duration = Duration::from_millis(300);
@@ -28,8 +28,8 @@ const BOTTLENECKS: [Bottleneck; 6] = [
 ];
 
 pub struct Reporter {
-    slot: &'static Slot,
-    readings: Readings,
+    slot: &'static SubscriptionSlot,
+    status: LeaderStatus,
     shares: [f64; BOTTLENECKS.len()],
     sample: (Bottleneck, Instant),
     started: Instant,
@@ -38,34 +38,31 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(slot: &'static Slot) -> Self {
+    pub fn new(slot: &'static SubscriptionSlot) -> Self {
         let now = Instant::now();
-        let failed_at = {
-            let control = slot.control.lock();
-            control.last_error.as_ref().filter(|_| control.failing).map(|error| error.lsn)
-        };
-        let (readings, sample) = (slot.gauges.get(), (Bottleneck::Publisher, now));
-        Self { slot, readings, shares: Default::default(), sample, started: now, failed_at }
+        let failed_at = slot.failing_at();
+        let (status, sample) = (slot.leader_status(), (Bottleneck::Publisher, now));
+        Self { slot, status, shares: Default::default(), sample, started: now, failed_at }
     }
 
     pub fn publish(&mut self, dispatcher: &Dispatcher, watch: &Watch, received: Lsn, now: Instant) {
         let intake = &dispatcher.intake;
         let positions = intake.progress.positions();
-        let readings = &mut self.readings;
-        if positions.applied > readings.applied {
-            readings.last_progress = Some(process::now());
+        let status = &mut self.status;
+        if positions.applied > status.applied {
+            status.last_progress = Some(process::now());
         }
         // Nothing is confirmed until the first turn has settled, but nothing was undone either.
-        readings.applied = readings.applied.max(positions.applied);
-        readings.flushed = readings.flushed.max(positions.flushed);
-        readings.received = received;
-        readings.oldest_pending = intake
+        status.applied = status.applied.max(positions.applied);
+        status.flushed = status.flushed.max(positions.flushed);
+        status.received = received;
+        status.oldest_pending = intake
             .progress
             .oldest_pending()
             .filter(|time| *time != Timestamp::default())
             .or(intake.arriving);
-        readings.newest_received = intake.newest.or(readings.newest_received);
-        readings.grouping = intake.scheduler.limits.merge;
+        status.newest_received = intake.newest.or(status.newest_received);
+        status.grouping = intake.scheduler.limits.merge;
 
         let (held, since) =
             std::mem::replace(&mut self.sample, (sample(dispatcher, watch, now), now));
@@ -78,24 +75,24 @@ impl Reporter {
             .iter()
             .zip(BOTTLENECKS)
             .max_by(|(left, _), (right, _)| left.total_cmp(right));
-        readings.bottleneck =
+        status.bottleneck =
             largest.filter(|(share, _)| **share > 0.0).map_or(held, |(_, bottleneck)| bottleneck);
-        self.slot.gauges.set(*readings);
+        self.slot.publish_leader_status(*status);
 
         let is_past = |lsn: &mut Lsn| {
             if lsn.is_valid() { positions.applied > *lsn } else { now - self.started > PROBATION }
         };
         if self.failed_at.take_if(is_past).is_some() {
-            self.slot.control.lock().recover();
+            self.slot.recover();
         }
     }
 }
 
 fn sample(dispatcher: &Dispatcher, watch: &Watch, now: Instant) -> Bottleneck {
-    let (crew, scheduler) = (&dispatcher.crew, &dispatcher.intake.scheduler);
-    let state = |worker: WorkerId| crew.slot(worker).state().0;
-    let with_turn = || crew.busy().filter(|worker| crew.slot(*worker).turn().is_some());
-    let Some(oldest) = with_turn().min_by_key(|worker| crew.slot(*worker).turn()) else {
+    let (workers, scheduler) = (&dispatcher.workers, &dispatcher.intake.scheduler);
+    let state = |worker: WorkerId| workers.slot(worker).state().0;
+    let with_turn = || workers.busy().filter(|worker| workers.slot(*worker).turn().is_some());
+    let Some(oldest) = with_turn().min_by_key(|worker| workers.slot(*worker).turn()) else {
         return Bottleneck::Publisher;
     };
     let dependent = with_turn().filter(|worker| state(*worker) == WorkerState::Dependency).count();
@@ -107,10 +104,12 @@ fn sample(dispatcher: &Dispatcher, watch: &Watch, now: Instant) -> Bottleneck {
         Bottleneck::Flush
     } else if dispatcher.is_serial {
         Bottleneck::SerialTable
-    } else if dependent * 2 >= crew.size().max(2) {
+    } else if dependent * 2 >= workers.size().max(2) {
         Bottleneck::Dependencies
     } else if state(oldest) == WorkerState::Input
-        || (scheduler.queued() == 0 && !scheduler.is_serial() && with_turn().count() < crew.size())
+        || (scheduler.queued() == 0
+            && !scheduler.is_serial()
+            && with_turn().count() < workers.size())
     {
         Bottleneck::Publisher
     } else {

@@ -8,20 +8,21 @@ use schedule::resolution::Resolution;
 
 use super::NAP;
 use super::budget::Budget;
-use super::crew::WorkerLost;
 use super::dispatch::Dispatcher;
 use super::link::Link;
 use super::probe::Probe;
 use super::report::Reporter;
 use super::watch::{self, Watch};
+use super::workers::WorkerLost;
 use crate::pg::error::{self, Level, Report};
 use crate::pg::invalidation::{self, Epoch, Topic};
 use crate::pg::subscription::{Streaming, TableSync};
-use crate::pg::text::{Text, text};
+use crate::pg::text::text;
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{signals, xact};
+use crate::shared::control::{End, Shortage};
 use crate::shared::every::Every;
-use crate::shared::session::{End, Phase, Shortage, Ticket};
+use crate::shared::session::SessionHandle;
 use crate::shared::view::SubscriptionView;
 
 /// How often to look at what gives no notice of a change: free process slots, logical slots.
@@ -34,7 +35,7 @@ enum Closed {
 }
 
 pub struct Leader {
-    ticket: Ticket,
+    session: SessionHandle,
     view: SubscriptionView,
     link: Link,
     probe: Probe,
@@ -52,7 +53,7 @@ pub struct Leader {
 
 impl Leader {
     pub fn new(
-        ticket: Ticket,
+        session: SessionHandle,
         view: SubscriptionView,
         link: Link,
         probe: Probe,
@@ -60,7 +61,7 @@ impl Leader {
         start: Lsn,
     ) -> Self {
         Self {
-            ticket,
+            session,
             view,
             link,
             probe,
@@ -70,7 +71,7 @@ impl Leader {
             tables_ready: (false, Epoch::default()),
             shortage: None,
             watch: Watch::default(),
-            reporter: Reporter::new(ticket.slot),
+            reporter: Reporter::new(session.slot),
             reviews: Every::new(REVIEW_INTERVAL),
             looks: Every::new(watch::INTERVAL),
         }
@@ -78,10 +79,10 @@ impl Leader {
 
     pub fn run(mut self) -> Result<End, WorkerLost> {
         self.follow_pause();
-        self.ticket.advance(Phase::Streaming);
+        self.session.begin_streaming();
         // The stream has not begun to flow yet, so this learns its socket before the probe connects.
         self.read(Instant::now());
-        while !self.ticket.slot.order.is_closed() {
+        while !self.session.slot.order.is_closed() {
             let now = Instant::now();
             if let Some(shortage) = self.review(now)? {
                 return Ok(End::Shortage(shortage));
@@ -97,7 +98,7 @@ impl Leader {
             self.dispatcher.intake.start_early(self.link.publisher_time());
             self.dispatcher.dispatch()?;
             if self.looks.is_due(now) {
-                self.watch.look(&self.dispatcher.crew, &mut self.dispatcher.intake.tables, now);
+                self.watch.look(&self.dispatcher.workers, &mut self.dispatcher.intake.tables, now);
             }
             self.reporter.publish(&self.dispatcher, &self.watch, self.link.received(), now);
 
@@ -134,7 +135,7 @@ impl Leader {
 
         let (subscription, settings) = (&self.view.subscription, &self.view.settings);
         self.link.pace_reads(settings.pace_reads);
-        let Dispatcher { intake, crew, follows_streams, .. } = &mut self.dispatcher;
+        let Dispatcher { intake, workers, follows_streams, .. } = &mut self.dispatcher;
         intake.budget = Budget::new(settings);
         intake.scheduler.limits = intake.budget.limits;
         intake.tables.end_demotions();
@@ -142,11 +143,12 @@ impl Leader {
             && self.tables_ready.0
             && !subscription.skip_lsn.is_valid()
             && settings.conflict_resolution != Resolution::LastUpdateWins;
-        crew.reap()?;
+        workers.reap()?;
         // With no workers wanted, the host is about to end the session.
         if settings.workers > 0 {
-            let shortage = crew.resize(settings, intake.budget.queue_bytes, !self.tables_ready.0);
-            if crew.size() == 0 {
+            let shortage =
+                workers.resize(settings, intake.budget.queue_bytes, !self.tables_ready.0);
+            if workers.size() == 0 {
                 return Ok(shortage);
             }
             self.explain(shortage);
@@ -157,17 +159,13 @@ impl Leader {
 
     /// Says why there are fewer workers than wanted, in the log only when that is news.
     fn explain(&mut self, shortage: Option<Shortage>) {
-        let (running, wanted) = (self.dispatcher.crew.size(), self.view.settings.workers);
+        let (running, wanted) = (self.dispatcher.workers.size(), self.view.settings.workers);
         let current = shortage.map(|shortage| (shortage, wanted));
         if std::mem::replace(&mut self.shortage, current) == current {
             return;
         }
         let problem = shortage.map(Shortage::describe);
-        self.ticket
-            .slot
-            .control
-            .lock()
-            .set_reason(problem.as_ref().map_or(&Text::default(), |problem| &problem.message));
+        self.session.slot.explain(problem.as_ref());
         if let Some(problem) = problem {
             let name = &self.view.subscription.name;
             let message = text![
@@ -185,12 +183,12 @@ impl Leader {
 
     /// Takes note of what the workers have done.
     fn observe(&mut self) {
-        let Dispatcher { intake, crew, .. } = &mut self.dispatcher;
-        for table in crew.busy().filter_map(|worker| crew.slot(worker).take_culprit()) {
+        let Dispatcher { intake, workers, .. } = &mut self.dispatcher;
+        for table in workers.busy().filter_map(|worker| workers.slot(worker).take_culprit()) {
             intake.tables.strike(table);
         }
         // In this order, each reading covers the one before it.
-        let order = &self.ticket.slot.order;
+        let order = &self.session.slot.order;
         self.dispatcher.collect(order);
         let intake = &mut self.dispatcher.intake;
         intake.progress.settled(order.settled(), order.local_end());
@@ -200,16 +198,13 @@ impl Leader {
     }
 
     fn follow_pause(&mut self) {
-        let (slot, intake) = (self.ticket.slot, &mut self.dispatcher.intake);
-        let request = slot.pause.wanted();
+        let (request, intake) = (self.session.pause_request(), &mut self.dispatcher.intake);
         intake.scheduler.paused = request.is_some();
         let is_drained = intake.progress.last_settled() == intake.scheduler.last_assigned();
-        if let Some(request) = request.filter(|_| is_drained && !slot.pause.is_granted()) {
+        if let Some(request) = request.filter(|_| is_drained) {
             let positions = intake.progress.positions();
-            slot.control.lock().paused_at =
-                Positions { applied: positions.applied.max(self.start), ..positions };
-            slot.pause.grant(request);
-            slot.host.wake();
+            let applied = positions.applied.max(self.start);
+            self.session.grant_pause(request, Positions { applied, ..positions });
         }
     }
 
@@ -239,8 +234,8 @@ impl Leader {
     }
 
     fn sleep(&mut self, mut timeout: Duration) {
-        let Dispatcher { intake, crew, .. } = &self.dispatcher;
-        if crew.busy().any(|worker| crew.slot(worker).turn().is_some()) {
+        let Dispatcher { intake, workers, .. } = &self.dispatcher;
+        if workers.busy().any(|worker| workers.slot(worker).turn().is_some()) {
             timeout = timeout.min(watch::INTERVAL);
         }
         if intake.progress.awaits_flush() {

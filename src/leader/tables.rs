@@ -17,7 +17,7 @@ use crate::pg::text::text;
 use crate::pg::{Oid, SqlState, process, xact};
 use crate::shared::profile::{self, Profile};
 use crate::shared::record::{Declaration, Record, TableVersion};
-use crate::shared::shapes;
+use crate::shared::remote_tables;
 
 /// A table that causes this many retries within `STRIKE_WINDOW` runs in order for `DEMOTION`.
 const STRIKES: u32 = 3;
@@ -168,10 +168,10 @@ impl Tables {
             .map_or_else(Profile::unknown, |facts| Profile::new(facts, &relation, self.binary));
         if let Some(facts) = &facts {
             let demoted_until = self.demoted.get(&facts.relid).copied().unwrap_or_default();
-            shapes::publish(
+            remote_tables::publish(
                 self.subscription,
                 facts.relid,
-                profile::shape_of(facts, &relation).demoted(demoted_until),
+                profile::summarize(facts, &relation).demoted(demoted_until),
             );
         }
         self.counter += 1;
@@ -225,8 +225,8 @@ impl Tables {
         if strikes.count >= STRIKES {
             let until = Timestamp(now.0 + DEMOTION.as_micros() as i64);
             self.demoted.insert(table, until);
-            if let Some(shape) = shapes::find(self.subscription, table) {
-                shapes::publish(self.subscription, table, shape.demoted(until));
+            if let Some(summary) = remote_tables::find(self.subscription, table) {
+                remote_tables::publish(self.subscription, table, summary.demoted(until));
             }
         }
     }

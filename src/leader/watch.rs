@@ -1,13 +1,12 @@
 //! Looks for workers that are blocked, and has those in the way roll back.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
 use schedule::{Blocked, Watched, WorkerId};
 
-use super::crew::Crew;
 use super::tables::Tables;
+use super::workers::Workers;
 use crate::pg::process::{Pid, Process};
 use crate::pg::{locks, signals};
 
@@ -25,18 +24,18 @@ impl Watch {
         self.blocked_since.get(&worker).is_some_and(|since| now - *since >= INTERVAL)
     }
 
-    pub fn look(&mut self, crew: &Crew, tables: &mut Tables, now: Instant) {
+    pub fn look(&mut self, workers: &Workers, tables: &mut Tables, now: Instant) {
         let busy =
-            crew.busy().filter_map(|worker| Some((worker, crew.slot(worker).process.get()?)));
+            workers.busy().filter_map(|worker| Some((worker, workers.slot(worker).process()?)));
         let busy: Vec<(WorkerId, Process)> = busy.collect();
         let blocked = busy.iter().filter(|(_, process)| locks::is_blocked(*process));
         self.blocked_since = blocked
             .map(|(worker, _)| (*worker, *self.blocked_since.get(worker).unwrap_or(&now)))
             .collect();
         // Asking who blocks whom takes every lock of the lock manager, and most waits end at once.
-        let can_yield = |worker| crew.slot(worker).can_yield.load(SeqCst);
+        let can_yield = |worker| workers.slot(worker).can_yield();
         if !busy.iter().any(|(worker, _)| self.sees_lock_wait(*worker, now))
-            || !crew.busy().any(can_yield)
+            || !workers.busy().any(can_yield)
         {
             return;
         }
@@ -56,7 +55,7 @@ impl Watch {
             });
             Watched {
                 worker,
-                turn: crew.slot(worker).turn(),
+                turn: workers.slot(worker).turn(),
                 can_yield: can_yield(worker),
                 blocked,
             }
@@ -69,7 +68,7 @@ impl Watch {
 
         // A worker that was blocked by a later one has met a dependency that no key showed.
         let is_later = |other: &WorkerId, waiter: &Watched| {
-            yielding.contains(other) && crew.slot(*other).turn() > waiter.turn
+            yielding.contains(other) && workers.slot(*other).turn() > waiter.turn
         };
         let overtaken = watched.iter().filter(|waiter| {
             waiter
@@ -79,7 +78,7 @@ impl Watch {
                 .any(|other| is_later(other, waiter))
         });
         overtaken
-            .filter_map(|waiter| crew.slot(waiter.worker).table())
+            .filter_map(|waiter| workers.slot(waiter.worker).table())
             .for_each(|table| tables.strike(table));
     }
 }

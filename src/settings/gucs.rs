@@ -8,9 +8,6 @@ use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
 use schedule::resolution::Resolution;
 
 use crate::pg::guc::EnumGuc;
-use crate::shared::pool::MAX_WORKERS;
-
-const _: () = assert!(*options::WORKERS.end() as usize == MAX_WORKERS);
 
 /// The most that `max_worker_processes` can be.
 const PROCESS_LIMIT: u32 = 262_143;

@@ -18,7 +18,7 @@ use crate::pg::shmem::SharedMutex;
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
+pub enum RetentionState {
     /// Retention is not wanted, or the launcher has yet to see that it is.
     #[default]
     Off,
@@ -34,7 +34,7 @@ pub enum Standing {
     },
 }
 
-impl Standing {
+impl RetentionState {
     /// Whether the leader has rounds to run. Stopped retention needs one to resume.
     pub fn is_in_force(self) -> bool {
         matches!(self, Self::Active(_) | Self::Stopped { .. })
@@ -140,15 +140,15 @@ pub struct PublisherPosition {
 }
 
 #[derive(Default)]
-struct State {
-    standing: Standing,
+struct Locked {
+    state: RetentionState,
     waiting_for: WaitingFor,
     publisher: Option<PublisherPosition>,
 }
 
 #[derive(Default)]
 pub struct Retention {
-    state: SharedMutex<State>,
+    locked: SharedMutex<Locked>,
     /// A copy of the active horizon, or 0, that workers can read without the lock.
     horizon: AtomicU32,
 }
@@ -160,29 +160,29 @@ impl Retention {
         Some(self.horizon.load(SeqCst)).filter(|xid| *xid != 0)
     }
 
-    pub fn standing(&self) -> Standing {
-        self.state.lock().standing
+    pub fn state(&self) -> RetentionState {
+        self.locked.lock().state
     }
 
     pub fn status(&self) -> RetentionStatus {
-        let state = self.state.lock();
+        let locked = self.locked.lock();
         let inactive = |waiting_for| RetentionStatus {
             waiting_for: Some(waiting_for),
             stalled: true,
             ..RetentionStatus::default()
         };
-        match state.standing {
-            Standing::Off | Standing::Starting => RetentionStatus::default(),
-            Standing::Unprotected => inactive(WaitingFor::ConflictSlot),
-            Standing::Stopped { .. } => inactive(state.waiting_for),
-            Standing::Active(horizon) => {
+        match locked.state {
+            RetentionState::Off | RetentionState::Starting => RetentionStatus::default(),
+            RetentionState::Unprotected => inactive(WaitingFor::ConflictSlot),
+            RetentionState::Stopped { .. } => inactive(locked.waiting_for),
+            RetentionState::Active(horizon) => {
                 let age = process::now().since(horizon.time);
                 RetentionStatus {
                     active: true,
                     xmin: Some(horizon.xid.0),
                     age: Some(age),
-                    waiting_for: Some(state.waiting_for),
-                    stalled: age > STALLED_AFTER || state.waiting_for.is_fault(),
+                    waiting_for: Some(locked.waiting_for),
+                    stalled: age > STALLED_AFTER || locked.waiting_for.is_fault(),
                 }
             }
         }
@@ -190,34 +190,71 @@ impl Retention {
 
     /// `None` while there is no leader, or it cannot ask.
     pub fn publisher_position(&self) -> Option<PublisherPosition> {
-        self.state.lock().publisher
+        self.locked.lock().publisher
     }
 
     /// For the leader.
     pub fn report(&self, waiting_for: WaitingFor, publisher: Option<PublisherPosition>) {
-        let mut state = self.state.lock();
-        (state.waiting_for, state.publisher) = (waiting_for, publisher);
+        let mut locked = self.locked.lock();
+        (locked.waiting_for, locked.publisher) = (waiting_for, publisher);
     }
 
     /// For the leader, at the end of a round.
     pub fn advance(&self, proven: Horizon) {
-        self.update(|standing| match standing {
-            Standing::Active(horizon) => Standing::Active(horizon.advanced_to(proven)),
-            Standing::Stopped { .. } => Standing::Stopped { proven: Some(proven.time) },
-            Standing::Off | Standing::Starting | Standing::Unprotected => standing,
+        self.update(|state| match state {
+            RetentionState::Active(horizon) => RetentionState::Active(horizon.advanced_to(proven)),
+            RetentionState::Stopped { .. } => RetentionState::Stopped { proven: Some(proven.time) },
+            RetentionState::Off | RetentionState::Starting | RetentionState::Unprotected => state,
         });
     }
 
-    /// For the launcher. `change` runs under the lock.
-    pub fn update(&self, change: impl FnOnce(Standing) -> Standing) {
-        let mut state = self.state.lock();
-        state.standing = change(state.standing);
-        let xid = if let Standing::Active(horizon) = state.standing { horizon.xid.0 } else { 0 };
+    /// For the launcher, as are the steps that follow. The conflict slot must protect `horizon`.
+    pub fn start(&self, horizon: Horizon) {
+        self.update(|_| RetentionState::Active(horizon));
+    }
+
+    pub fn stop(&self) {
+        self.update(|_| RetentionState::Stopped { proven: None });
+    }
+
+    /// Has retention that was about to start count as stopped instead.
+    pub fn stay_stopped(&self) {
+        self.update(|state| match state {
+            RetentionState::Starting => RetentionState::Stopped { proven: None },
+            other => other,
+        });
+    }
+
+    /// Records that the conflict slot cannot be maintained. It may still hold its last `xmin`.
+    pub fn lose_conflict_slot(&self, holds_xmin: bool) {
+        self.update(|state| match state {
+            RetentionState::Active(_) if holds_xmin => state,
+            RetentionState::Stopped { .. } => state,
+            _ => RetentionState::Unprotected,
+        });
+    }
+
+    pub fn turn_off(&self) {
+        self.update(|_| RetentionState::Off);
+    }
+
+    pub(super) fn request(&self) {
+        self.update(|state| match state {
+            RetentionState::Off => RetentionState::Starting,
+            other => other,
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(RetentionState) -> RetentionState) {
+        let mut locked = self.locked.lock();
+        locked.state = change(locked.state);
+        let xid =
+            if let RetentionState::Active(horizon) = locked.state { horizon.xid.0 } else { 0 };
         self.horizon.store(xid, SeqCst);
     }
 
     pub(super) fn reset(&self) {
-        self.update(|_| Standing::Off);
+        self.turn_off();
         self.report(WaitingFor::default(), None);
     }
 }

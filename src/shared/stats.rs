@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::conflicts::ConflictKind;
-use crate::pg::shmem::SharedMutex;
 use pgoutput::{Lsn, Timestamp};
+
+use super::conflicts::ConflictKind;
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);
@@ -19,7 +19,7 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
-    pub fn reset(&self) {
+    pub(super) fn reset(&self) {
         self.0.store(0, Relaxed);
     }
 }
@@ -44,7 +44,7 @@ impl Counters {
         &self.conflicts[kind as usize]
     }
 
-    pub fn reset(&self) {
+    pub(super) fn reset(&self) {
         let Self {
             transactions,
             commits,
@@ -74,7 +74,7 @@ pub enum Bottleneck {
 
 /// The leader's latest account of itself. It stays as it was when the session ends.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Readings {
+pub struct LeaderStatus {
     pub received: Lsn,
     pub applied: Lsn,
     pub flushed: Lsn,
@@ -86,21 +86,4 @@ pub struct Readings {
     pub newest_received: Option<Timestamp>,
     pub grouping: bool,
     pub bottleneck: Bottleneck,
-}
-
-#[derive(Default)]
-pub struct Gauges(SharedMutex<Readings>);
-
-impl Gauges {
-    pub fn get(&self) -> Readings {
-        *self.0.lock()
-    }
-
-    pub fn set(&self, readings: Readings) {
-        *self.0.lock() = readings;
-    }
-
-    pub(super) fn reset(&self) {
-        self.set(Readings::default());
-    }
 }

@@ -90,7 +90,9 @@ impl Applier {
         match response {
             Response::Discard => return,
             Response::Restart | Response::Raise => {
-                self.attempt.ticket.fail(report, self.attempt.location.transaction.get().final_lsn);
+                self.attempt
+                    .session
+                    .fail(report, self.attempt.location.transaction.get().final_lsn);
                 process::exit();
             }
             Response::RedoAndBlame => {

@@ -1,7 +1,6 @@
 //! Drives a [`Job`]: does the waiting that it asks for, and tells others what they need to know.
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use pgoutput::{Lsn, Xid};
@@ -17,15 +16,15 @@ use crate::pg::error::Report;
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{Oid, SqlState, compat, process, signals, xact};
 use crate::shared::pool::{WorkerSlot, WorkerState};
-use crate::shared::registry::Slot;
-use crate::shared::session::Ticket;
+use crate::shared::session::SessionHandle;
+use crate::shared::slot::SubscriptionSlot;
 use crate::shared::view::SubscriptionView;
 
 /// Waits end by the latch. This only bounds the harm of a lost wake-up.
 const NAP: Duration = Duration::from_secs(1);
 
 pub struct Attempt {
-    pub ticket: Ticket,
+    pub session: SessionHandle,
     pub me: &'static WorkerSlot,
     pub view: SubscriptionView,
     pub location: Rc<Location>,
@@ -39,9 +38,9 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(ticket: Ticket, me: &'static WorkerSlot, view: SubscriptionView) -> Self {
+    pub fn new(session: SessionHandle, me: &'static WorkerSlot, view: SubscriptionView) -> Self {
         Self {
-            ticket,
+            session,
             me,
             view,
             location: Rc::default(),
@@ -53,8 +52,8 @@ impl Attempt {
         }
     }
 
-    pub fn slot(&self) -> &'static Slot {
-        self.ticket.slot
+    pub fn slot(&self) -> &'static SubscriptionSlot {
+        self.session.slot
     }
 
     pub fn job(&self) -> &Job {
@@ -95,7 +94,7 @@ impl Attempt {
 
     pub fn allow_yield(&self, allow: bool) {
         signals::allow_yield(allow);
-        self.me.can_yield.store(allow, SeqCst);
+        self.me.allow_yield(allow);
     }
 
     /// Gives up this attempt, for the work to be done again in order.
@@ -199,7 +198,7 @@ impl Attempt {
         }
         for (finding, location) in self.held.drain(..) {
             self.location.swap(&location);
-            finding.log(self.ticket.slot);
+            finding.log(self.session.slot);
             self.location.swap(&location);
         }
     }
@@ -250,6 +249,6 @@ impl Attempt {
     pub fn finish_job(&mut self) {
         self.me.set_position(Xid::INVALID, Oid::INVALID);
         self.me.finish_job(std::mem::take(&mut self.effort));
-        self.slot().leader.wake();
+        self.slot().wake_leader();
     }
 }

@@ -9,7 +9,7 @@ use crate::pg::origin::OriginId;
 use crate::pg::text::{FixedText, Text, text};
 use crate::pg::{SqlState, compat, process};
 use crate::shared::conflicts::{self, KEY_BYTES, ROW_BYTES};
-use crate::shared::registry::Slot;
+use crate::shared::slot::SubscriptionSlot;
 
 #[derive(Clone, Copy)]
 pub struct Conflict<'t> {
@@ -38,18 +38,18 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn log(&self, slot: &Slot) {
+    pub fn log(&self, slot: &SubscriptionSlot) {
         self.record(slot);
         self.report.log(Level::Log);
     }
 
     /// Stops apply, with `instead` as the error if given.
-    pub fn raise(&self, slot: &Slot, instead: Option<Report>) -> ! {
+    pub fn raise(&self, slot: &SubscriptionSlot, instead: Option<Report>) -> ! {
         self.record(slot);
         instead.as_ref().unwrap_or(&self.report).raise()
     }
 
-    fn record(&self, slot: &Slot) {
+    fn record(&self, slot: &SubscriptionSlot) {
         slot.counters.conflicts(self.entry.kind).add(1);
         compat::count_conflict(self.entry.subscription, self.entry.kind);
         conflicts::record(&self.entry);

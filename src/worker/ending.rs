@@ -62,7 +62,7 @@ impl Applier {
         failpoint::reach("before_flush");
         if xact::commits_synchronously() {
             self.attempt.enter(WorkerState::Flush);
-            slot.leader.wake();
+            slot.wake_leader();
             // PostgreSQL requires that no two processes wait for a standby at one position.
             let own = self.last_commit.or_else(|| xact::waits_for_standbys().then(empty_commit));
             let end = slot.order.local_end().max(own.unwrap_or_default());

@@ -80,7 +80,7 @@ impl Applier {
 
     /// Stock apply drops the changes of a table that is not subscribed without a word.
     fn warn_of(&self, unsubscribed: &LocalTable) {
-        if !self.attempt.slot().control.lock().unsubscribed.insert(unsubscribed.relid) {
+        if !self.attempt.slot().is_first_to_warn_of(unsubscribed.relid) {
             return;
         }
         let (table, name) = (unsubscribed.remote.relation(), &self.attempt.view.subscription.name);

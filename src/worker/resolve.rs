@@ -232,7 +232,7 @@ impl<'a> RowWriter<'a> {
         resolution != Resolution::LastUpdateWins || {
             let time = self.attempt.location.transaction.get().time;
             let wins_ties =
-                self.attempt.slot().control.lock().publisher > process::system_identifier();
+                self.attempt.slot().publisher_system_id() > process::system_identifier();
             resolution.overrides(Challenger { time, wins_ties }, writer(stamp))
         }
     }

@@ -1,7 +1,6 @@
 //! Jobs for streamed transactions, which come through a spool file.
 
 use std::ffi::CStr;
-use std::sync::atomic::Ordering::SeqCst;
 
 use pgoutput::Xid;
 use schedule::{Event, Job, Mode};
@@ -61,8 +60,8 @@ pub fn apply_early(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inb
     let mut verdict = None;
     applier.run(Job::following(), |applier, _| follow(applier, xid, path, inbox, &mut verdict));
     if verdict.is_none() {
-        applier.attempt.me.stream.abandoned.store(true, SeqCst);
-        applier.attempt.slot().leader.wake();
+        applier.attempt.me.stream.abandon();
+        applier.attempt.slot().wake_leader();
         applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || {
             receive_verdict(inbox, &mut verdict)
         });

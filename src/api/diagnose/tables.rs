@@ -8,7 +8,7 @@ use crate::pg::catalog::TableFacts;
 use crate::pg::compat;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
-use crate::shared::shapes::Identity;
+use crate::shared::remote_tables::Identity;
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -16,7 +16,7 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
         let Some(facts) = &table.facts else { continue };
         // Until the publisher has described the table, it is taken to mirror this one.
         let is_full =
-            table.shape.map_or(facts.full_identity, |shape| shape.identity == Identity::Full);
+            table.remote.map_or(facts.full_identity, |remote| remote.identity == Identity::Full);
         findings.extend(class(&table));
         if is_full {
             findings.extend(unindexed(&table, facts));
@@ -58,7 +58,8 @@ fn class(table: &Table) -> Option<Finding> {
 /// sends: a B-tree, or from PostgreSQL 17 on a hash index.
 fn unindexed(table: &Table, facts: &TableFacts) -> Option<Finding> {
     let sent = facts.columns.iter();
-    let sent = sent.filter(|column| table.shape.is_none_or(|shape| shape.is_sent(column.number)));
+    let sent =
+        sent.filter(|column| table.remote.is_none_or(|remote| remote.is_sent(column.number)));
     let [leaf] = query::rows(text![
         "SELECT c.oid::regclass FROM pg_class c
          WHERE c.oid IN (",

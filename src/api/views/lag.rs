@@ -18,21 +18,21 @@ pub(super) struct Lag {
 
 impl Lag {
     pub fn of(progress: &Progress, now: Timestamp) -> Self {
-        let Progress { slot, state, readings, .. } = progress;
+        let Progress { slot, state, status, .. } = progress;
         let asked = slot.and_then(|slot| slot.retention.publisher_position());
         let fresh = asked.filter(|position| now.since(position.read_at) < STALE_AFTER);
-        let publisher = fresh.map(|position| position.lsn.max(readings.received));
+        let publisher = fresh.map(|position| position.lsn.max(status.received));
         let bytes = publisher
-            .filter(|_| readings.applied.is_valid())
-            .map(|publisher| publisher.0.saturating_sub(readings.applied.0));
-        let time = match (readings.oldest_pending, bytes) {
+            .filter(|_| status.applied.is_valid())
+            .map(|publisher| publisher.0.saturating_sub(status.applied.0));
+        let time = match (status.oldest_pending, bytes) {
             (Some(committed), _) => Some(now.since(committed)),
             _ if *state != State::Applying => None,
             (None, Some(0)) => Some(Duration::ZERO),
             // What has yet to arrive is newer than both of these.
             (None, Some(_)) => {
                 let applied_as_of = fresh.and_then(|position| position.applied_as_of);
-                readings.newest_received.max(applied_as_of).map(|time| now.since(time))
+                status.newest_received.max(applied_as_of).map(|time| now.since(time))
             }
             (None, None) => asked.is_none().then_some(Duration::ZERO),
         };

@@ -22,11 +22,11 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
     let settings = Settings::load(subscription.oid);
     let progress = Progress::of(subscription, &settings);
     let lag = Lag::of(&progress, process::now());
-    let Progress { slot, state, reason, last_error, readings, .. } = progress;
+    let Progress { slot, state, reason, last_error, status, .. } = progress;
     let retention = slot.map(|slot| slot.retention.status()).unwrap_or_default();
-    let leader = slot.and_then(|slot| slot.leader.get()).map(|leader| leader.pid);
+    let leader = slot.and_then(|slot| slot.leader()).map(|leader| leader.pid);
     let workers = slot.map_or(&[][..], |slot| slot.pool.slots());
-    let running = workers.iter().filter(|worker| worker.process.get().is_some()).count();
+    let running = workers.iter().filter(|worker| worker.process().is_some()).count();
     let is_applying = state == State::Applying;
     let error = last_error.map(|error| error.report.get());
     let counts = counts(slot.map_or(&Counters::default(), |slot| &slot.counters));
@@ -39,13 +39,13 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
         ("leader_pid", &leader),
         ("workers_wanted", &settings.workers),
         ("workers_running", &running),
-        ("grouping_active", &(leader.is_some() && readings.grouping)),
-        ("bottleneck", &is_applying.then(|| bottleneck_name(readings.bottleneck))),
-        ("last_progress_time", &readings.last_progress),
+        ("grouping_active", &(leader.is_some() && status.grouping)),
+        ("bottleneck", &is_applying.then(|| bottleneck_name(status.bottleneck))),
+        ("last_progress_time", &status.last_progress),
         ("publisher_lsn", &lag.publisher),
-        ("received_lsn", &readings.received),
-        ("applied_lsn", &readings.applied),
-        ("flushed_lsn", &readings.flushed),
+        ("received_lsn", &status.received),
+        ("applied_lsn", &status.applied),
+        ("flushed_lsn", &status.flushed),
         ("lag_bytes", &lag.bytes),
         ("lag", &lag.time),
         ("retention_active", &retention.active),

@@ -8,7 +8,7 @@ use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, process, query, signals};
 use crate::shared::profile::Profile;
-use crate::shared::shapes::{self, Shape};
+use crate::shared::remote_tables::{self, RemoteTable};
 
 sql_function!(parallel_apply_tables, tables);
 
@@ -35,7 +35,7 @@ pub(in crate::api) struct Table {
     /// `None` while the table is locked against readers.
     pub facts: Option<TableFacts>,
     /// `None` until a leader has seen the publisher's description of the table.
-    pub shape: Option<Shape>,
+    pub remote: Option<RemoteTable>,
 }
 
 /// Waits for no table's lock.
@@ -50,14 +50,15 @@ pub(in crate::api) fn subscribed_tables(
     listed.into_iter().map(|[relid, name]| {
         signals::check_for_interrupts();
         let relid = query::oid(&relid);
-        let (facts, shape) = (catalog::describe(relid, &[]), shapes::find(subscription.oid, relid));
+        let (facts, remote) =
+            (catalog::describe(relid, &[]), remote_tables::find(subscription.oid, relid));
         let (class, reason) = match &facts {
-            Some(facts) => Profile::estimate(facts, shape, subscription.binary, process::now()),
+            Some(facts) => Profile::estimate(facts, remote, subscription.binary, process::now()),
             None => {
                 let Profile { target, reason, .. } = Profile::unknown();
                 (target.class, reason)
             }
         };
-        Table { relid, name, class, reason, facts, shape }
+        Table { relid, name, class, reason, facts, remote }
     })
 }

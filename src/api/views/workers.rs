@@ -50,7 +50,7 @@ fn workers(call: &mut Call) {
 }
 
 fn running(pool: &Pool) -> impl Iterator<Item = (&WorkerSlot, Process)> {
-    pool.slots().iter().filter_map(|worker| Some((worker, worker.process.get()?)))
+    pool.slots().iter().filter_map(|worker| Some((worker, worker.process()?)))
 }
 
 /// The worker that is next to commit.

@@ -10,26 +10,26 @@ use crate::pg::subscription::{self, Listed};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, SqlState, xact};
 use crate::settings::Settings;
-use crate::shared::registry::{self, Slot};
-use crate::shared::retention::Standing;
+use crate::shared::registry;
+use crate::shared::slot::SubscriptionSlot;
 
-pub struct Retainer {
+pub struct Retaining {
     pub name: Text,
     /// `max_retention_duration`.
     pub limit: Option<Duration>,
     /// It cannot be given to another subscription, since its retention is not off.
-    pub slot: &'static Slot,
+    pub slot: &'static SubscriptionSlot,
 }
 
 #[derive(Default)]
-pub struct Roster {
-    retainers: Option<Vec<Retainer>>,
+pub struct Subscriptions {
+    retaining: Option<Vec<Retaining>>,
     read_at: SettingsVersion,
     /// Subscriptions that were dropped while their host still had a slot.
     dropped: Vec<Oid>,
 }
 
-impl Roster {
+impl Subscriptions {
     /// Catches up with the catalogs, unless they are locked.
     pub fn refresh(&mut self) {
         invalidation::accept();
@@ -41,29 +41,30 @@ impl Roster {
     }
 
     /// `None` until the catalogs have been read once.
-    pub fn retainers(&self) -> Option<&[Retainer]> {
-        self.retainers.as_deref()
+    pub fn retaining(&self) -> Option<&[Retaining]> {
+        self.retaining.as_deref()
     }
 
     fn read(&mut self) -> Option<()> {
         // Taken first, so that a subscription created during the scan does not seem dropped.
-        let known: Vec<Oid> = registry::slots().iter().filter_map(Slot::subscription).collect();
+        let known: Vec<Oid> =
+            registry::slots().iter().filter_map(SubscriptionSlot::subscription).collect();
         let all = subscription::try_list_all()?;
         let is_dropped = |oid: &Oid| all.iter().all(|subscription| subscription.oid != *oid);
         self.dropped = known.into_iter().filter(is_dropped).collect();
 
-        let wishes: Vec<_> = all
+        let wanted: Vec<_> = all
             .into_iter()
             .map(|subscription| (Settings::load(subscription.oid), subscription))
             .filter(|(settings, _)| retains(settings))
             .collect();
         for slot in registry::slots() {
             let owner = slot.subscription();
-            if !wishes.iter().any(|(_, subscription)| Some(subscription.oid) == owner) {
-                slot.retention.update(|_| Standing::Off);
+            if !wanted.iter().any(|(_, subscription)| Some(subscription.oid) == owner) {
+                slot.retention.turn_off();
             }
         }
-        self.retainers = Some(wishes.into_iter().filter_map(enrol).collect());
+        self.retaining = Some(wanted.into_iter().filter_map(request_retention).collect());
         Some(())
     }
 }
@@ -76,14 +77,8 @@ fn retains(settings: &Settings) -> bool {
             || settings.conflict_resolution == Resolution::LastUpdateWins)
 }
 
-fn enrol((settings, subscription): (Settings, Listed)) -> Option<Retainer> {
-    let pin = |slot: &Slot| {
-        slot.retention.update(|standing| match standing {
-            Standing::Off => Standing::Starting,
-            other => other,
-        });
-    };
-    let Some(slot) = registry::claim(subscription.oid, pin) else {
+fn request_retention((settings, subscription): (Settings, Listed)) -> Option<Retaining> {
+    let Some(slot) = registry::request_retention(subscription.oid) else {
         let message =
             text!["cannot retain dead tuples for subscription \"", subscription.name, "\""];
         Report::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, message)
@@ -92,5 +87,5 @@ fn enrol((settings, subscription): (Settings, Listed)) -> Option<Retainer> {
             .log(Level::Warning);
         return None;
     };
-    Some(Retainer { name: subscription.name, limit: settings.max_retention_duration, slot })
+    Some(Retaining { name: subscription.name, limit: settings.max_retention_duration, slot })
 }

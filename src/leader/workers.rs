@@ -1,7 +1,6 @@
 //! The leader's workers: starting and retiring them, and feeding their queues without waiting.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::SeqCst;
 
 use schedule::{Scheduler, WorkerId};
 
@@ -11,25 +10,27 @@ use crate::pg::process::{self, Child, ChildState, Launch};
 use crate::pg::queue::{Detached, Sender};
 use crate::pg::{Oid, subscription};
 use crate::settings::Settings;
+use crate::shared::control::Shortage;
 use crate::shared::job::{FRAGMENT_BYTES, Message};
 use crate::shared::pool::WorkerSlot;
-use crate::shared::session::{Shortage, Ticket};
+use crate::shared::registry;
+use crate::shared::session::SessionHandle;
 
 /// A worker has exited that was not asked to.
 pub struct WorkerLost;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Duty {
+enum State {
     Starting,
     Idle,
     Busy,
 }
 
-struct Member {
+struct Worker {
     child: Child,
     /// Closing the queue retires the worker.
     queue: Option<Sender>,
-    duty: Duty,
+    state: State,
     jobs: u64,
     outbox: VecDeque<Vec<u8>>,
     /// How much of the first message has gone into the queue.
@@ -38,44 +39,44 @@ struct Member {
     spool: Option<Box<Spool>>,
 }
 
-pub struct Crew {
-    ticket: Ticket,
+pub struct Workers {
+    session: SessionHandle,
     subscription: Oid,
-    members: Vec<Option<Member>>,
+    workers: Vec<Option<Worker>>,
     /// The workers from this one on are to be retired.
     size: usize,
 }
 
-impl Crew {
-    pub fn new(ticket: Ticket, subscription: Oid) -> Self {
-        Self { ticket, subscription, members: Vec::new(), size: 0 }
+impl Workers {
+    pub fn new(session: SessionHandle, subscription: Oid) -> Self {
+        Self { session, subscription, workers: Vec::new(), size: 0 }
     }
 
     pub fn size(&self) -> usize {
         self.size
     }
 
-    pub fn slot(&self, worker: WorkerId) -> &'static WorkerSlot {
-        self.ticket.slot.pool.get(worker)
+    pub fn slot(&self, id: WorkerId) -> &'static WorkerSlot {
+        self.session.slot.pool.get(id)
     }
 
-    fn with_duty(&self, duty: Duty) -> impl Iterator<Item = WorkerId> {
-        let has_duty = move |member: &Option<Member>| {
-            member.as_ref().is_some_and(|member| member.duty == duty)
+    fn in_state(&self, state: State) -> impl Iterator<Item = WorkerId> {
+        let is_in_state = move |worker: &Option<Worker>| {
+            worker.as_ref().is_some_and(|worker| worker.state == state)
         };
-        self.members
+        self.workers
             .iter()
             .enumerate()
-            .filter(move |(_, member)| has_duty(member))
+            .filter(move |(_, worker)| is_in_state(worker))
             .map(|(index, _)| WorkerId(index))
     }
 
     pub fn busy(&self) -> impl Iterator<Item = WorkerId> {
-        self.with_duty(Duty::Busy)
+        self.in_state(State::Busy)
     }
 
     pub fn is_starting(&self) -> bool {
-        self.with_duty(Duty::Starting).next().is_some()
+        self.in_state(State::Starting).next().is_some()
     }
 
     /// Moves towards the number of workers wanted, and says why it falls short, if it does.
@@ -87,7 +88,7 @@ impl Crew {
         is_syncing: bool,
     ) -> Option<Shortage> {
         let starting =
-            self.members.iter().flatten().filter(|member| member.duty == Duty::Starting).count();
+            self.workers.iter().flatten().filter(|worker| worker.state == State::Starting).count();
         let free = process::free_slots().saturating_sub(starting);
         let reserve = subscription::max_sync_workers().max(1);
         let room = match (self.size, free) {
@@ -97,8 +98,8 @@ impl Crew {
             _ => self.size + free.saturating_sub(reserve),
         };
         let possible = settings.workers.min(room);
-        let granted = self.ticket.slot.grant_workers(possible, settings.max_workers);
-        self.members.resize_with(self.members.len().max(granted), || None);
+        let granted = registry::grant_workers(self.session.slot, possible, settings.max_workers);
+        self.workers.resize_with(self.workers.len().max(granted), || None);
         self.size = (0..granted)
             .take_while(|index| self.ensure_started(WorkerId(*index), queue_bytes))
             .count();
@@ -111,58 +112,58 @@ impl Crew {
         }
     }
 
-    fn ensure_started(&mut self, worker: WorkerId, queue_bytes: usize) -> bool {
+    fn ensure_started(&mut self, id: WorkerId, queue_bytes: usize) -> bool {
         // One that is on its way out is replaced once it has gone.
-        if self.members[worker.0].is_some() {
+        if self.workers[id.0].is_some() {
             return true;
         }
         let queue = Sender::create(queue_bytes);
-        self.ticket.slot.pool.prepare(worker, queue.handle());
+        self.session.slot.pool.prepare(id, queue.handle());
         let kind = "parallel_apply worker";
         let name = format!("{kind} for subscription {}", self.subscription.to_u32());
-        let argument = self.ticket.to_argument(worker);
+        let argument = self.session.to_argument(id);
         let child = Launch { kind, name: &name, symbol: crate::worker::SYMBOL, argument }.start();
-        self.members[worker.0] = child.map(|child| Member {
+        self.workers[id.0] = child.map(|child| Worker {
             child,
             queue: Some(queue),
-            duty: Duty::Starting,
+            state: State::Starting,
             jobs: 0,
             outbox: VecDeque::new(),
             sent: 0,
             spool: None,
         });
-        self.members[worker.0].is_some()
+        self.workers[id.0].is_some()
     }
 
     /// Tells the scheduler of workers that have become ready or free, and retires spare ones.
     pub fn collect(&mut self, scheduler: &mut Scheduler<Body>) {
-        for (index, member) in self.members.iter_mut().enumerate() {
-            let Some(member) = member.as_mut().filter(|member| member.queue.is_some()) else {
+        for (index, worker) in self.workers.iter_mut().enumerate() {
+            let Some(worker) = worker.as_mut().filter(|worker| worker.queue.is_some()) else {
                 continue;
             };
-            let (worker, slot) = (WorkerId(index), self.ticket.slot.pool.get(WorkerId(index)));
-            match member.duty {
-                Duty::Starting if slot.ready.load(SeqCst) => scheduler.add_worker(worker),
-                Duty::Busy if slot.jobs_done() == member.jobs => {
-                    scheduler.done(worker, slot.last_effort());
-                    slot.set_turn(None);
-                    member.spool = None;
+            let (id, slot) = (WorkerId(index), self.session.slot.pool.get(WorkerId(index)));
+            match worker.state {
+                State::Starting if slot.is_ready() => scheduler.add_worker(id),
+                State::Busy if slot.jobs_done() == worker.jobs => {
+                    scheduler.done(id, slot.last_effort());
+                    slot.clear_turn();
+                    worker.spool = None;
                 }
-                Duty::Idle => {}
-                Duty::Starting | Duty::Busy => continue,
+                State::Idle => {}
+                State::Starting | State::Busy => continue,
             }
-            member.duty = Duty::Idle;
-            if index >= self.size && scheduler.retire(worker) {
-                member.queue = None;
+            worker.state = State::Idle;
+            if index >= self.size && scheduler.retire(id) {
+                worker.queue = None;
             }
         }
     }
 
     /// Forgets the retired workers that have exited.
     pub fn reap(&mut self) -> Result<(), WorkerLost> {
-        for member in &mut self.members {
-            let exited = member.take_if(|member| member.child.state() == ChildState::Exited);
-            if exited.is_some_and(|member| member.queue.is_some()) {
+        for worker in &mut self.workers {
+            let exited = worker.take_if(|worker| worker.child.state() == ChildState::Exited);
+            if exited.is_some_and(|worker| worker.queue.is_some()) {
                 return Err(WorkerLost);
             }
         }
@@ -170,29 +171,29 @@ impl Crew {
     }
 
     /// Counts a job, unless the worker has one that the next message continues.
-    pub fn engage(&mut self, worker: WorkerId, spool: Option<Box<Spool>>) {
-        let member = self.member(worker);
-        member.jobs += u64::from(std::mem::replace(&mut member.duty, Duty::Busy) != Duty::Busy);
-        member.spool = spool;
+    pub fn engage(&mut self, id: WorkerId, spool: Option<Box<Spool>>) {
+        let worker = self.worker(id);
+        worker.jobs += u64::from(std::mem::replace(&mut worker.state, State::Busy) != State::Busy);
+        worker.spool = spool;
     }
 
-    pub fn send(&mut self, worker: WorkerId, message: &Message<'_>) {
+    pub fn send(&mut self, id: WorkerId, message: &Message<'_>) {
         let mut bytes = Vec::new();
         message.encode(&mut bytes);
-        self.send_encoded(worker, bytes);
+        self.send_encoded(id, bytes);
     }
 
-    pub fn send_encoded(&mut self, worker: WorkerId, message: Vec<u8>) {
-        self.member(worker).outbox.push_back(message);
+    pub fn send_encoded(&mut self, id: WorkerId, message: Vec<u8>) {
+        self.worker(id).outbox.push_back(message);
     }
 
-    pub fn has_unsent(&mut self, worker: WorkerId) -> bool {
-        !self.member(worker).outbox.is_empty()
+    pub fn has_unsent(&mut self, id: WorkerId) -> bool {
+        !self.worker(id).outbox.is_empty()
     }
 
     /// Puts as much into the queues as fits. The latch is set when more will.
     pub fn flush(&mut self) -> Result<(), WorkerLost> {
-        for Member { queue, outbox, sent, .. } in self.members.iter_mut().flatten() {
+        for Worker { queue, outbox, sent, .. } in self.workers.iter_mut().flatten() {
             while let Some((queue, message)) = queue.as_mut().zip(outbox.front()) {
                 let fragment = &message[*sent..message.len().min(*sent + FRAGMENT_BYTES)];
                 let is_last = fragment.len() < FRAGMENT_BYTES;
@@ -209,7 +210,7 @@ impl Crew {
         Ok(())
     }
 
-    fn member(&mut self, worker: WorkerId) -> &mut Member {
-        self.members[worker.0].as_mut().expect("the scheduler knows only workers that run")
+    fn worker(&mut self, id: WorkerId) -> &mut Worker {
+        self.workers[id.0].as_mut().expect("the scheduler knows only workers that run")
     }
 }

@@ -10,7 +10,7 @@ use crate::pg::shmem::{SharedMutex, SharedSlice};
 
 const WAYS: usize = 8;
 
-type Bucket = [Option<((Oid, Oid), Shape)>; WAYS];
+type Bucket = [Option<((Oid, Oid), RemoteTable)>; WAYS];
 
 static BUCKETS: SharedSlice<SharedMutex<Bucket>> =
     SharedSlice::new(c"parallel_apply tables", || 1024);
@@ -29,7 +29,7 @@ pub enum Identity {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Shape {
+pub struct RemoteTable {
     pub identity: Identity,
     /// A bit for each local column number, modulo 256, that the publisher does not send.
     unsent: [u64; 4],
@@ -37,7 +37,7 @@ pub struct Shape {
     pub demoted_until: Timestamp,
 }
 
-impl Shape {
+impl RemoteTable {
     pub fn demoted(self, until: Timestamp) -> Self {
         Self { demoted_until: until, ..self }
     }
@@ -58,15 +58,19 @@ fn place(subscription: Oid, table: Oid) -> (&'static SharedMutex<Bucket>, usize)
     (&buckets[hash % buckets.len()], hash / buckets.len() % WAYS)
 }
 
-pub fn publish(subscription: Oid, table: Oid, shape: Shape) {
+pub fn publish(subscription: Oid, table: Oid, summary: RemoteTable) {
     let (bucket, victim) = place(subscription, table);
     let mut bucket = bucket.lock();
     let way =
         bucket.iter().position(|entry| entry.is_none_or(|(key, _)| key == (subscription, table)));
-    bucket[way.unwrap_or(victim)] = Some(((subscription, table), shape));
+    bucket[way.unwrap_or(victim)] = Some(((subscription, table), summary));
 }
 
-pub fn find(subscription: Oid, table: Oid) -> Option<Shape> {
+pub fn find(subscription: Oid, table: Oid) -> Option<RemoteTable> {
     let bucket = place(subscription, table).0.lock();
-    bucket.iter().flatten().find(|(key, _)| *key == (subscription, table)).map(|(_, shape)| *shape)
+    bucket
+        .iter()
+        .flatten()
+        .find(|(key, _)| *key == (subscription, table))
+        .map(|(_, summary)| *summary)
 }
