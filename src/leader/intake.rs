@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use pgoutput::{Change, Ending, Finish, Lsn, Message, Timestamp, Truncate, Xid};
-use schedule::{Commit, Key, Progress, Scheduler, Source, Transaction, Turn};
+use pgoutput::{Change, Ending, Finish, Message, Timestamp, Truncate, Xid};
+use schedule::{Commit, Key, Scheduler, Source, Transaction, Turn};
 
 use super::body::{Body, Kept};
 use super::budget::Budget;
@@ -25,60 +25,67 @@ const EARLY_START_BYTES: usize = 256 << 10;
 const EARLY_START_AGE: Duration = Duration::from_millis(500);
 
 /// A transaction that is too large to keep, on its way through.
-pub struct Large {
-    pub turn: Turn,
-    /// What has arrived and has not been passed on.
-    pub records: Vec<u8>,
-    pub has_ended: bool,
+struct Large {
+    turn: Turn,
+    records: Vec<u8>,
+    has_ended: bool,
     /// How much of the last record is still to be copied, from the end of the frame that it came in.
     missing: usize,
     batch: Batch,
 }
 
 pub struct Intake {
-    pub scheduler: Scheduler<Body>,
-    pub progress: Progress,
-    pub tables: Tables,
-    pub budget: Budget,
-    pub large: Option<Large>,
-    pub streams: HashMap<Xid, Box<Spool>>,
-    /// The commit time of the transaction that is arriving, and of the last that began.
-    pub arriving: Option<Timestamp>,
-    pub newest: Option<Timestamp>,
+    budget: Budget,
+    tables: Tables,
     open: Option<Transaction<Body>>,
+    large: Option<Large>,
+    streams: HashMap<Xid, Box<Spool>>,
+    /// The stream of which a chunk is arriving. It is out of `streams` meanwhile.
     chunk: Option<(Xid, Box<Spool>)>,
+    arriving: Option<Timestamp>,
+    newest: Option<Timestamp>,
     keys: Vec<Key>,
 }
 
 impl Intake {
-    pub fn new(tables: Tables, budget: Budget, start: Lsn) -> Self {
-        let mut intake = Self {
-            scheduler: Scheduler::new(budget.limits),
-            progress: Progress::default(),
-            tables,
+    pub fn new(tables: Tables, budget: Budget) -> Self {
+        Self {
             budget,
+            tables,
+            open: None,
             large: None,
             streams: HashMap::new(),
+            chunk: None,
             arriving: None,
             newest: None,
-            open: None,
-            chunk: None,
             keys: Vec::new(),
-        };
-        // What earlier sessions applied may not have reached a synchronous standby. An empty first
-        // turn has a worker wait for that, before any position is confirmed.
-        let (ending, xid, time) = (Ending::Commit, Xid::INVALID, Timestamp::default());
-        intake.open = Some(without_changes());
-        intake.finish(Finish { ending, xid, final_lsn: Lsn::INVALID, end_lsn: start, time });
-        intake
+        }
+    }
+
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
+    }
+
+    pub fn tables(&mut self) -> &mut Tables {
+        &mut self.tables
+    }
+
+    /// The commit time of the transaction that is arriving.
+    pub fn arriving(&self) -> Option<Timestamp> {
+        self.arriving
+    }
+
+    /// The commit time of the last transaction that began to arrive.
+    pub fn newest(&self) -> Option<Timestamp> {
+        self.newest
     }
 
     /// Whether there is room for more. There always is if nothing could make room.
     #[inline]
-    pub fn wants_more(&self) -> bool {
+    pub fn wants_more(&self, scheduler: &Scheduler<Body>) -> bool {
         match &self.large {
             Some(large) => !large.has_ended && large.records.len() < self.budget.part_bytes,
-            None => self.budget.has_room(&self.scheduler),
+            None => self.budget.has_room(scheduler),
         }
     }
 
@@ -92,39 +99,52 @@ impl Intake {
         len
     }
 
+    /// The turn of a large transaction, and what has arrived of it and has not been passed on.
+    pub fn part_of_large(&self) -> Option<(Turn, &[u8])> {
+        let large = self.large.as_ref().filter(|large| !large.records.is_empty())?;
+        Some((large.turn, &large.records))
+    }
+
+    /// Makes room for the next part, now that this one has been passed on.
+    pub fn drop_part_of_large(&mut self) {
+        let large = self.large.as_mut().expect("there was a part");
+        large.records.clear();
+        large.records.shrink_to(2 * self.budget.part_bytes);
+        self.large.take_if(|large| large.has_ended);
+    }
+
     /// The last turn that has arrived whole.
-    pub fn last_complete(&self) -> Turn {
+    pub fn last_complete(&self, scheduler: &Scheduler<Body>) -> Turn {
         match &self.large {
             Some(large) if !large.has_ended => large.turn.previous(),
-            _ => self.scheduler.last_enqueued(),
+            _ => scheduler.last_enqueued(),
         }
     }
 
     /// The scanner has made sure that each message comes where it may.
     #[inline]
-    pub fn accept(&mut self, message: Message<'_>) {
+    pub fn accept(&mut self, message: Message<'_>, scheduler: &mut Scheduler<Body>) {
         memory::check();
         match message {
-            Message::Change { subxid, change } => self.change(subxid, &change),
+            Message::Change { subxid, change } => self.change(subxid, &change, scheduler),
             Message::Begin { xid, final_lsn, time } => {
                 let mut kept = Kept::new();
                 kept.push(&Record::Begin(Begin { xid, final_lsn, time }), None);
-                self.open =
-                    Some(Transaction::new(Commit::Shared, Source::Memory, Body::Kept(kept)));
+                self.begin(Commit::Shared, kept);
                 (self.arriving, self.newest) = (Some(time), Some(time));
             }
-            Message::Finish(finish) => self.finish(finish),
+            Message::Finish(finish) => self.finish(finish, scheduler),
             Message::Relation(relation) => {
                 self.tables.describe(
                     &relation,
                     self.chunk.as_mut().map(|(_, spool)| &mut spool.descriptions),
                 );
             }
-            Message::Truncate { subxid, truncate } => self.truncate(subxid, &truncate),
-            Message::Decide(finish) => {
-                self.open = Some(without_changes());
-                self.finish(finish);
+            Message::Truncate { subxid, truncate } => {
+                self.truncate(subxid, &truncate);
+                self.pass_through_if_large(scheduler);
             }
+            Message::Decide(finish) => self.finish_without_changes(finish, scheduler),
             Message::StreamStart { xid, .. } => {
                 let spool = self
                     .streams
@@ -142,24 +162,45 @@ impl Intake {
                 spool.abort(subxid, self.tables.new_batch());
                 spool.flush();
             }
-            Message::StreamFinish(finish) => self.finish_stream(finish),
+            Message::StreamFinish(finish) => self.finish_stream(finish, scheduler),
             Message::Informational => {}
         }
     }
 
-    /// Every open stream, with or without a chunk under way, and the scheduler to find it a worker.
-    pub fn open_streams(
-        &mut self,
-    ) -> (&mut Scheduler<Body>, impl Iterator<Item = (Xid, &mut Spool)>) {
+    /// Gives a turn to an end that has no changes before it.
+    pub fn finish_without_changes(&mut self, finish: Finish, scheduler: &mut Scheduler<Body>) {
+        self.begin(Commit::Own, Kept::new());
+        self.finish(finish, scheduler);
+    }
+
+    /// Every open stream, with or without a chunk under way.
+    pub fn open_streams(&mut self) -> impl Iterator<Item = (Xid, &mut Spool)> {
         let chunk = self.chunk.iter_mut().map(|(xid, spool)| (*xid, &mut **spool));
-        (
-            &mut self.scheduler,
-            self.streams.iter_mut().map(|(xid, spool)| (*xid, &mut **spool)).chain(chunk),
-        )
+        self.streams.iter_mut().map(|(xid, spool)| (*xid, &mut **spool)).chain(chunk)
+    }
+
+    /// Call it between two chunks of a stream that has started.
+    pub fn stream(&self, xid: Xid) -> &Spool {
+        &self.streams[&xid]
+    }
+
+    /// Drops the stream of a transaction, if it has one, and says who was applying it.
+    pub fn discard_stream(&mut self, xid: Xid) -> Option<Follower> {
+        self.streams.remove(&xid).map(|spool| spool.follower)
+    }
+
+    fn begin(&mut self, commit: Commit, kept: Kept) {
+        assert!(self.open.is_none() && self.large.is_none(), "transactions arrive one at a time");
+        self.open = Some(Transaction::new(commit, Source::Memory, Body::Kept(kept)));
     }
 
     #[inline]
-    fn change(&mut self, subxid: Option<Xid>, change: &Change<'_>) {
+    fn change(
+        &mut self,
+        subxid: Option<Xid>,
+        change: &Change<'_>,
+        scheduler: &mut Scheduler<Body>,
+    ) {
         let table = self
             .tables
             .version(change.relation, self.chunk.as_ref().map(|(_, spool)| &spool.descriptions));
@@ -169,7 +210,7 @@ impl Intake {
             body: change.body,
         };
         if self.open.is_some() && change.body.len() > self.budget.large_change_bytes {
-            self.pass_through();
+            self.pass_through(scheduler);
         }
         if let Some(open) = &mut self.open {
             let target = self.tables.target(&table, &change.row, &mut self.keys);
@@ -177,6 +218,7 @@ impl Intake {
             open.push(target, &self.keys);
         }
         self.push(subxid, &record, &[table]);
+        self.pass_through_if_large(scheduler);
     }
 
     fn truncate(&mut self, subxid: Option<Xid>, truncate: &Truncate) {
@@ -208,38 +250,40 @@ impl Intake {
         {
             kept.push(record, tables.iter().cloned());
             open.payload_bytes = kept.bytes();
-            if open.bytes() > self.budget.large_bytes && !matches!(record, Record::Finish(_)) {
-                self.pass_through();
-            }
         } else {
             unreachable!("the scanner lets no change through outside a transaction");
         }
     }
 
-    /// Starts on the transaction that is arriving, if that is sizeable and there is nothing else to
-    /// do. `now` is the publisher's time.
-    pub fn start_early(&mut self, now: Timestamp) {
+    /// Starts on the transaction that is arriving, if that is sizeable. Call it when there is nothing
+    /// else to do. `now` is the publisher's time.
+    pub fn start_early(&mut self, now: Timestamp, scheduler: &mut Scheduler<Body>) {
         if self.open.as_ref().is_some_and(|open| open.payload_bytes > EARLY_START_BYTES)
             && self.arriving.is_some_and(|committed| now.since(committed) < EARLY_START_AGE)
-            && self.progress.oldest_pending().is_none()
         {
-            self.pass_through();
+            self.pass_through(scheduler);
+        }
+    }
+
+    #[inline]
+    fn pass_through_if_large(&mut self, scheduler: &mut Scheduler<Body>) {
+        if self.open.as_ref().is_some_and(|open| open.bytes() > self.budget.large_bytes) {
+            self.pass_through(scheduler);
         }
     }
 
     /// Gives the open transaction its turn now, and stops keeping it.
-    fn pass_through(&mut self) {
+    fn pass_through(&mut self, scheduler: &mut Scheduler<Body>) {
         let Some(Body::Kept(kept)) = self.open.take().map(|open| open.payload) else {
             unreachable!("only a transaction that is kept can grow too large");
         };
         let (batch, mut records) = (self.tables.new_batch(), Vec::new());
         kept.write(batch, &mut records);
-        let turn =
-            self.scheduler.enqueue(Transaction::new(Commit::Own, Source::Stream, Body::Large));
+        let turn = scheduler.enqueue(Transaction::new(Commit::Own, Source::Stream, Body::Large));
         self.large = Some(Large { turn, records, has_ended: false, missing: 0, batch });
     }
 
-    fn finish(&mut self, finish: Finish) {
+    fn finish(&mut self, finish: Finish, scheduler: &mut Scheduler<Body>) {
         self.push(None, &Record::Finish(finish), &[]);
         if let Some(large) = &mut self.large {
             large.has_ended = true;
@@ -247,13 +291,12 @@ impl Intake {
             if finish.ending != Ending::Commit {
                 open.commit = Commit::Own;
             }
-            self.scheduler.enqueue(open);
+            scheduler.enqueue(open);
         }
-        self.progress.push(finish.end_lsn, finish.time);
         self.arriving = None;
     }
 
-    fn finish_stream(&mut self, finish: Finish) {
+    fn finish_stream(&mut self, finish: Finish, scheduler: &mut Scheduler<Body>) {
         let mut spool = self.streams.remove(&finish.xid).expect("the stream has started");
         self.tables.adopt(std::mem::take(&mut spool.descriptions));
         let source = match spool.follower {
@@ -262,12 +305,7 @@ impl Intake {
         };
         let mut transaction = Transaction::new(Commit::Own, source, Body::Spooled(spool, finish));
         transaction.payload_bytes = SPOOLED_WEIGHT;
-        self.scheduler.enqueue(transaction);
-        self.progress.push(finish.end_lsn, finish.time);
+        scheduler.enqueue(transaction);
         self.newest = Some(finish.time);
     }
-}
-
-fn without_changes() -> Transaction<Body> {
-    Transaction::new(Commit::Own, Source::Memory, Body::Kept(Kept::new()))
 }

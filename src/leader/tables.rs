@@ -19,9 +19,9 @@ use crate::shared::profile::{self, Profile};
 use crate::shared::record::{Declaration, Record, TableVersion};
 use crate::shared::remote_tables;
 
-/// A table that causes this many retries within `STRIKE_WINDOW` runs in order for `DEMOTION`.
-const STRIKES: u32 = 3;
-const STRIKE_WINDOW: Duration = Duration::from_secs(5);
+/// A table that causes this many retries within `RETRY_WINDOW` runs in order for `DEMOTION`.
+const RETRIES: u32 = 3;
+const RETRY_WINDOW: Duration = Duration::from_secs(5);
 const DEMOTION: Duration = Duration::from_secs(30);
 
 /// How soon to look again at a table that was missing or locked. Nothing tells when a lock goes.
@@ -72,7 +72,7 @@ impl Version {
 #[derive(Default)]
 pub struct Descriptions(HashMap<RelationId, (u64, Rc<Description>)>);
 
-struct Strikes {
+struct Retries {
     count: u32,
     first: Timestamp,
 }
@@ -83,7 +83,7 @@ pub struct Tables {
     committed: Descriptions,
     /// Numbers descriptions, versions and batches.
     counter: u64,
-    strikes: HashMap<Oid, Strikes>,
+    retries: HashMap<Oid, Retries>,
     demoted: HashMap<Oid, Timestamp>,
 }
 
@@ -94,7 +94,7 @@ impl Tables {
             binary,
             committed: Descriptions::default(),
             counter: 0,
-            strikes: HashMap::new(),
+            retries: HashMap::new(),
             demoted: HashMap::new(),
         }
     }
@@ -217,12 +217,12 @@ impl Tables {
     }
 
     /// Records that a dependency which its keys do not show has cost a retry.
-    pub fn strike(&mut self, table: Oid) {
+    pub fn count_retry(&mut self, table: Oid) {
         let now = process::now();
-        self.strikes.retain(|_, strikes| now.since(strikes.first) < STRIKE_WINDOW);
-        let strikes = self.strikes.entry(table).or_insert(Strikes { count: 0, first: now });
-        strikes.count += 1;
-        if strikes.count >= STRIKES {
+        self.retries.retain(|_, retries| now.since(retries.first) < RETRY_WINDOW);
+        let retries = self.retries.entry(table).or_insert(Retries { count: 0, first: now });
+        retries.count += 1;
+        if retries.count >= RETRIES {
             let until = Timestamp(now.0 + DEMOTION.as_micros() as i64);
             self.demoted.insert(table, until);
             if let Some(summary) = remote_tables::find(self.subscription, table) {

@@ -42,14 +42,14 @@ struct Worker {
 pub struct Workers {
     session: SessionHandle,
     subscription: Oid,
-    workers: Vec<Option<Worker>>,
+    by_id: Vec<Option<Worker>>,
     /// The workers from this one on are to be retired.
     size: usize,
 }
 
 impl Workers {
     pub fn new(session: SessionHandle, subscription: Oid) -> Self {
-        Self { session, subscription, workers: Vec::new(), size: 0 }
+        Self { session, subscription, by_id: Vec::new(), size: 0 }
     }
 
     pub fn size(&self) -> usize {
@@ -64,7 +64,7 @@ impl Workers {
         let is_in_state = move |worker: &Option<Worker>| {
             worker.as_ref().is_some_and(|worker| worker.state == state)
         };
-        self.workers
+        self.by_id
             .iter()
             .enumerate()
             .filter(move |(_, worker)| is_in_state(worker))
@@ -79,8 +79,6 @@ impl Workers {
         self.in_state(State::Starting).next().is_some()
     }
 
-    /// Moves towards the number of workers wanted, and says why it falls short, if it does.
-    /// `is_syncing` says that table sync may be using the process slots that are kept for it.
     pub fn resize(
         &mut self,
         settings: &Settings,
@@ -88,7 +86,7 @@ impl Workers {
         is_syncing: bool,
     ) -> Option<Shortage> {
         let starting =
-            self.workers.iter().flatten().filter(|worker| worker.state == State::Starting).count();
+            self.by_id.iter().flatten().filter(|worker| worker.state == State::Starting).count();
         let free = process::free_slots().saturating_sub(starting);
         let reserve = subscription::max_sync_workers().max(1);
         let room = match (self.size, free) {
@@ -99,7 +97,7 @@ impl Workers {
         };
         let possible = settings.workers.min(room);
         let granted = registry::grant_workers(self.session.slot, possible, settings.max_workers);
-        self.workers.resize_with(self.workers.len().max(granted), || None);
+        self.by_id.resize_with(self.by_id.len().max(granted), || None);
         self.size = (0..granted)
             .take_while(|index| self.ensure_started(WorkerId(*index), queue_bytes))
             .count();
@@ -114,7 +112,7 @@ impl Workers {
 
     fn ensure_started(&mut self, id: WorkerId, queue_bytes: usize) -> bool {
         // One that is on its way out is replaced once it has gone.
-        if self.workers[id.0].is_some() {
+        if self.by_id[id.0].is_some() {
             return true;
         }
         let queue = Sender::create(queue_bytes);
@@ -123,7 +121,7 @@ impl Workers {
         let name = format!("{kind} for subscription {}", self.subscription.to_u32());
         let argument = self.session.to_argument(id);
         let child = Launch { kind, name: &name, symbol: crate::worker::SYMBOL, argument }.start();
-        self.workers[id.0] = child.map(|child| Worker {
+        self.by_id[id.0] = child.map(|child| Worker {
             child,
             queue: Some(queue),
             state: State::Starting,
@@ -132,19 +130,21 @@ impl Workers {
             sent: 0,
             spool: None,
         });
-        self.workers[id.0].is_some()
+        self.by_id[id.0].is_some()
     }
 
     /// Tells the scheduler of workers that have become ready or free, and retires spare ones.
     pub fn collect(&mut self, scheduler: &mut Scheduler<Body>) {
-        for (index, worker) in self.workers.iter_mut().enumerate() {
+        for (index, worker) in self.by_id.iter_mut().enumerate() {
             let Some(worker) = worker.as_mut().filter(|worker| worker.queue.is_some()) else {
                 continue;
             };
             let (id, slot) = (WorkerId(index), self.session.slot.pool.get(WorkerId(index)));
+            let jobs_done = slot.jobs_done();
+            assert!(jobs_done <= worker.jobs, "a worker finishes only the jobs that it was sent");
             match worker.state {
                 State::Starting if slot.is_ready() => scheduler.add_worker(id),
-                State::Busy if slot.jobs_done() == worker.jobs => {
+                State::Busy if jobs_done == worker.jobs => {
                     scheduler.done(id, slot.last_effort());
                     slot.clear_turn();
                     worker.spool = None;
@@ -161,7 +161,7 @@ impl Workers {
 
     /// Forgets the retired workers that have exited.
     pub fn reap(&mut self) -> Result<(), WorkerLost> {
-        for worker in &mut self.workers {
+        for worker in &mut self.by_id {
             let exited = worker.take_if(|worker| worker.child.state() == ChildState::Exited);
             if exited.is_some_and(|worker| worker.queue.is_some()) {
                 return Err(WorkerLost);
@@ -171,7 +171,7 @@ impl Workers {
     }
 
     /// Counts a job, unless the worker has one that the next message continues.
-    pub fn engage(&mut self, id: WorkerId, spool: Option<Box<Spool>>) {
+    pub fn begin_job(&mut self, id: WorkerId, spool: Option<Box<Spool>>) {
         let worker = self.worker(id);
         worker.jobs += u64::from(std::mem::replace(&mut worker.state, State::Busy) != State::Busy);
         worker.spool = spool;
@@ -193,7 +193,7 @@ impl Workers {
 
     /// Puts as much into the queues as fits. The latch is set when more will.
     pub fn flush(&mut self) -> Result<(), WorkerLost> {
-        for Worker { queue, outbox, sent, .. } in self.workers.iter_mut().flatten() {
+        for Worker { queue, outbox, sent, .. } in self.by_id.iter_mut().flatten() {
             while let Some((queue, message)) = queue.as_mut().zip(outbox.front()) {
                 let fragment = &message[*sent..message.len().min(*sent + FRAGMENT_BYTES)];
                 let is_last = fragment.len() < FRAGMENT_BYTES;
@@ -211,6 +211,6 @@ impl Workers {
     }
 
     fn worker(&mut self, id: WorkerId) -> &mut Worker {
-        self.workers[id.0].as_mut().expect("the scheduler knows only workers that run")
+        self.by_id[id.0].as_mut().expect("the scheduler knows only workers that run")
     }
 }

@@ -9,22 +9,30 @@ use super::tables::Tables;
 use super::workers::Workers;
 use crate::pg::process::{Pid, Process};
 use crate::pg::{locks, signals};
+use crate::shared::every::Every;
 
 /// How often to look while any worker has a turn.
 pub const INTERVAL: Duration = Duration::from_millis(5);
 
-#[derive(Default)]
-pub struct Watch {
+pub struct LockWatch {
+    looks: Every,
     blocked_since: HashMap<WorkerId, Instant>,
 }
 
-impl Watch {
+impl LockWatch {
+    pub fn new() -> Self {
+        Self { looks: Every::new(INTERVAL), blocked_since: HashMap::new() }
+    }
+
     /// Whether a worker has been blocked for more than a moment.
     pub fn sees_lock_wait(&self, worker: WorkerId, now: Instant) -> bool {
         self.blocked_since.get(&worker).is_some_and(|since| now - *since >= INTERVAL)
     }
 
     pub fn look(&mut self, workers: &Workers, tables: &mut Tables, now: Instant) {
+        if !self.looks.is_due(now) {
+            return;
+        }
         let busy =
             workers.busy().filter_map(|worker| Some((worker, workers.slot(worker).process()?)));
         let busy: Vec<(WorkerId, Process)> = busy.collect();
@@ -79,7 +87,7 @@ impl Watch {
         });
         overtaken
             .filter_map(|waiter| workers.slot(waiter.worker).table())
-            .for_each(|table| tables.strike(table));
+            .for_each(|table| tables.count_retry(table));
     }
 }
 
