@@ -1,15 +1,15 @@
 //! `set_workers`, `set_option` and `reset_option`.
 
 use options::{Name, Options};
-use schedule::resolution::Resolution;
 
-use super::{label, require_preloaded, required, slots, subscriptions};
+use super::checks::{require_preloaded, required};
+use super::subscriptions;
 use crate::pg::error::{Level, Report};
 use crate::pg::function::{Call, sql_function};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{self, SqlState, privilege};
-use crate::settings::{self, Settings};
+use crate::settings::{Settings, change, limits};
 
 sql_function!(parallel_apply_set_workers, set_workers);
 sql_function!(parallel_apply_set_option, set_option);
@@ -36,7 +36,7 @@ fn set(call: &Call, name: Name, value: &Text) {
         }
     });
     if name == Name::Workers && settings.workers > 0 {
-        slots::shortages(&subscription, &settings).for_each(|problem| problem.log(Level::Warning));
+        limits::shortages(&subscription, &settings).for_each(|problem| problem.log(Level::Warning));
     }
 }
 
@@ -67,38 +67,6 @@ fn change(call: &Call, edit: impl FnOnce(&mut Options)) -> (Subscription, Settin
     let subscription = subscriptions::reread(&subscription);
     privilege::require_ownership(subscription.oid, &subscription.name);
 
-    let old = settings::stored(subscription.oid);
-    let mut new = old;
-    edit(&mut new);
-    label::require_privileges(&old, &new);
-    // A problem that was there before must not stand in the way of the steps that mend it.
-    let known = problems(&subscription, &old);
-    let is_new = |problem: &Report| known.iter().all(|known| known.message != problem.message);
-    if let Some(problem) = problems(&subscription, &new).into_iter().find(is_new) {
-        problem.raise();
-    }
-    pg::label::write(subscription.oid, new.to_label().as_deref());
-
-    let settings = Settings::with(&new);
-    if settings.workers == 0 && settings.conflict_resolution != Resolution::Stock {
-        Report::unfit(text![
-            "subscription \"",
-            subscription.name,
-            "\" will wait until it has workers"
-        ])
-        .detail("A subscription that resolves conflicts is never left to stock apply.")
-        .hint("Call parallel_apply.set_workers(), or reset \"conflict_resolution\".")
-        .log(Level::Warning);
-    }
+    let settings = change::edit_options(&subscription, edit);
     (subscription, settings)
-}
-
-fn problems(subscription: &Subscription, options: &Options) -> Vec<Report> {
-    let settings = Settings::with(options);
-    // Retention that is on for the whole server must not bar the way back to stock apply.
-    let inherits_in_vain = options.retain_dead_tuples.is_none()
-        && settings.conflict_resolution != Resolution::LastUpdateWins
-        && (options.is_empty() || settings.workers == 0);
-    let retention = settings.retention_problems().filter(|_| !inherits_in_vain);
-    retention.chain(settings.resolution_problems(subscription)).collect()
 }

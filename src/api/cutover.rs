@@ -2,16 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use pgoutput::Lsn;
-
-use super::progress::{Progress, State};
-use super::{require_preloaded, required, subscriptions};
+use super::checks::{require_preloaded, required};
+use super::subscriptions;
+use crate::monitor::progress::has_reached;
 use crate::pg::error::Report;
 use crate::pg::function::{Call, sql_function};
-use crate::pg::subscription::{Subscription, TableSync};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{invalidation, origin, xact};
-use crate::settings::Settings;
+use crate::pg::{invalidation, xact};
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -36,23 +33,6 @@ fn wait_for_lsn(call: &mut Call) -> bool {
         match timeout.checked_sub(began.elapsed()) {
             Some(left) => wait::wait(WaitEvent::WaitForLsn, left.min(POLL)),
             None => return false,
-        }
-    }
-}
-
-fn has_reached(subscription: &Subscription, target: Lsn) -> bool {
-    if subscription.table_sync() != TableSync::Done {
-        return false;
-    }
-    let Progress { state, status, .. } =
-        Progress::of(subscription, &Settings::load(subscription.oid));
-    match state {
-        // Only the leader knows when the subscriber's synchronous standbys have a commit too.
-        State::Applying | State::Error => status.flushed >= target,
-        // Reading the origin flushes all that had been applied before.
-        State::Stock => origin::durable_progress_of(subscription.oid).max(status.applied) >= target,
-        State::Disabled | State::Starting | State::Waiting => {
-            origin::durable_progress_of(subscription.oid).max(status.flushed) >= target
         }
     }
 }

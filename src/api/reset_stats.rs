@@ -1,6 +1,7 @@
 //! `reset_stats`.
 
-use super::{require_preloaded, subscriptions};
+use super::checks::require_preloaded;
+use super::subscriptions;
 use crate::pg::function::{Call, sql_function};
 use crate::pg::privilege;
 use crate::shared::registry;

@@ -1,5 +1,8 @@
 //! Finding the subscriptions that a user means.
 
+use std::ffi::CStr;
+
+use super::checks::require_preloaded;
 use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
@@ -12,6 +15,13 @@ pub(super) fn all() -> Vec<Subscription> {
          WHERE d.datname = current_database() ORDER BY s.subname",
     );
     oids.iter().filter_map(|[oid]| Subscription::read(query::oid(oid))).collect()
+}
+
+/// Those to show in `view`, which the user must have the right to read.
+pub(super) fn shown_in(view: &CStr) -> Vec<Subscription> {
+    privilege::require_view(view);
+    require_preloaded();
+    all()
 }
 
 pub(super) fn named(name: &Text) -> Subscription {

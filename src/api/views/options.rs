@@ -2,6 +2,7 @@
 
 use options::Name;
 
+use crate::api::subscriptions;
 use crate::pg::function::{Call, sql_function};
 use crate::pg::guc;
 use crate::settings::{self, gucs};
@@ -10,7 +11,7 @@ sql_function!(parallel_apply_options, options);
 
 fn options(call: &mut Call) {
     let mut rows = call.rows();
-    for subscription in super::open(c"options") {
+    for subscription in subscriptions::shown_in(c"options") {
         let own = settings::stored(subscription.oid);
         let in_force = gucs::fill(&own);
         for name in Name::ALL {

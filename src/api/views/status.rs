@@ -1,7 +1,8 @@
 //! The `status` view.
 
-use super::lag::Lag;
-use crate::api::progress::{Progress, State, error_message};
+use crate::api::subscriptions;
+use crate::monitor::lag::Lag;
+use crate::monitor::progress::{Progress, State, error_message};
 use crate::pg::function::{Call, Rows, Value, sql_function};
 use crate::pg::process;
 use crate::pg::subscription::Subscription;
@@ -13,7 +14,7 @@ sql_function!(parallel_apply_status, status);
 
 fn status(call: &mut Call) {
     let mut rows = call.rows();
-    for subscription in super::open(c"status") {
+    for subscription in subscriptions::shown_in(c"status") {
         push(&mut rows, &subscription);
     }
 }

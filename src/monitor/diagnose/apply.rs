@@ -2,71 +2,71 @@
 
 use std::time::Duration;
 
-use options::Options;
+use options::{Grouping, Options};
 
-use super::{Case, Finding, Severity};
-use crate::api::progress::{NO_WORKER, Progress, State};
-use crate::api::{slots, views};
+use super::finding::{Finding, Severity, Subject};
+use crate::monitor::progress::{NO_WORKER, Progress, State};
+use crate::monitor::waits;
 use crate::pg::text::text;
 use crate::pg::{label, process, xact};
-use crate::settings::Grouping;
+use crate::settings::limits;
 
 /// Shorter waits for a lock come and go in a healthy subscription.
 const LONG_LOCK_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(invalid_label(case));
+pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(invalid_label(subject));
     if xact::is_in_recovery() {
         return findings;
     }
-    let progress = Progress::of(&case.subscription, &case.settings);
+    let progress = Progress::of(&subject.subscription, &subject.settings);
     let checks = [stopped, blocked, retention, awaited_flush];
-    findings.extend(checks.into_iter().filter_map(|check| check(case, &progress)));
-    if case.settings.enabled && case.settings.workers > 0 {
+    findings.extend(checks.into_iter().filter_map(|check| check(subject, &progress)));
+    if subject.settings.enabled && subject.settings.workers > 0 {
         let known = findings.len();
-        let shortages = slots::shortages(&case.subscription, &case.settings);
+        let shortages = limits::shortages(&subject.subscription, &subject.settings);
         findings.extend(shortages.map(|problem| Finding::from_report(Severity::Warning, problem)));
         if findings.len() == known {
-            findings.extend(understaffed(&progress));
+            findings.extend(short_of_workers(&progress));
         }
-        findings.extend(ungrouped(case));
+        findings.extend(ungrouped(subject));
     }
     findings
 }
 
-fn invalid_label(case: &Case) -> Option<Finding> {
-    let error = Options::from_label(label::read(case.subscription.oid)?.as_bytes()).err()?;
+fn invalid_label(subject: &Subject) -> Option<Finding> {
+    let error = Options::from_label(label::read(subject.subscription.oid)?.as_bytes()).err()?;
     Some(Finding::new(
         Severity::Warning,
         format!("part of the subscription's security label is ignored. {error}"),
         text![
             "Write the label anew with ",
-            case.set_option("workers", &case.settings.workers.to_string()),
+            subject.set_option("workers", &subject.settings.workers.to_string()),
             "."
         ],
     ))
 }
 
-fn stopped(case: &Case, progress: &Progress) -> Option<Finding> {
+fn stopped(subject: &Subject, progress: &Progress) -> Option<Finding> {
     let reason = &progress.reason;
     if let Some(error) = progress.last_error.filter(|_| progress.failing) {
         let mut hint = text!["See the server log, and remove the cause."];
         if error.lsn.is_valid() {
-            let skip = text![case.alter(), " SKIP (lsn = '", error.lsn, "')"];
+            let skip = text![subject.alter(), " SKIP (lsn = '", error.lsn, "')"];
             hint.push(&text![" To lose the whole transaction instead, run ", skip, "."]);
         }
         if progress.state == State::Disabled {
-            hint.push(&text![" Then run ", case.alter(), " ENABLE."]);
+            hint.push(&text![" Then run ", subject.alter(), " ENABLE."]);
         }
         return Some(Finding::new(Severity::Error, text!["apply has failed: ", reason], hint));
     }
     match progress.state {
         State::Waiting => {
-            let problem = case.settings.resolution_problem(&case.subscription);
+            let problem = subject.settings.resolution_problem(&subject.subscription);
             let hint = problem.map(|problem| problem.hint).unwrap_or_else(|| {
                 text![
                     "Remove the cause. To leave the subscription to stock apply instead, run ",
-                    case.set_option("conflict_resolution", "stock"),
+                    subject.set_option("conflict_resolution", "stock"),
                     "."
                 ]
             });
@@ -75,7 +75,7 @@ fn stopped(case: &Case, progress: &Progress) -> Option<Finding> {
         State::Disabled => Some(Finding::new(
             Severity::Info,
             "the subscription is disabled, and its slot keeps WAL on the publisher",
-            text!["Run ", case.alter(), " ENABLE."],
+            text!["Run ", subject.alter(), " ENABLE."],
         )),
         _ if reason.as_bytes() == NO_WORKER.as_bytes() => Some(Finding::new(
             Severity::Warning,
@@ -87,8 +87,8 @@ fn stopped(case: &Case, progress: &Progress) -> Option<Finding> {
     }
 }
 
-fn blocked(_: &Case, progress: &Progress) -> Option<Finding> {
-    let (since, holders) = views::lock_holders(&progress.slot?.pool)?;
+fn blocked(_: &Subject, progress: &Progress) -> Option<Finding> {
+    let (since, holders) = waits::lock_holders(&progress.slot?.pool)?;
     let (waited, holder) = (process::now().since(since), holders.first()?.0);
     let (who, hint) = match holder {
         0 => (text!["a prepared transaction"], text!["Finish it: see pg_prepared_xacts."]),
@@ -102,7 +102,7 @@ fn blocked(_: &Case, progress: &Progress) -> Option<Finding> {
 }
 
 /// The limits would do, but something else has taken the room.
-fn understaffed(progress: &Progress) -> Option<Finding> {
+fn short_of_workers(progress: &Progress) -> Option<Finding> {
     let effect = match progress.state {
         _ if progress.reason.is_empty() => return None,
         State::Stock => "the subscription is left to stock apply: ",
@@ -114,8 +114,8 @@ fn understaffed(progress: &Progress) -> Option<Finding> {
     Some(Finding::new(Severity::Warning, text![effect, progress.reason], hint))
 }
 
-fn ungrouped(case: &Case) -> Option<Finding> {
-    let settings = &case.settings;
+fn ungrouped(subject: &Subject) -> Option<Finding> {
+    let settings = &subject.settings;
     let why =
         settings.why_not_grouping().filter(|_| settings.group_transactions == Grouping::Auto)?;
     let hint = if settings.retain_dead_tuples {
@@ -123,7 +123,7 @@ fn ungrouped(case: &Case) -> Option<Finding> {
     } else {
         text![
             "If consecutive transactions may share a commit time, and be decoded as one, run ",
-            case.set_option("group_transactions", "on"),
+            subject.set_option("group_transactions", "on"),
             "."
         ]
     };
@@ -131,8 +131,8 @@ fn ungrouped(case: &Case) -> Option<Finding> {
     Some(Finding::new(Severity::Info, problem, hint))
 }
 
-fn retention(case: &Case, progress: &Progress) -> Option<Finding> {
-    if let Some(problem) = case.settings.retention_problem() {
+fn retention(subject: &Subject, progress: &Progress) -> Option<Finding> {
+    if let Some(problem) = subject.settings.retention_problem() {
         return Some(Finding::from_report(Severity::Error, problem));
     }
     let status = progress.slot?.retention.status();
@@ -147,15 +147,15 @@ fn retention(case: &Case, progress: &Progress) -> Option<Finding> {
     Some(Finding::new(severity, text![problem, ": it is waiting for ", cause.name()], cause.hint()))
 }
 
-fn awaited_flush(case: &Case, progress: &Progress) -> Option<Finding> {
+fn awaited_flush(subject: &Subject, progress: &Progress) -> Option<Finding> {
     let is_awaited = progress.slot?.retention.publisher_position()?.awaits_flush;
-    let level = options::parse_boolean(case.subscription.synchronous_commit.as_bytes());
+    let level = options::parse_boolean(subject.subscription.synchronous_commit.as_bytes());
     (is_awaited && level == Ok(false)).then(|| {
         Finding::new(
             Severity::Warning,
             "commits on the publisher wait for this subscription to flush, which with \
              synchronous_commit = off it does only every wal_writer_delay",
-            text!["Run ", case.alter(), " SET (synchronous_commit = local)."],
+            text!["Run ", subject.alter(), " SET (synchronous_commit = local)."],
         )
     })
 }

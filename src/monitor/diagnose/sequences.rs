@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Finding, Severity, join};
+use super::finding::{Finding, Severity, Subject, join};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog, query, signals};
 
@@ -10,11 +10,11 @@ use crate::pg::{Oid, catalog, query, signals};
 /// that writes to the column that it mentions.
 ///
 /// It may scan a table, if the column has no index.
-pub(super) fn findings(cases: &[Case]) -> Vec<(Text, Finding)> {
+pub(super) fn findings(subjects: &[Subject]) -> Vec<(Text, Finding)> {
     let mut sequences = BTreeMap::new();
     // Each node of a pair hands out values of its own, and there is no cutover.
-    for case in cases.iter().filter(|case| !case.is_active_active()) {
-        for (sequence, column) in fed_columns(case) {
+    for subject in subjects.iter().filter(|subject| !subject.is_active_active()) {
+        for (sequence, column) in fed_columns(subject) {
             let key = sequence.name.as_bytes().to_vec();
             let (_, columns) = sequences.entry(key).or_insert((sequence, Vec::<Column>::new()));
             if !columns.iter().any(|known| known.relid == column.relid && known.name == column.name)
@@ -119,11 +119,11 @@ fn finding(sequence: &Sequence, columns: &[Column]) -> Option<(Text, Finding)> {
 /// partitions come and go. A table with a foreign partition is avoided, as reading it may fail.
 ///
 /// `pg_partition_tree` would wait for locks.
-fn fed_columns(case: &Case) -> impl Iterator<Item = (Sequence, Column)> {
+fn fed_columns(subject: &Subject) -> impl Iterator<Item = (Sequence, Column)> {
     let rows = query::rows(text![
         "WITH RECURSIVE member (relid) AS (
              SELECT srrelid FROM pg_subscription_rel WHERE srsubid = ",
-        case.subscription.oid.to_u32(),
+        subject.subscription.oid.to_u32(),
         "    UNION
              SELECT c.oid FROM member m
              JOIN pg_inherits i ON i.inhparent = m.relid
@@ -172,7 +172,7 @@ fn fed_columns(case: &Case) -> impl Iterator<Item = (Sequence, Column)> {
     ]);
     let is_true = |column: Text| column.as_bytes() == b"t";
     rows.into_iter().map(move |[sequence, ascends, min, max, relid, table, name, may_read]| {
-        let (subname, relid) = (case.subscription.name.clone(), query::oid(&relid));
+        let (subname, relid) = (subject.subscription.name.clone(), query::oid(&relid));
         (
             Sequence { name: sequence, ascends: is_true(ascends), min, max },
             Column { subname, relid, table, name, is_readable: is_true(may_read) },

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use options::{Name, Options};
 
+use super::in_force::{Settings, stored};
 use crate::pg::error::Report;
 use crate::pg::text::Text;
 use crate::pg::{Oid, SqlState, privilege};
-use crate::settings::{Settings, stored};
 
 /// Vets a `SECURITY LABEL` statement, of which core has checked the ownership.
 pub(super) fn check(subscription: Oid, label: Option<&Text>) {

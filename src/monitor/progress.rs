@@ -5,9 +5,9 @@ use schedule::resolution::Resolution;
 
 use crate::pg::error::Report;
 use crate::pg::process::Pid;
-use crate::pg::subscription::Subscription;
+use crate::pg::subscription::{Subscription, TableSync};
 use crate::pg::text::{Text, text};
-use crate::pg::{privilege, query, xact};
+use crate::pg::{origin, privilege, query, xact};
 use crate::settings::Settings;
 use crate::shared::control::{LastError, Phase};
 use crate::shared::registry;
@@ -19,7 +19,7 @@ const CLASSES_WITHOUT_DATA: [&str; 14] =
     ["08", "0A", "23", "25", "28", "3D", "3F", "40", "42", "44", "53", "54", "55", "57"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub enum State {
     Stock,
     Disabled,
     Starting,
@@ -41,7 +41,7 @@ impl State {
     }
 }
 
-pub(super) struct Progress {
+pub struct Progress {
     pub slot: Option<&'static SubscriptionSlot>,
     pub state: State,
     pub reason: Text,
@@ -96,7 +96,25 @@ impl Progress {
     }
 }
 
-pub(super) const NO_WORKER: &str = "the subscription's apply worker is not running";
+/// Whether a publisher's position is applied and durable, and every table is READY.
+pub fn has_reached(subscription: &Subscription, target: Lsn) -> bool {
+    if subscription.table_sync() != TableSync::Done {
+        return false;
+    }
+    let Progress { state, status, .. } =
+        Progress::of(subscription, &Settings::load(subscription.oid));
+    match state {
+        // Only the leader knows when the subscriber's synchronous standbys have a commit too.
+        State::Applying | State::Error => status.flushed >= target,
+        // Reading the origin flushes all that had been applied before.
+        State::Stock => origin::durable_progress_of(subscription.oid).max(status.applied) >= target,
+        State::Disabled | State::Starting | State::Waiting => {
+            origin::durable_progress_of(subscription.oid).max(status.flushed) >= target
+        }
+    }
+}
+
+pub const NO_WORKER: &str = "the subscription's apply worker is not running";
 
 fn why_stock(settings: &Settings, is_running: bool) -> &'static str {
     match (is_running, settings.workers) {
@@ -107,7 +125,7 @@ fn why_stock(settings: &Settings, is_running: bool) -> &'static str {
 }
 
 /// The error's primary message, unless it may quote a value that the current user must not see.
-pub(super) fn error_message(subscription: &Subscription, error: &Report) -> Text {
+pub fn error_message(subscription: &Subscription, error: &Report) -> Text {
     let state = error.sql_state();
     if CLASSES_WITHOUT_DATA.iter().any(|class| state.starts_with(class))
         || privilege::owns_subscription(subscription.oid)

@@ -2,17 +2,17 @@
 
 use schedule::Class;
 
-use super::{Case, Finding, Severity, join};
-use crate::api::views::{self, Table};
+use super::finding::{Finding, Severity, Subject, join};
+use crate::monitor::tables::{Table, subscribed_tables};
 use crate::pg::catalog::TableFacts;
 use crate::pg::compat;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
 use crate::shared::remote_tables::Identity;
 
-pub(super) fn findings(case: &Case) -> Vec<Finding> {
+pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for table in views::subscribed_tables(&case.subscription) {
+    for table in subscribed_tables(&subject.subscription) {
         let Some(facts) = &table.facts else { continue };
         // Until the publisher has described the table, it is taken to mirror this one.
         let is_full =
@@ -20,7 +20,7 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
         findings.extend(class(&table));
         if is_full {
             findings.extend(unindexed(&table, facts));
-        } else if case.is_active_active() {
+        } else if subject.is_active_active() {
             findings.extend(unchanged_toast(&table, facts));
         }
     }

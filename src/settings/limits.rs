@@ -1,20 +1,17 @@
 //! Whether the server's limits leave room for the workers that are asked for.
 
+use super::in_force::Settings;
 use crate::pg::error::Report;
 use crate::pg::subscription::{self, Subscription};
 use crate::pg::text::text;
 use crate::pg::{SqlState, guc, query};
-use crate::settings::Settings;
 
 /// Core's launcher, and the extension's.
 const LAUNCHERS: usize = 2;
 
 /// The limits that are too low for `subscription` with `settings`, beside all others that are
 /// enabled in any database.
-pub(super) fn shortages(
-    subscription: &Subscription,
-    settings: &Settings,
-) -> impl Iterator<Item = Report> {
+pub fn shortages(subscription: &Subscription, settings: &Settings) -> impl Iterator<Item = Report> {
     let enabled = query::rows("SELECT oid FROM pg_subscription WHERE subenabled");
     let others = enabled.iter().map(|[oid]| query::oid(oid)).filter(|oid| *oid != subscription.oid);
     let counts: Vec<usize> =

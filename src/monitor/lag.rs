@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use pgoutput::{Lsn, Timestamp};
 
-use crate::api::progress::{Progress, State};
+use super::progress::{Progress, State};
 
 /// The leader asks more often, so an older answer means that the publisher has gone silent.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 /// What is `None` is unknown.
-pub(super) struct Lag {
+pub struct Lag {
     pub publisher: Option<Lsn>,
     pub bytes: Option<u64>,
     pub time: Option<Duration>,

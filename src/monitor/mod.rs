@@ -1,0 +1,7 @@
+//! Works out, in any backend, how a subscription is doing: all that the views and `diagnose()` tell.
+
+pub mod diagnose;
+pub mod lag;
+pub mod progress;
+pub mod tables;
+pub mod waits;

@@ -1,0 +1,45 @@
+//! A subscription's tables, each with the class that its leader would give it.
+
+use schedule::Class;
+
+use crate::pg::catalog::{self, TableFacts};
+use crate::pg::subscription::Subscription;
+use crate::pg::text::{Text, text};
+use crate::pg::{Oid, process, query, signals};
+use crate::shared::profile::Profile;
+use crate::shared::remote_tables::{self, RemoteTable};
+
+pub struct Table {
+    pub relid: Oid,
+    /// With its schema, as SQL must spell it.
+    pub name: Text,
+    pub class: Class,
+    pub reason: Text,
+    /// `None` while the table is locked against readers.
+    pub facts: Option<TableFacts>,
+    /// `None` until a leader has seen the publisher's description of the table.
+    pub remote: Option<RemoteTable>,
+}
+
+/// Waits for no table's lock.
+pub fn subscribed_tables(subscription: &Subscription) -> impl Iterator<Item = Table> {
+    let listed = query::rows(text![
+        "SELECT srrelid, srrelid::regclass::text FROM pg_subscription_rel WHERE srsubid = ",
+        subscription.oid.to_u32(),
+        " ORDER BY 2"
+    ]);
+    listed.into_iter().map(|[relid, name]| {
+        signals::check_for_interrupts();
+        let relid = query::oid(&relid);
+        let (facts, remote) =
+            (catalog::describe(relid, &[]), remote_tables::find(subscription.oid, relid));
+        let (class, reason) = match &facts {
+            Some(facts) => Profile::estimate(facts, remote, subscription.binary, process::now()),
+            None => {
+                let Profile { target, reason, .. } = Profile::unknown();
+                (target.class, reason)
+            }
+        };
+        Table { relid, name, class, reason, facts, remote }
+    })
+}

@@ -1,0 +1,49 @@
+//! Changes a subscription's options, unless the result could not work.
+
+use options::Options;
+use schedule::resolution::Resolution;
+
+use super::in_force::{Settings, stored};
+use super::label;
+use crate::pg;
+use crate::pg::error::{Level, Report};
+use crate::pg::subscription::Subscription;
+use crate::pg::text::text;
+
+/// Returns the settings that result. The caller must own the subscription, and have locked its label.
+pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)) -> Settings {
+    let old = stored(subscription.oid);
+    let mut new = old;
+    edit(&mut new);
+    label::require_privileges(&old, &new);
+    // A problem that was there before must not stand in the way of the steps that mend it.
+    let known = problems(subscription, &old);
+    let is_new = |problem: &Report| known.iter().all(|known| known.message != problem.message);
+    if let Some(problem) = problems(subscription, &new).into_iter().find(is_new) {
+        problem.raise();
+    }
+    pg::label::write(subscription.oid, new.to_label().as_deref());
+
+    let settings = Settings::with(&new);
+    if settings.workers == 0 && settings.conflict_resolution != Resolution::Stock {
+        Report::unfit(text![
+            "subscription \"",
+            subscription.name,
+            "\" will wait until it has workers"
+        ])
+        .detail("A subscription that resolves conflicts is never left to stock apply.")
+        .hint("Call parallel_apply.set_workers(), or reset \"conflict_resolution\".")
+        .log(Level::Warning);
+    }
+    settings
+}
+
+fn problems(subscription: &Subscription, options: &Options) -> Vec<Report> {
+    let settings = Settings::with(options);
+    // Retention that is on for the whole server must not bar the way back to stock apply.
+    let inherits_in_vain = options.retain_dead_tuples.is_none()
+        && settings.conflict_resolution != Resolution::LastUpdateWins
+        && (options.is_empty() || settings.workers == 0);
+    let retention = settings.retention_problems().filter(|_| !inherits_in_vain);
+    retention.chain(settings.resolution_problems(subscription)).collect()
+}
