@@ -1,6 +1,9 @@
 //! Why a value or a label is refused. Each message is a full sentence, for a DETAIL or a HINT.
 
-use crate::{MAX_LABEL_BYTES, Name};
+use crate::name::Name;
+
+/// A longer label could be moved to the TOAST table, which a process without a database cannot read.
+pub const MAX_LABEL_BYTES: usize = 1024;
 
 /// What is wrong with a value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

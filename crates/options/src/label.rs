@@ -2,10 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Name, Options};
-
-/// A longer label could be moved to the TOAST table, which a process without a database cannot read.
-pub const MAX_LABEL_BYTES: usize = 1024;
+use crate::error::{Error, MAX_LABEL_BYTES};
+use crate::name::Name;
+use crate::set::Options;
 
 impl Options {
     /// Reads a label, all of which must be valid.
