@@ -4,7 +4,8 @@ use pg_test::{Pair, wait_until};
 
 use crate::support::{
     assert_balanced, block_a_worker, commit_each, pair_with_deadlock_timeout, pair_with_items,
-    steady_load, wait_for_writers, watch_balance,
+    steady_load, wait_for_blocked_worker, wait_for_receipt, wait_for_writers, waits_of_workers,
+    watch_balance,
 };
 
 fn pgbench_stays_balanced(groups: &str) {
@@ -75,17 +76,33 @@ fn a_later_transaction_is_applied_beside_a_blocked_one_but_commits_after_it() {
     subscription.assert_converges();
 }
 
-#[test]
-fn changes_of_one_row_wait_for_each_other() {
-    let pair = pair_with_items();
-    let subscription = pair.subscription().option("group_transactions", "off").create();
-    let blocker = block_a_worker(&subscription);
+fn changes_of_one_row_wait_for_each_other(groups: &str) {
+    let pair = pair_with_deadlock_timeout("1h");
+    pair.publisher.execute("INSERT INTO other VALUES (0)");
+    let subscription = pair.subscription().option("group_transactions", groups).create();
+    let mut blocker = pair.subscriber.begin("SELECT FROM item FOR UPDATE");
 
-    commit_each(&pair.publisher, 50, "UPDATE item SET id = i, val = val * 3 % 1009 + i");
-    let end = pair.publisher.query("SELECT pg_current_wal_lsn()");
-    subscription.wait_for_status(&format!("received_lsn >= '{end}'"));
+    // The first is held up before it gets to the row, so no lock keeps the second from it.
+    pair.publisher.execute("UPDATE item SET val = 1; UPDATE other SET val = 1");
+    wait_for_blocked_worker(&pair.subscriber, &mut blocker);
+    pair.publisher.execute("UPDATE other SET val = 2");
+    assert_eq!(waits_of_workers(&pair.subscriber, 2), ["dependency", "lock"]);
+    assert_eq!(pair.subscriber.query("SELECT xmax FROM other"), "0", "the row was written to");
 
+    commit_each(&pair.publisher, 50, "UPDATE other SET id = i, val = val * 3 % 1009 + i");
+    wait_for_receipt(&subscription);
     drop(blocker);
     subscription.assert_converges();
     subscription.assert_no_apply_error();
+    assert_eq!(subscription.counter("retries"), 0);
+}
+
+#[test]
+fn changes_of_one_row_wait_for_each_other_in_groups() {
+    changes_of_one_row_wait_for_each_other("on");
+}
+
+#[test]
+fn changes_of_one_row_wait_for_each_other_without_groups() {
+    changes_of_one_row_wait_for_each_other("off");
 }

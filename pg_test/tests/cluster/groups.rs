@@ -2,15 +2,16 @@
 
 use pg_test::{Config, Pair, Subscription, assert_same_rows};
 
-use crate::support::{commit_each, pair_with_items, with_items};
+use crate::support::{commit_backlog, pair_with_items, with_items};
 
 const TRANSACTIONS: u32 = 2000;
 
+/// Groups start small, and grow to hundreds of such transactions within some twenty commits.
+const MOST_COMMITS_IN_GROUPS: u32 = TRANSACTIONS / 20;
+
 /// Applies a backlog of one-row transactions, and returns in how many local ones it arrived.
 fn local_commits(subscription: &Subscription) -> u32 {
-    subscription.disable();
-    commit_each(&subscription.publisher, TRANSACTIONS, "INSERT INTO other VALUES (i)");
-    subscription.enable();
+    commit_backlog(subscription, "other", TRANSACTIONS, "INSERT INTO other VALUES (i)");
     subscription.assert_converges();
     subscription
         .wait_for_status(&format!("(transactions, changes) = ({TRANSACTIONS}, {TRANSACTIONS})"));
@@ -20,12 +21,18 @@ fn local_commits(subscription: &Subscription) -> u32 {
     commits
 }
 
+#[track_caller]
+fn assert_is_grouped(subscription: &Subscription) {
+    let commits = local_commits(subscription);
+    assert!(commits <= MOST_COMMITS_IN_GROUPS, "{commits} commits for {TRANSACTIONS} transactions");
+}
+
 #[test]
 fn a_backlog_is_grouped_by_default() {
     let pair = pair_with_items();
     let subscription = pair.subscription().create();
 
-    assert!(local_commits(&subscription) < TRANSACTIONS);
+    assert_is_grouped(&subscription);
     assert_eq!(subscription.status("grouping_active"), "t");
 }
 
@@ -69,7 +76,7 @@ fn on_overrides_the_auto_rule() {
     let pair = with_items(Pair::with(Config::stock(), subscriber));
     let subscription = pair.subscription().option("group_transactions", "on").create();
 
-    assert!(local_commits(&subscription) < TRANSACTIONS);
+    assert_is_grouped(&subscription);
 }
 
 #[test]
@@ -77,9 +84,7 @@ fn updates_of_a_hot_row_are_folded() {
     let pair = pair_with_items();
     let subscription = pair.subscription().create();
 
-    subscription.disable();
-    commit_each(&pair.publisher, TRANSACTIONS, "UPDATE item SET val = i");
-    subscription.enable();
+    commit_backlog(&subscription, "item", TRANSACTIONS, "UPDATE item SET val = i");
 
     subscription.assert_converges();
     subscription.wait_for_status("changes_folded > 0");

@@ -50,6 +50,30 @@ pub fn flush_wal(publisher: &Database) {
     publisher.execute("CHECKPOINT");
 }
 
+/// Waits until the leader has read all that the publisher has written.
+pub fn wait_for_receipt(subscription: &Subscription) {
+    let end = subscription.publisher.query("SELECT pg_current_wal_lsn()");
+    subscription.wait_for_status(&format!("received_lsn >= '{end}'"));
+}
+
+/// As [`commit_each`], with the workers kept from writing to `table` until the leader has it all.
+///
+/// A group never waits to fill, so workers that keep up with the publisher would form none.
+pub fn commit_backlog(subscription: &Subscription, table: &str, count: u32, statement: &str) {
+    let _gate = subscription.subscriber.begin(&format!("LOCK {table} IN SHARE MODE"));
+    commit_each(&subscription.publisher, count, statement);
+    wait_for_receipt(subscription);
+}
+
+/// Waits until exactly `count` workers wait, and returns what for, in alphabetical order.
+pub fn waits_of_workers(subscriber: &Database, count: usize) -> Vec<String> {
+    let query = "SELECT waiting_for FROM parallel_apply.workers WHERE state = 'waiting' ORDER BY 1";
+    pg_test::wait_for(&format!("{count} workers to wait"), || {
+        let waits = subscriber.rows(query);
+        if waits.len() == count { Ok(waits) } else { Err(format!("{waits:?}")) }
+    })
+}
+
 /// Makes a worker wait for row 0 of `item`, until the returned session ends.
 pub fn block_a_worker(subscription: &Subscription) -> Session {
     let mut blocker = subscription.subscriber.begin("SELECT FROM item WHERE id = 0 FOR UPDATE");

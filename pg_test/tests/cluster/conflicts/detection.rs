@@ -1,7 +1,7 @@
 //! Telling the types apart on every shape of table, and reporting them.
 
 use super::*;
-use crate::support::commit_each;
+use crate::support::{commit_each, wait_for_blocked_worker, wait_for_receipt, waits_of_workers};
 
 const CASES: [Case; 8] = [
     INSERT_EXISTS,
@@ -81,8 +81,21 @@ fn the_view_shows_the_rows_and_the_times() {
 fn parallelism_invents_none() {
     let arena = Arena::new("stock");
     let Pair { publisher, subscriber } = &arena.pair;
-    arena.subscription.disable();
-    // A tag passes from row to row, which the stream does not show, so workers have to retry.
+    subscriber.set("deadlock_timeout", "1h");
+    subscriber.reload();
+    publisher.execute("INSERT INTO t VALUES (1001, 'a'), (1002, 'b'), (1003, 'c')");
+    arena.subscription.wait_for_catch_up();
+
+    // A tag passes from row to row, which the stream does not show. So two transactions run ahead
+    // of the one that frees their tags, and each finds its tag taken.
+    let mut blocker = subscriber.begin("SELECT FROM t WHERE id IN (1001, 1002) FOR KEY SHARE");
+    publisher.execute("DELETE FROM t WHERE id IN (1001, 1002)");
+    wait_for_blocked_worker(subscriber, &mut blocker);
+    publisher.execute("INSERT INTO t VALUES (1004, 'a')");
+    waits_of_workers(subscriber, 2);
+    publisher.execute("UPDATE t SET tag = 'b' WHERE id = 1003");
+    assert_eq!(waits_of_workers(subscriber, 3), ["dependency", "dependency", "lock"]);
+
     commit_each(
         publisher,
         500,
@@ -91,7 +104,8 @@ fn parallelism_invents_none() {
          UPDATE t SET id = -i WHERE id = i; COMMIT;
          DELETE FROM t WHERE id = 2 - i",
     );
-    arena.subscription.enable();
+    wait_for_receipt(&arena.subscription);
+    drop(blocker);
 
     arena.subscription.wait_for_catch_up();
     pg_test::assert_same_rows(publisher, subscriber, "SELECT id, tag FROM t ORDER BY id");

@@ -2,8 +2,7 @@
 
 use pg_test::{Config, Pair};
 
-use super::wait_for_receipt;
-use crate::support::{block_a_worker, pair_with_items};
+use crate::support::{block_a_worker, pair_with_items, wait_for_receipt};
 use crate::twins::Twins;
 
 /// Objects that only the publisher has.

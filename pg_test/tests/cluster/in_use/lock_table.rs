@@ -3,8 +3,8 @@
 
 use pg_test::{Config, Database, Pair, Session};
 
-use super::{ITEMS, patient, wait_for_receipt, wait_for_waiter};
-use crate::support::{WORKERS, commit_each, flush_wal, streaming_publisher};
+use super::{ITEMS, patient, wait_for_waiter};
+use crate::support::{WORKERS, commit_each, flush_wal, streaming_publisher, wait_for_receipt};
 use crate::twins::Twins;
 
 /// How often a backlog writes to each table.

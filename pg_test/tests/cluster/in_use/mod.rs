@@ -22,7 +22,7 @@ mod write_order;
 
 use pg_test::{Config, Database, Session, Subscription};
 
-use crate::support::{block_a_worker, commit_each, wait_for_writers};
+use crate::support::{block_a_worker, commit_each, wait_for_receipt, wait_for_writers};
 
 /// The workers of a subscription whose test does not choose.
 const WORKER_COUNT: u32 = 4;
@@ -56,12 +56,6 @@ fn apply_on_worker(subscription: &Subscription, number: u32, change: &str) {
     wait_for_receipt(subscription);
     drop(blocker);
     subscription.wait_for_catch_up();
-}
-
-/// Waits until the leader has read all that the publisher has written.
-fn wait_for_receipt(subscription: &Subscription) {
-    let end = subscription.publisher.query("SELECT pg_current_wal_lsn()");
-    subscription.wait_for_status(&format!("received_lsn >= '{end}'"));
 }
 
 /// Waits until any process waits for a lock that `blocker` holds, and returns its id.

@@ -3,8 +3,8 @@
 
 use pg_test::{Pair, assert_same_tables};
 
-use super::{ITEMS, WORKER_COUNT, apply_on_worker, patient, wait_for_receipt};
-use crate::support::{block_a_worker, flush_wal};
+use super::{ITEMS, WORKER_COUNT, apply_on_worker, patient};
+use crate::support::{block_a_worker, flush_wal, wait_for_receipt};
 use crate::twins::Twins;
 
 const SWAP: &str = "CREATE TABLE t_new (LIKE t INCLUDING ALL);
