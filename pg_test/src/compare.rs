@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::{Database, Session, assert_indexes_are_whole, quote_literal};
+use crate::{Database, assert_indexes_are_whole, quote_literal};
 
 const DIFFERENCES_SHOWN: usize = 20;
 
@@ -24,15 +24,14 @@ pub fn assert_same_data(expected: &Database, actual: &Database) {
 /// Fails unless `tables` have the same rows in the columns that they have in `expected`.
 #[track_caller]
 pub fn assert_same_tables(expected: &Database, actual: &Database, tables: &[impl AsRef<str>]) {
-    let (mut left, mut right) = (expected.session(), actual.session());
     for table in tables.iter().map(AsRef::as_ref) {
-        let columns = left.query(&format!(
+        let columns = expected.query(&format!(
             "SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
              WHERE attrelid = {}::regclass AND attnum > 0 AND NOT attisdropped",
             quote_literal(table)
         ));
         let query = format!("SELECT {columns} FROM {table}");
-        compare(&mut left, &mut right, &query);
+        compare(expected, actual, &query);
     }
     assert_indexes_are_whole(actual);
 }
@@ -40,12 +39,12 @@ pub fn assert_same_tables(expected: &Database, actual: &Database, tables: &[impl
 /// Fails unless `query` gives the same rows in both, in any order.
 #[track_caller]
 pub fn assert_same_rows(expected: &Database, actual: &Database, query: &str) {
-    compare(&mut expected.session(), &mut actual.session(), query);
+    compare(expected, actual, query);
     assert_indexes_are_whole(actual);
 }
 
 #[track_caller]
-fn compare(expected: &mut Session, actual: &mut Session, query: &str) {
+fn compare(expected: &Database, actual: &Database, query: &str) {
     // A sum of hashes needs neither a sort nor the rows themselves, so it suits large tables.
     let digest = format!(
         "SELECT count(*),

@@ -30,6 +30,8 @@ impl Config {
             .set("max_replication_slots", 32)
             .set_since(18, "max_active_replication_origins", 32)
             .set("max_wal_senders", 32)
+            .set_since(18, "io_workers", 1)
+            .set("wal_init_zero", "off")
             .set("wal_retrieve_retry_interval", "100ms")
             .set("wal_receiver_status_interval", "1s")
             .set("wal_writer_delay", "20ms")

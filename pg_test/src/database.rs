@@ -18,7 +18,9 @@ pub(crate) const HOST: &str = "127.0.0.1";
 
 /// The address of a database and the role to use there.
 ///
-/// Each call makes a connection of its own, so a value stays good across restarts.
+/// A value stays good across restarts. Starting a backend costs more than most statements, so calls
+/// share a connection, with `DISCARD ALL` between them. What that does not undo, such as setting up
+/// a replication origin, needs a [`Database::session`] of its own.
 #[derive(Clone, Debug)]
 pub struct Database {
     installation: Installation,
@@ -26,16 +28,19 @@ pub struct Database {
     port: u16,
     name: String,
     user: String,
+    /// The connection that calls share, unless one is using it.
+    idle: Arc<Mutex<Option<Session>>>,
 }
 
 impl Database {
     pub(crate) fn initial(installation: Installation, log: Log, port: u16) -> Self {
-        Self { installation, log, port, name: POSTGRES.to_owned(), user: POSTGRES.to_owned() }
+        let (name, user) = (POSTGRES.to_owned(), POSTGRES.to_owned());
+        Self { installation, log, port, name, user, idle: Arc::default() }
     }
 
     /// Another database of the same server, which exists already.
     pub fn sibling(&self, name: &str) -> Self {
-        Self { name: name.to_owned(), ..self.clone() }
+        Self { name: name.to_owned(), idle: Arc::default(), ..self.clone() }
     }
 
     /// Creates another database on the same server. `options` ends its `CREATE DATABASE`.
@@ -47,7 +52,7 @@ impl Database {
 
     /// The same database, entered as another role.
     pub fn as_user(&self, user: &str) -> Self {
-        Self { user: user.to_owned(), ..self.clone() }
+        Self { user: user.to_owned(), idle: Arc::default(), ..self.clone() }
     }
 
     /// The server's programs.
@@ -102,6 +107,31 @@ impl Database {
         }
     }
 
+    /// Closes the connection that calls share, which a smart shutdown would wait for.
+    pub fn disconnect(&self) {
+        self.idle.lock().take();
+    }
+
+    fn take_idle(&self) -> Option<Session> {
+        let mut session = self.idle.lock().take()?;
+        session.try_rows("").is_ok().then_some(session)
+    }
+
+    #[track_caller]
+    fn borrow_session(&self) -> Session {
+        match self.take_idle() {
+            Some(session) => session,
+            None => self.session(),
+        }
+    }
+
+    /// The reset fails in a transaction that was left open, which closing the connection ends.
+    fn give_back(&self, mut session: Session) {
+        if session.try_rows("DISCARD ALL").is_ok() {
+            *self.idle.lock() = Some(session);
+        }
+    }
+
     /// Connects, begins a transaction, runs `sql` in it and leaves it open.
     #[track_caller]
     pub fn begin(&self, sql: &str) -> Session {
@@ -113,30 +143,39 @@ impl Database {
     /// See [`Session::execute`].
     #[track_caller]
     pub fn execute(&self, sql: &str) {
-        self.session().execute(sql);
+        self.rows(sql);
     }
 
     /// See [`Session::query`].
     #[track_caller]
     pub fn query(&self, sql: &str) -> String {
-        self.session().query(sql)
+        self.rows(sql).join("\n")
     }
 
     /// [`Database::query`] where the server may be down or may refuse.
     pub fn try_query(&self, sql: &str) -> Result<String, Error> {
-        Ok(self.try_session()?.try_rows(sql)?.join("\n"))
+        let mut session = self.take_idle().map_or_else(|| self.try_session(), Ok)?;
+        let rows = session.try_rows(sql);
+        self.give_back(session);
+        Ok(rows?.join("\n"))
     }
 
     /// See [`Session::rows`].
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
-        self.session().rows(sql)
+        let mut session = self.borrow_session();
+        let rows = session.rows(sql);
+        self.give_back(session);
+        rows
     }
 
     /// See [`Session::value`].
     #[track_caller]
     pub fn value<T: FromStr<Err: Debug>>(&self, sql: &str) -> T {
-        self.session().value(sql)
+        let mut session = self.borrow_session();
+        let value = session.value(sql);
+        self.give_back(session);
+        value
     }
 
     /// See [`Session::error`].
@@ -167,11 +206,24 @@ impl Database {
     /// Polls until `sql` returns `expected`, through errors and restarts.
     #[track_caller]
     pub fn wait_for(&self, sql: &str, expected: &str) {
-        wait_for(&format!("{expected:?} from: {sql}"), || match self.try_query(sql) {
+        wait_for(&format!("{expected:?} from: {sql}"), || self.probe(sql, expected));
+    }
+
+    /// As [`Database::wait_for`], with a new backend for each poll. One that sees a reloaded setting
+    /// was started after the postmaster had told all other processes to reload.
+    #[track_caller]
+    pub fn wait_for_new_backend(&self, sql: &str, expected: &str) {
+        wait_for(&format!("{expected:?} in a new backend from: {sql}"), || {
+            self.sibling(&self.name).probe(sql, expected)
+        });
+    }
+
+    fn probe(&self, sql: &str, expected: &str) -> Result<(), String> {
+        match self.try_query(sql) {
             Ok(rows) if rows == expected => Ok(()),
             Ok(rows) => Err(format!("last result: {rows:?}")),
             Err(error) => Err(describe(&error)),
-        });
+        }
     }
 
     /// A client program, such as `pg_dump`, that connects to this database.

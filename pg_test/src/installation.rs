@@ -119,7 +119,8 @@ impl Installation {
             .entry(self.bindir.clone())
             .or_insert_with(|| {
                 let directory = scratch::directory("template");
-                self.initdb(&directory.path().join("data"), &[]);
+                // Each copy has a whole segment copied, and then another written.
+                self.initdb(&directory.path().join("data"), &["--wal-segsize=1".to_owned()]);
                 directory
             })
             .path()

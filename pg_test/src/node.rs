@@ -136,9 +136,8 @@ impl Node {
     /// Reloads the configuration, and waits until new sessions have it.
     #[track_caller]
     pub fn reload(&self) {
-        let loaded = self.query("SELECT pg_conf_load_time()");
-        self.execute("SELECT pg_reload_conf()");
-        self.wait_until(&format!("SELECT pg_conf_load_time() > '{loaded}'"));
+        let asked = self.query("SELECT statement_timestamp() FROM pg_reload_conf()");
+        self.wait_for_new_backend(&format!("SELECT pg_conf_load_time() > '{asked}'"), "t");
     }
 
     /// Has the server reload its configuration. Unlike [`Node::reload`], it needs no connection.
@@ -176,7 +175,7 @@ impl Node {
         *self.postmaster.lock() = Some(postmaster.expect("postgres starts"));
         wait_until("the server to start", || {
             assert!(self.is_running(), "{} failed to start", self.name);
-            self.try_session().is_ok()
+            self.try_query("").is_ok()
         });
     }
 

@@ -1,6 +1,6 @@
 //! One SQL connection.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::str::FromStr;
 use std::thread::{self, JoinHandle};
 
@@ -105,6 +105,12 @@ impl Session {
             let result = self.try_rows(&sql);
             (self, result)
         }))
+    }
+}
+
+impl Debug for Session {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Session").finish_non_exhaustive()
     }
 }
 

@@ -76,7 +76,7 @@ fn run(name: &str) {
     };
     let stock = describe("stock", &oracle).stock().create_disabled();
     let parallel = VARIANTS.map(|variant| {
-        let database = subscriber.create_database(variant.name, "");
+        let database = subscriber.create_database(variant.name, "STRATEGY FILE_COPY");
         let builder = describe(variant.name, &database);
         (builder.option("group_transactions", variant.groups).create_disabled(), variant.backlog)
     });

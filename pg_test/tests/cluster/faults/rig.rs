@@ -107,7 +107,7 @@ impl Rig {
     pub fn set(&self, name: &str, value: &str) {
         self.pair.subscriber.set(name, value);
         self.pair.subscriber.request_reload();
-        self.pair.subscriber.wait_for(&format!("SHOW \"{name}\""), value);
+        self.pair.subscriber.wait_for_new_backend(&format!("SHOW \"{name}\""), value);
     }
 
     /// Runs `body` with a publisher that streams nothing, for stock apply's sake. After a reconnect

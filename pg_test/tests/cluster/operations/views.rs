@@ -1,5 +1,7 @@
 //! The views tell the truth, above all when apply is stuck or failing.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use pg_test::{Config, Pair, Shutdown, Signal, SqlState, signal};
 
 use super::as_monitor;
@@ -69,7 +71,7 @@ fn lag_counts_from_the_publishers_own_position() {
     signal(walsender, Signal::SIGSTOP);
     pair.publisher.execute(&insert_items(1, 10_000));
     let behind = "lag_bytes > 500000 AND lag > '0' AND publisher_lsn > received_lsn";
-    let outcome = std::panic::catch_unwind(|| subscription.wait_for_status(behind));
+    let outcome = catch_unwind(AssertUnwindSafe(|| subscription.wait_for_status(behind)));
     signal(walsender, Signal::SIGCONT);
 
     assert!(outcome.is_ok(), "the lag was not seen");

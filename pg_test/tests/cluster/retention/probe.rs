@@ -51,6 +51,7 @@ fn it_is_no_walsender_and_is_not_taken_for_the_stream() {
 fn it_does_not_hold_up_a_smart_shutdown() {
     let pair = pair();
     assert_advances(&retaining(&pair).create());
+    pair.publisher.disconnect();
     signal(pair.publisher.postmaster_pid().unwrap(), Signal::SIGTERM);
     wait_until("the publisher to stop", || !pair.publisher.is_running());
 }
