@@ -1,9 +1,10 @@
 //! Changes of a published table that the subscription lacks are dropped, as under stock apply, but
 //! not in silence.
 
-use pg_test::{Config, Log, Pair, Subscription};
+use pg_test::{Config, Log, Pair, Subscription, wait_until};
 
 use super::{ITEMS, WORKER_COUNT, apply_on_worker, patient, wait_for_waiter};
+use crate::support::wait_for_receipt;
 
 const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY);";
 const INSERT: &str = "INSERT INTO t SELECT FROM generate_series(1, 3)";
@@ -89,9 +90,19 @@ fn a_table_that_is_being_copied_causes_no_warning() {
     subscription.alter("REFRESH PUBLICATION");
     wait_for_waiter(&pair.subscriber, &mut obstacle);
 
-    for worker in 0..WORKER_COUNT {
-        apply_on_worker(&subscription, worker, INSERT);
-    }
+    // Table sync pauses the leader each second, and then some workers are given nothing.
+    wait_until("each worker to have met the table", || {
+        let gate = pair.subscriber.begin("LOCK other IN SHARE MODE");
+        for _ in 0..WORKER_COUNT {
+            pair.publisher
+                .execute(&format!("INSERT INTO other SELECT count(*) FROM other; {INSERT}"));
+            wait_for_receipt(&subscription);
+        }
+        drop(gate);
+        subscription.wait_for_catch_up();
+        let busy = "SELECT count(*) FROM parallel_apply.workers WHERE transactions > 0";
+        pair.subscriber.value::<u32>(busy) == WORKER_COUNT
+    });
     drop(obstacle);
 
     subscription.wait_for_sync();
