@@ -34,19 +34,43 @@ fetch_server() {
     if have micromamba; then
         micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "postgresql=$1"
     else
-        build_server "$1" "$prefix"
+        unpack_server "$1" "$prefix"
     fi
     rm "$unfinished"
 }
 
-build_server() {
-    need_build_tools
-    need_cargo_pgrx
-    if ! { have bison && have flex && have perl && pkg-config --exists readline zlib icu-uc; }; then
-        install_packages bison flex perl libreadline-dev zlib1g-dev libicu-dev
-    fi
-    local home=$cache/pgrx-$1
-    rm -rf "$home"
-    PGRX_HOME=$home "$cargo_pgrx" pgrx init "--pg$1" download --configure-flag=--with-ssl=openssl
-    ln -s "$home/$1".*/pgrx-install "$2"
+# unpack_server MAJOR PREFIX: installing these packages would create a cluster and start it.
+unpack_server() {
+    local package
+    have apt-get || die "there is no PostgreSQL $1 to test with. Install micromamba, to get one."
+    update_package_lists
+    apt_offers "postgresql-$1" || die "apt offers no PostgreSQL $1. $add_repository"
+    mkdir -p "$2"
+    cd "$2" || exit
+    apt-get download -qq "postgresql-$1" "postgresql-client-$1" "postgresql-server-dev-$1"
+    install_libraries "postgresql-$1"_*.deb "postgresql-client-$1"_*.deb
+    for package in *.deb; do
+        dpkg-deb --extract "$package" .
+    done
+    rm -- *.deb
+    ln -s "usr/lib/postgresql/$1/bin" bin
 }
+
+# install_libraries DEB...: installs the shared libraries and the time zones that these depend on.
+install_libraries() {
+    local package needed=() missing
+    for package; do
+        mapfile -t -O ${#needed[@]} needed < <(dpkg-deb --field "$package" Depends |
+            sed 's/, /\n/g' | grep -E '^(z?lib|tzdata)')
+    done
+    missing=$(apt-get satisfy --simulate --no-install-recommends "${needed[@]}" |
+        awk '$1 == "Inst" { print $2 }')
+    # shellcheck disable=SC2086
+    [[ -z $missing ]] || install_packages $missing
+}
+
+apt_offers() { [[ -n $(apt-cache madison "$1") ]]; }
+
+add_repository="PostgreSQL's own repository has every version. To add it, run:
+    sudo apt-get install postgresql-common
+    sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh"

@@ -1,16 +1,23 @@
 # shellcheck shell=bash
 # Installs missing build tools where it can, and otherwise names the command to run.
 
+# It never asks for a password, which nobody may be there to give.
+can_be_root() { ((EUID == 0)) || sudo -n true 2>/dev/null; }
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+update_package_lists() {
+    ! can_be_root || as_root apt-get update -qq >&2
+}
+
 install_packages() {
-    local sudo=()
     have apt-get || die "install your system's equivalent of these Debian packages: $*"
-    if ((EUID != 0)); then
-        sudo -n true 2>/dev/null || die "some tools are missing. Run: sudo apt-get install $*"
-        sudo=(sudo)
-    fi
+    can_be_root || die "some packages are missing. Run: sudo apt-get install $*"
     say "installing $*"
-    "${sudo[@]}" apt-get update -qq >&2
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "$@" >&2
 }
 
@@ -34,23 +41,6 @@ need_build_tools() {
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
     # pgrx formats the bindings that it generates.
     need_component rustfmt rustfmt
-}
-
-# Sets $cargo_pgrx to a cargo-pgrx of the same version as the pgrx crate.
-need_cargo_pgrx() {
-    local version
-    version=$(sed -n 's/^pgrx = .*"=\([0-9.]*\)".*/\1/p' "$root/Cargo.toml")
-    cargo_pgrx=$cache/cargo-pgrx-$version/bin/cargo-pgrx
-    exclusively cargo-pgrx install_cargo_pgrx "$version"
-}
-
-install_cargo_pgrx() {
-    [[ ! -x $cargo_pgrx ]] || return 0
-    pkg-config --exists openssl 2>/dev/null || install_packages pkg-config libssl-dev
-    say "building cargo-pgrx $1"
-    # It does little work itself, so optimising it would cost more time than it saves.
-    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug \
-        --root "${cargo_pgrx%/bin/*}" "cargo-pgrx@$1" >&2
 }
 
 # Sets $pgspot, which looks for ways to hijack an extension's script.
