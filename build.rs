@@ -78,12 +78,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={HEADER}");
     println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
     let (_, pg_config) = pgrx_bindgen::detect_pg_config()?.pop().ok_or("no PostgreSQL found")?;
+    let major = env::vars()
+        .find_map(|(name, _)| name.strip_prefix("CARGO_FEATURE_PG")?.parse::<u16>().ok())
+        .ok_or("no feature names a PostgreSQL version")?;
     let cppflags = pg_config.cppflags()?;
 
     let bindings = bindgen::Builder::default()
         .header(HEADER)
         .clang_args(cppflags.to_string_lossy().split_whitespace())
         .clang_arg(format!("-I{}", pg_config.includedir_server()?.display()))
+        .clang_arg(format!("-DFEATURE_MAJOR_VERSION={major}"))
         .allowlist_item(ITEMS.join("|"))
         .allowlist_recursively(false)
         .override_abi(bindgen::Abi::CUnwind, ".*")

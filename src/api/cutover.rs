@@ -8,7 +8,7 @@ use crate::monitor::progress::has_reached;
 use crate::pg::error::Report;
 use crate::pg::function::{Call, sql_function};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{invalidation, xact};
+use crate::pg::{context, invalidation, xact};
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -26,8 +26,9 @@ fn wait_for_lsn(call: &mut Call) -> bool {
     let began = Instant::now();
     loop {
         invalidation::accept();
-        if xact::with_scratch_memory(|| has_reached(&subscriptions::reread(&subscription), target))
-        {
+        if context::with_scratch_memory(|| {
+            has_reached(&subscriptions::reread(&subscription), target)
+        }) {
             return true;
         }
         match timeout.checked_sub(began.elapsed()) {

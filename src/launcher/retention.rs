@@ -11,7 +11,7 @@ use super::subscriptions::{Retaining, Subscriptions};
 use crate::pg::conflict_slot::{self, ConflictSlot, Found};
 use crate::pg::error::{self, Level, Report};
 use crate::pg::text::{Text, text};
-use crate::pg::{process, xact};
+use crate::pg::{context, process, xact};
 use crate::shared::registry;
 use crate::shared::retention::{RetentionState, WaitingFor};
 
@@ -39,7 +39,7 @@ impl ConflictSlotKeeper {
         }
         // Outside a transaction nothing else frees what an error leaves, and one may come every second.
         let outcome = error::catch(|| self.subscriptions.refresh())
-            .and_then(|()| xact::with_scratch_memory(|| error::catch(|| self.keep())));
+            .and_then(|()| context::with_scratch_memory(|| error::catch(|| self.keep())));
         match outcome {
             Ok(()) => self.failure = None,
             Err(error) => {

@@ -11,7 +11,7 @@ use super::connection::Peer;
 use super::subscription::Subscription;
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
 use super::text::{Text, text};
-use super::{Oid, hooks, sys};
+use super::{Oid, sys, walreceiver};
 
 // These values are part of libpq's ABI.
 const CONNECTION_BAD: c_int = 1;
@@ -101,7 +101,7 @@ impl Client {
         peer: Option<&Peer>,
     ) -> Result<Self, Text> {
         let must_use_password = subscription.must_use_password;
-        let check = hooks::original_functions().walrcv_check_conninfo;
+        let check = walreceiver::functions().walrcv_check_conninfo;
         let check = check.expect("libpqwalreceiver sets them all");
         // SAFETY: the string is only read.
         unsafe { guarded(|| check(subscription.conninfo.as_ptr(), must_use_password)) };

@@ -1,4 +1,7 @@
 //! What differs between PostgreSQL 16, 17 and 18.
+//!
+//! Every arm names its versions, here and elsewhere. None is a default, so a new version does not
+//! compile until each difference has been looked at.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
@@ -6,7 +9,7 @@ use std::ptr::null_mut;
 use schedule::resolution::ConflictKind;
 
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
-#[cfg(not(feature = "pg18"))]
+#[cfg(any(feature = "pg16", feature = "pg17"))]
 pub(super) use super::sys::pqsignal;
 #[cfg(feature = "pg18")]
 pub(super) use super::sys::pqsignal_be as pqsignal;
@@ -14,10 +17,15 @@ use super::text::{Text, text};
 use super::{Oid, sys};
 
 /// The index access methods that apply can use under `REPLICA IDENTITY FULL`.
-pub const METHODS_THAT_FIND_ROWS: &[&str] =
-    if cfg!(feature = "pg16") { &["btree"] } else { &["btree", "hash"] };
+pub const METHODS_THAT_FIND_ROWS: &[&str] = cfg_select! {
+    feature = "pg16" => &["btree"],
+    any(feature = "pg17", feature = "pg18") => &["btree", "hash"],
+};
 
-pub(super) const HAS_INFINITE_INTERVALS: bool = !cfg!(feature = "pg16");
+pub(super) const HAS_INFINITE_INTERVALS: bool = cfg_select! {
+    feature = "pg16" => false,
+    any(feature = "pg17", feature = "pg18") => true,
+};
 
 /// What `transaction_timeout` does once it has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +41,7 @@ pub fn time_transaction(action: OnTimeout) {
     cfg_select! {
         feature = "pg16" => _ = action,
         // SAFETY: reads a setting, and passes no pointers.
-        _ => unsafe {
+        any(feature = "pg17", feature = "pg18") => unsafe {
             let (millis, timer) = (sys::TransactionTimeout, sys::TimeoutId::TRANSACTION_TIMEOUT);
             match action {
                 _ if millis == 0 => {}
@@ -49,21 +57,26 @@ pub fn time_transaction(action: OnTimeout) {
 
 /// For a process whose transactions stock apply would not have run.
 pub fn never_time_transactions() {
-    if !cfg!(feature = "pg16") {
-        super::process::override_setting(c"transaction_timeout", c"0");
+    cfg_select! {
+        feature = "pg16" => {}
+        any(feature = "pg17", feature = "pg18") => {
+            super::process::override_setting(c"transaction_timeout", c"0");
+        }
     }
 }
 
 /// The start of stock's message when the publisher cannot be reached.
 pub(super) fn connect_failure(subscription: &Text) -> Text {
-    if cfg!(feature = "pg18") {
-        text![
+    cfg_select! {
+        feature = "pg18" => text![
             "apply worker for subscription \"",
             subscription,
             "\" could not connect to the publisher: "
-        ]
-    } else {
-        text!["could not connect to the publisher: "]
+        ],
+        any(feature = "pg16", feature = "pg17") => {
+            _ = subscription;
+            text!["could not connect to the publisher: "]
+        }
     }
 }
 
@@ -73,8 +86,10 @@ pub(super) fn new_wait_event(name: &CStr) -> u32 {
             let _ = name;
             sys::PG_WAIT_EXTENSION
         }
-        // SAFETY: the name is copied.
-        _ => unsafe { sys::WaitEventExtensionNew(name.as_ptr()) },
+        any(feature = "pg17", feature = "pg18") => {
+            // SAFETY: the name is copied.
+            unsafe { sys::WaitEventExtensionNew(name.as_ptr()) }
+        }
     }
 }
 
@@ -83,7 +98,7 @@ pub(super) fn owner_is_superuser(subscription: &sys::Subscription) -> bool {
     cfg_select! {
         // SAFETY: takes no pointers.
         feature = "pg16" => unsafe { sys::superuser_arg(subscription.owner) },
-        _ => subscription.ownersuperuser,
+        any(feature = "pg17", feature = "pg18") => subscription.ownersuperuser,
     }
 }
 
@@ -103,7 +118,9 @@ pub(super) unsafe fn connect_for_replication(
         guarded(|| {
             cfg_select! {
                 feature = "pg16" => connect(conninfo, true, must_use_password, name, error),
-                _ => connect(conninfo, true, true, must_use_password, name, error),
+                any(feature = "pg17", feature = "pg18") => {
+                    connect(conninfo, true, true, must_use_password, name, error)
+                }
             }
         })
     }
@@ -119,7 +136,9 @@ pub(super) unsafe fn attribute<'a>(
     unsafe {
         cfg_select! {
             feature = "pg18" => &*sys::TupleDescAttr(descriptor, index as c_int),
-            _ => &*(&raw const (*descriptor).attrs).cast::<sys::FormData_pg_attribute>().add(index),
+            any(feature = "pg16", feature = "pg17") => {
+                &*(&raw const (*descriptor).attrs).cast::<sys::FormData_pg_attribute>().add(index)
+            }
         }
     }
 }
@@ -137,7 +156,9 @@ pub(super) unsafe fn init_range_table(
             feature = "pg18" => {
                 sys::ExecInitRangeTable(estate, entries, permissions, sys::bms_make_singleton(1));
             }
-            _ => sys::ExecInitRangeTable(estate, entries, permissions),
+            any(feature = "pg16", feature = "pg17") => {
+                sys::ExecInitRangeTable(estate, entries, permissions)
+            }
         }
     }
 }
@@ -154,7 +175,9 @@ pub(super) unsafe fn begin_index_scan(
     unsafe {
         cfg_select! {
             feature = "pg18" => sys::index_beginscan(table, index, snapshot, null_mut(), keys as c_int, 0),
-            _ => sys::index_beginscan(table, index, snapshot, keys as c_int, 0),
+            any(feature = "pg16", feature = "pg17") => {
+                sys::index_beginscan(table, index, snapshot, keys as c_int, 0)
+            }
         }
     }
 }
@@ -173,7 +196,9 @@ pub(super) unsafe fn finds_whole_rows(
     unsafe {
         cfg_select! {
             feature = "pg18" => sys::IsIndexUsableForReplicaIdentityFull(index, columns),
-            _ => sys::IsIndexUsableForReplicaIdentityFull(info, columns),
+            any(feature = "pg16", feature = "pg17") => {
+                sys::IsIndexUsableForReplicaIdentityFull(info, columns)
+            }
         }
     }
 }
@@ -185,7 +210,7 @@ pub(super) fn equality_strategy(access_method: Oid, family: Oid) -> sys::Strateg
         feature = "pg18" => unsafe {
             sys::IndexAmTranslateCompareType(sys::CompareType::COMPARE_EQ, access_method, family, false)
         },
-        _ => {
+        any(feature = "pg16", feature = "pg17") => {
             let _ = family;
             let is_hash = access_method == sys::HASH_AM_OID;
             (if is_hash { sys::HTEqualStrategyNumber } else { sys::BTEqualStrategyNumber }) as u16
@@ -209,7 +234,9 @@ pub(super) unsafe fn before_update_triggers(
             feature = "pg18" => {
                 sys::ExecBRUpdateTriggers(estate, epq, info, tid, foreign, new, result, failure, false)
             }
-            _ => sys::ExecBRUpdateTriggers(estate, epq, info, tid, foreign, new, result, failure),
+            any(feature = "pg16", feature = "pg17") => {
+                sys::ExecBRUpdateTriggers(estate, epq, info, tid, foreign, new, result, failure)
+            }
         }
     }
 }
@@ -229,13 +256,18 @@ pub(super) unsafe fn before_delete_triggers(
             feature = "pg18" => {
                 sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure, false)
             }
-            _ => sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure),
+            any(feature = "pg16", feature = "pg17") => {
+                sys::ExecBRDeleteTriggers(estate, epq, info, tid, foreign, slot, result, failure)
+            }
         }
     }
 }
 
 /// Whether stock apply detects conflicts, and words its errors as such.
-pub const REPORTS_CONFLICTS: bool = cfg!(feature = "pg18");
+pub const REPORTS_CONFLICTS: bool = cfg_select! {
+    feature = "pg18" => true,
+    any(feature = "pg16", feature = "pg17") => false,
+};
 
 /// Counts a conflict in `pg_stat_subscription_stats`, where that has columns for them.
 pub fn count_conflict(subscription: Oid, kind: ConflictKind) {
@@ -255,7 +287,7 @@ pub fn count_conflict(subscription: Oid, kind: ConflictKind) {
             // SAFETY: takes no pointers.
             unsafe { sys::pgstat_report_subscription_conflict(subscription, stock) };
         }
-        _ => _ = (subscription, kind),
+        any(feature = "pg16", feature = "pg17") => _ = (subscription, kind),
     }
 }
 
@@ -280,7 +312,7 @@ pub(super) unsafe fn describe_row(
                 let described = sys::ExecBuildSlotValueDescription(relid, row, descriptor, null_mut(), limit);
                 (!described.is_null()).then(|| Text::from_ptr(described))
             }
-            _ => {
+            any(feature = "pg16", feature = "pg17") => {
                 _ = (row, value_bytes);
                 let verdict = sys::pg_class_aclcheck(relid, sys::GetUserId(), sys::ACL_SELECT.into());
                 (verdict == sys::AclResult::ACLCHECK_OK).then(fallback)
@@ -295,7 +327,7 @@ pub(super) fn new_wait_event_set(events: c_int) -> *mut sys::WaitEventSet {
     unsafe {
         cfg_select! {
             feature = "pg16" => sys::CreateWaitEventSet(sys::TopMemoryContext, events),
-            _ => sys::CreateWaitEventSet(null_mut(), events),
+            any(feature = "pg17", feature = "pg18") => sys::CreateWaitEventSet(null_mut(), events),
         }
     }
 }

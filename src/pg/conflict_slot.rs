@@ -67,11 +67,15 @@ impl ConflictSlot {
             match find() {
                 Found::Nothing => cfg_select! {
                     feature = "pg16" => sys::ReplicationSlotCreate(name, false, persistent, false),
-                    _ => sys::ReplicationSlotCreate(name, false, persistent, false, false, false),
+                    any(feature = "pg17", feature = "pg18") => {
+                        sys::ReplicationSlotCreate(name, false, persistent, false, false, false)
+                    }
                 },
                 Found::Ours { .. } => cfg_select! {
                     feature = "pg18" => sys::ReplicationSlotAcquire(name, true, false),
-                    _ => sys::ReplicationSlotAcquire(name, true),
+                    any(feature = "pg16", feature = "pg17") => {
+                        sys::ReplicationSlotAcquire(name, true)
+                    }
                 },
                 Found::Foreign => {
                     let message = text!["replication slot \"", NAME, "\" has another use"];

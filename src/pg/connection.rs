@@ -14,7 +14,7 @@ use super::socket::Socket;
 use super::subscription::{Streaming, Subscription};
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
 use super::text::{Text, text};
-use super::{SqlState, compat, hooks, sys};
+use super::{SqlState, compat, sys, walreceiver};
 
 /// What the stock apply worker had agreed to ask of the publisher.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(subscription: &Subscription) -> Self {
-        let functions = hooks::original_functions();
+        let functions = walreceiver::functions();
         let name = subscription.name.to_c_string();
         let mut error = std::ptr::null_mut();
         let (conninfo, password) =

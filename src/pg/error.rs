@@ -13,7 +13,7 @@ use schedule::failure::ErrorKind;
 
 use super::SqlState;
 use super::text::{FixedText, Piece, Text, text};
-use super::{sys, xact};
+use super::{context, sys};
 
 /// An error may quote a value of any size, and copying it into Rust's memory must not fail.
 const MAX_FIELD_BYTES: usize = 256 << 10;
@@ -279,7 +279,7 @@ unsafe extern "C-unwind" fn remember(_unused: *mut c_void) {
     }
     // The copy may not be made in the error context itself, and `FreeErrorData` frees only part of it.
     // SAFETY: callbacks run while an error is being reported.
-    xact::with_scratch_memory(|| unsafe {
+    context::with_scratch_memory(|| unsafe {
         let data = &*sys::CopyErrorData();
         if data.elevel >= sys::PGERROR as c_int {
             let names = [

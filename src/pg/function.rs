@@ -9,7 +9,7 @@ use pgoutput::{Lsn, Timestamp, Xid};
 
 use super::process::Pid;
 use super::text::{Text, text};
-use super::{Oid, compat, sys, xact};
+use super::{Oid, compat, context, sys};
 
 /// Exports `$body(&mut Call)` as the C function `$symbol`. It returns nothing, or a Boolean.
 macro_rules! sql_function {
@@ -129,7 +129,7 @@ impl Rows<'_> {
         let descriptor = self.0.setDesc;
         // SAFETY: there is a value for each attribute, made by the input function of its type. The
         // store copies them.
-        xact::with_scratch_memory(|| unsafe {
+        context::with_scratch_memory(|| unsafe {
             let values = (0..(*descriptor).natts as usize).map(|index| {
                 let attribute = compat::attribute(descriptor, index);
                 let name = CStr::from_ptr(attribute.attname.data.as_ptr()).to_bytes();

@@ -14,7 +14,7 @@ use pgoutput::{Lsn, Timestamp};
 use super::connection::StreamOptions;
 use super::error::boundary;
 use super::subscription::{Streaming, Subscription};
-use super::{Oid, process, sys, xact};
+use super::{Oid, process, sys, walreceiver, xact};
 
 /// What the extension does inside the stock apply worker.
 #[derive(Clone, Copy)]
@@ -31,27 +31,19 @@ pub struct Hooks {
 
 thread_local! {
     static HOOKS: Cell<Option<Hooks>> = const { Cell::new(None) };
-    static ORIGINAL: Cell<Option<&'static sys::WalReceiverFunctionsType>> = const { Cell::new(None) };
 }
 
 pub fn install(hooks: Hooks) {
     HOOKS.set(Some(hooks));
-    // SAFETY: the library sets the table when it is first loaded, and is never unloaded. Later
-    // requests to load it, in any child process, find it there and leave the table alone.
+    walreceiver::load();
+    // SAFETY: the new table is complete, and is never freed.
     unsafe {
-        sys::load_file(c"libpqwalreceiver".as_ptr(), false);
-        let original = &*sys::WalReceiverFunctions;
-        ORIGINAL.set(Some(original));
         sys::WalReceiverFunctions = Box::into_raw(Box::new(sys::WalReceiverFunctionsType {
             walrcv_startstreaming: Some(start_streaming),
             walrcv_receive: Some(receive),
-            ..*original
+            ..*walreceiver::functions()
         }));
     }
-}
-
-pub(super) fn original_functions() -> &'static sys::WalReceiverFunctionsType {
-    ORIGINAL.get().expect("the library is preloaded")
 }
 
 /// The hooks, if `connection` is the stream of a subscription's apply worker.
@@ -88,7 +80,7 @@ unsafe extern "C-unwind" fn start_streaming(
                 return true;
             }
         }
-        let original = original_functions().walrcv_startstreaming;
+        let original = walreceiver::functions().walrcv_startstreaming;
         original.expect("libpqwalreceiver sets them all")(connection, options)
     }
 }
@@ -109,7 +101,7 @@ unsafe extern "C-unwind" fn receive(
                 sys::CurrentMemoryContext = memory;
             }
         }
-        let original = original_functions().walrcv_receive;
+        let original = walreceiver::functions().walrcv_receive;
         original.expect("libpqwalreceiver sets them all")(connection, buffer, socket)
     }
 }
@@ -124,7 +116,7 @@ impl StockWorker {
     }
 
     pub fn disconnect(self) {
-        let disconnect = original_functions().walrcv_disconnect;
+        let disconnect = walreceiver::functions().walrcv_disconnect;
         let disconnect = disconnect.expect("libpqwalreceiver sets them all");
         // SAFETY: the worker's own exit callback skips a connection that is null.
         unsafe {
@@ -144,8 +136,9 @@ impl StockWorker {
     }
 
     /// Starts table sync workers and moves tables through their states, given that all up to
-    /// `position` is applied and nothing after it. Call it outside a transaction.
+    /// `position` is applied and nothing after it.
     pub fn advance_table_sync(self, position: Lsn) {
+        assert!(!xact::is_open(), "it commits transactions of its own");
         // SAFETY: this is the apply worker.
         unsafe { sys::process_syncing_tables(position.0) };
     }

@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashMap;
 
 use super::sys::SysCacheIdentifier as Cache;
-use super::{Oid, sys};
+use super::{Oid, sys, xact};
 
 /// Beyond this many changed sources, all are taken to have changed and the record starts afresh.
 const MAX_SOURCES: usize = 7000;
@@ -82,6 +82,7 @@ impl Source {
     }
 
     fn row(cache: Cache::Type, [first, second]: [Oid; 2]) -> Self {
+        xact::assert_open();
         let unused = sys::Datum::null();
         // SAFETY: the keys of these caches are OIDs.
         Self::Row(cache, unsafe {

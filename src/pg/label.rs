@@ -6,7 +6,7 @@ use std::ptr::{null, null_mut};
 
 use super::error::{self, Report};
 use super::text::{Text, text};
-use super::{Oid, SqlState, sys, xact};
+use super::{Oid, SqlState, context, sys, xact};
 
 const PROVIDER: &CStr = c"parallel_apply";
 
@@ -29,13 +29,14 @@ pub fn install(check: Check) {
     }
 }
 
-/// Call it in a transaction. It needs no database, and so gives a label that is stored out of line
+/// It needs no database, and so gives a label that is stored out of line
 /// as empty text, where `GetSecurityLabel` would end the process.
 pub fn read(subscription: Oid) -> Option<Text> {
+    xact::assert_open();
     const LOCK: c_int = sys::AccessShareLock as c_int;
     // SAFETY: a plain catalog scan; `label` is text that is never NULL, and is copied before the
     // scan ends.
-    xact::with_scratch_memory(|| unsafe {
+    context::with_scratch_memory(|| unsafe {
         let provider = sys::Datum::from(sys::cstring_to_text(PROVIDER.as_ptr()));
         let mut keys = [
             (sys::Anum_pg_shseclabel_objoid, sys::F_OIDEQ, subscription.into()),
@@ -73,6 +74,7 @@ pub fn read(subscription: Oid) -> Option<Text> {
 /// Keeps others from changing the label, or altering the subscription, until the transaction ends.
 /// It is the lock that `SECURITY LABEL` takes.
 pub fn lock(subscription: Oid) {
+    xact::assert_open();
     let mode = sys::ShareUpdateExclusiveLock as c_int;
     // SAFETY: takes no pointers.
     unsafe { sys::LockSharedObject(subscriptions(), subscription, 0, mode) };
@@ -80,6 +82,7 @@ pub fn lock(subscription: Oid) {
 
 /// Sets or deletes the label, without any check. The caller holds the [`lock`].
 pub fn write(subscription: Oid, label: Option<&str>) {
+    xact::assert_open();
     let label = label.map(|label| text![label].to_c_string());
     let object =
         sys::ObjectAddress { classId: subscriptions(), objectId: subscription, objectSubId: 0 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pgoutput::Timestamp;
 
 use super::process::{Pid, Process};
-use super::{sys, xact};
+use super::{context, sys};
 
 /// Whether the process waits for a heavyweight lock. It takes no lock to tell, and may be stale.
 pub fn is_blocked(process: Process) -> bool {
@@ -25,7 +25,7 @@ pub fn blocked_since(process: Process) -> Option<Timestamp> {
 pub fn blockers(pid: Pid) -> Vec<Pid> {
     // SAFETY: the function returns a one-dimensional array of `int4` without nulls, in the
     // scratch context.
-    xact::with_scratch_memory(|| unsafe {
+    context::with_scratch_memory(|| unsafe {
         let array =
             pgrx::direct_function_call_as_datum(sys::pg_blocking_pids, &[Some(pid.0.into())]);
         let array = array.expect("the result is never NULL").cast_mut_ptr();

@@ -8,7 +8,7 @@ use pgoutput::{Lsn, Timestamp};
 
 use super::process::{self, ExitStage, Pid};
 use super::text::Text;
-use super::{Oid, sys};
+use super::{Oid, context, sys, xact};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OriginId(pub u16);
@@ -23,17 +23,18 @@ impl OriginId {
         Self(unsafe { sys::replorigin_session_origin })
     }
 
-    /// `None` if there is no such origin any more. Call it in a transaction.
+    /// `None` if there is no such origin any more.
     pub fn name(self) -> Option<Text> {
+        xact::assert_open();
         let mut name = std::ptr::null_mut();
         // SAFETY: the function sets `name` to a C string if it succeeds.
-        super::xact::with_scratch_memory(|| unsafe {
+        context::with_scratch_memory(|| unsafe {
             sys::replorigin_by_oid(self.0, true, &mut name).then(|| Text::from_ptr(name))
         })
     }
 
     /// Whether it is a table sync's: named `pg_<subscription>_<table>`, or gone, as those are
-    /// once the copy is done. Call it in a transaction.
+    /// once the copy is done.
     pub fn is_table_sync(self) -> bool {
         self.name().is_none_or(|name| {
             name.as_bytes().strip_prefix(b"pg_").is_some_and(|rest| rest.contains(&b'_'))
@@ -64,12 +65,14 @@ pub fn join(origin: OriginId, holder: Pid) {
 
 /// Flushes the local log as far as the origin has advanced, and returns its remote position.
 pub fn durable_progress() -> Lsn {
-    // SAFETY: only processes that have set up an origin call this.
+    assert_ne!(OriginId::current(), OriginId::LOCAL, "the process has an origin");
+    // SAFETY: a process writes as an origin only once it has set that up.
     Lsn(unsafe { sys::replorigin_session_get_progress(true) })
 }
 
-/// As [`durable_progress`], for any subscription. Call it in a transaction.
+/// As [`durable_progress`], for any subscription.
 pub fn durable_progress_of(subscription: Oid) -> Lsn {
+    xact::assert_open();
     let name = name_for(subscription).to_c_string();
     // SAFETY: the name is only read.
     unsafe {

@@ -3,9 +3,10 @@
 use std::ffi::CStr;
 
 use super::text::{Text, text};
-use super::{Oid, catalog, list, sys};
+use super::{Oid, catalog, list, sys, xact};
 
 pub fn owns_subscription(subscription: Oid) -> bool {
+    xact::assert_open();
     // SAFETY: neither takes a pointer.
     unsafe {
         sys::object_ownercheck(sys::SubscriptionRelationId.into(), subscription, sys::GetUserId())
@@ -34,6 +35,7 @@ fn refuse(result: sys::AclResult::Type, kind: sys::ObjectType::Type, name: &CStr
 
 /// Whether the user is a superuser, or has been granted `SET` on the GUC.
 pub fn may_set(guc: &str) -> bool {
+    xact::assert_open();
     let guc = text![guc].to_c_string();
     // SAFETY: the name is only read.
     let result =
@@ -44,6 +46,7 @@ pub fn may_set(guc: &str) -> bool {
 /// Whether the user can see every column of every row of the table, in it or through a partitioned
 /// table above it.
 pub fn may_read_all_of(table: Oid) -> bool {
+    xact::assert_open();
     // SAFETY: the list holds OIDs, and the other functions take no pointers.
     unsafe {
         let mut ways = vec![table];

@@ -37,8 +37,9 @@ pub struct Process {
 
 impl Process {
     pub fn current() -> Self {
-        // SAFETY: every process that runs this code has a PGPROC, in the array of them all.
+        // SAFETY: a PGPROC lies in the array of them all.
         unsafe {
+            assert!(!sys::MyProc.is_null(), "the postmaster has no PGPROC");
             let number = sys::MyProc.offset_from((*sys::ProcGlobal).allProcs) as u32;
             Self { pid: Pid(sys::MyProcPid), number }
         }

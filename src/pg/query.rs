@@ -4,15 +4,17 @@ use std::ffi::c_int;
 use std::str::FromStr;
 
 use super::text::{Piece, Text, text};
-use super::{Oid, sys};
+use super::{Oid, sys, xact};
 
 /// Runs `sql` as the current user, with the snapshot of the calling statement. It must have `N`
 /// columns, which come back as they are printed; NULL comes back as empty text.
 pub fn rows<const N: usize>(sql: impl Piece) -> Vec<[Text; N]> {
+    xact::assert_open();
     let sql = text![sql].to_c_string();
     // SAFETY: a SELECT that succeeds leaves a table with `numvals` rows, which are copied before
     // the connection ends. After an error it is the abort that ends it.
     unsafe {
+        assert!(sys::ActiveSnapshotSet(), "a statement is running");
         sys::SPI_connect();
         let status = sys::SPI_execute(sql.as_ptr(), true, 0);
         assert_eq!(status, sys::SPI_OK_SELECT as c_int, "the statement is a SELECT");

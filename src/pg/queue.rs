@@ -2,6 +2,9 @@
 
 use super::sys;
 
+/// What a segment starts with, to tell it from those that the server has made for other uses.
+const MAGIC: u64 = u64::from_be_bytes(*b"pa_queue");
+
 /// What another process needs to attach as the receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueHandle(pub u32);
@@ -17,18 +20,24 @@ struct End {
 
 impl End {
     /// # Safety
-    /// `segment` is attached and starts with a queue of which this process is one side.
+    /// `segment` is attached and holds a queue of which this process is one side.
     unsafe fn new(segment: *mut sys::dsm_segment) -> Self {
         // SAFETY: the mapping and the handle are both made to outlast transactions.
         unsafe {
             sys::dsm_pin_mapping(segment);
             let previous = sys::MemoryContextSwitchTo(sys::TopMemoryContext);
-            let address = sys::dsm_segment_address(segment);
-            let queue = sys::shm_mq_attach(address.cast(), segment, std::ptr::null_mut());
+            let queue = sys::shm_mq_attach(queue_in(segment), segment, std::ptr::null_mut());
             sys::MemoryContextSwitchTo(previous);
             Self { segment, queue }
         }
     }
+}
+
+/// # Safety
+/// `segment` is attached, and longer than [`MAGIC`].
+unsafe fn queue_in(segment: *mut sys::dsm_segment) -> *mut sys::shm_mq {
+    // SAFETY: by the caller's promise.
+    unsafe { sys::dsm_segment_address(segment).cast::<u64>().add(1).cast() }
 }
 
 impl Drop for End {
@@ -43,22 +52,28 @@ impl Drop for End {
     }
 }
 
-pub struct Sender(End);
+pub struct Sender {
+    end: End,
+    /// The length of a message that has been sent in part.
+    unfinished: Option<usize>,
+}
 
 impl Sender {
     pub fn create(size: usize) -> Self {
-        // SAFETY: the queue fills a new segment.
+        // SAFETY: the mark and the queue fill a new segment.
         unsafe {
+            assert!(size >= size_of_val(&MAGIC) + sys::shm_mq_minimum_size);
             let segment = sys::dsm_create(size, 0);
-            let queue = sys::shm_mq_create(sys::dsm_segment_address(segment), size);
+            sys::dsm_segment_address(segment).cast::<u64>().write(MAGIC);
+            let queue = sys::shm_mq_create(queue_in(segment).cast(), size - size_of_val(&MAGIC));
             sys::shm_mq_set_sender(queue, sys::MyProc);
-            Self(End::new(segment))
+            Self { end: End::new(segment), unfinished: None }
         }
     }
 
     pub fn handle(&self) -> QueueHandle {
         // SAFETY: the segment is attached.
-        QueueHandle(unsafe { sys::dsm_segment_handle(self.0.segment) })
+        QueueHandle(unsafe { sys::dsm_segment_handle(self.end.segment) })
     }
 
     /// Sends without waiting, and says whether all was sent. If not, the latch is set when there
@@ -66,10 +81,13 @@ impl Sender {
     /// and as the queue fills.
     pub fn try_send(&mut self, message: &[u8], wake: bool) -> Result<bool, Detached> {
         let (len, data) = (message.len(), message.as_ptr().cast());
-        // SAFETY: the function reads `len` bytes.
-        match unsafe { sys::shm_mq_send(self.0.queue, len, data, true, wake) } {
+        assert_eq!(*self.unfinished.get_or_insert(len), len, "a message is sent to its end");
+        // SAFETY: the function reads `len` bytes, from where it left off.
+        let result = unsafe { sys::shm_mq_send(self.end.queue, len, data, true, wake) };
+        self.unfinished = (result == sys::shm_mq_result::SHM_MQ_WOULD_BLOCK).then_some(len);
+        match result {
             sys::shm_mq_result::SHM_MQ_DETACHED => Err(Detached),
-            result => Ok(result == sys::shm_mq_result::SHM_MQ_SUCCESS),
+            _ => Ok(self.unfinished.is_none()),
         }
     }
 }
@@ -78,13 +96,16 @@ pub struct Receiver(End);
 
 impl Receiver {
     pub fn attach(handle: QueueHandle) -> Result<Self, Detached> {
-        // SAFETY: the handle names a segment that a `Sender` made, unless that is gone.
+        // SAFETY: a segment that has the mark was made by a `Sender`.
         unsafe {
             let segment = sys::dsm_attach(handle.0);
             if segment.is_null() {
                 return Err(Detached);
             }
-            sys::shm_mq_set_receiver(sys::dsm_segment_address(segment).cast(), sys::MyProc);
+            let is_queue = sys::dsm_segment_map_length(segment) > size_of_val(&MAGIC)
+                && sys::dsm_segment_address(segment).cast::<u64>().read() == MAGIC;
+            assert!(is_queue && sys::shm_mq_get_receiver(queue_in(segment)).is_null());
+            sys::shm_mq_set_receiver(queue_in(segment), sys::MyProc);
             Ok(Self(End::new(segment)))
         }
     }

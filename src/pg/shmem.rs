@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize};
 
+use super::hold::Hold;
 use super::sys;
 
 /// PostgreSQL aligns each allocation to this.
@@ -135,25 +136,29 @@ impl<T> SharedMutex<T> {
     pub fn lock(&self) -> SharedGuard<'_, T> {
         // SAFETY: the lock is initialised.
         unsafe { sys::LWLockAcquire(self.lock.get(), sys::LWLockMode::LW_EXCLUSIVE) };
-        SharedGuard(self)
+        SharedGuard { mutex: self, _hold: Hold::new() }
     }
 }
 
-pub struct SharedGuard<'a, T>(&'a SharedMutex<T>);
+pub struct SharedGuard<'a, T> {
+    mutex: &'a SharedMutex<T>,
+    /// An abort releases every LWLock.
+    _hold: Hold,
+}
 
 impl<T> Deref for SharedGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
         // SAFETY: the guard holds the lock.
-        unsafe { &*self.0.value.get() }
+        unsafe { &*self.mutex.value.get() }
     }
 }
 
 impl<T> DerefMut for SharedGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard holds the lock, exclusively.
-        unsafe { &mut *self.0.value.get() }
+        unsafe { &mut *self.mutex.value.get() }
     }
 }
 
@@ -162,7 +167,7 @@ impl<T> Drop for SharedGuard<'_, T> {
         // After an error it is the abort, or the exit, that releases all LWLocks.
         if !std::thread::panicking() {
             // SAFETY: the guard holds the lock.
-            unsafe { sys::LWLockRelease(self.0.lock.get()) };
+            unsafe { sys::LWLockRelease(self.mutex.lock.get()) };
         }
     }
 }

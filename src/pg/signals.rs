@@ -44,7 +44,7 @@ unsafe extern "C-unwind" fn cancel_if_allowed(signal: c_int) {
 }
 
 /// Has this process ask itself to yield, in place of any earlier such request.
-#[cfg(not(feature = "pg16"))]
+#[cfg(any(feature = "pg17", feature = "pg18"))]
 pub(super) fn yield_after(millis: c_int) {
     unsafe extern "C-unwind" fn expire() {
         // SAFETY: timers run in a signal handler.

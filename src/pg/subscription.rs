@@ -6,9 +6,9 @@ use std::hash::{Hash, Hasher};
 use pgoutput::Lsn;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::context::Memory;
 use super::text::Text;
-use super::xact::Memory;
-use super::{Oid, compat, list, sys};
+use super::{Oid, compat, list, sys, xact};
 
 /// A copy of a row of `pg_subscription`.
 #[derive(Clone, Debug)]
@@ -43,24 +43,29 @@ pub enum Streaming {
 }
 
 impl Subscription {
-    /// Reads a subscription, unless it has been dropped. Call it in a transaction.
+    /// Reads a subscription, unless it has been dropped.
     pub fn read(oid: Oid) -> Option<Self> {
+        xact::assert_open();
         // SAFETY: the result is null or a subscription in the current context.
         unsafe { sys::GetSubscription(oid, true).as_ref().map(|row| Self::copy(row)) }
     }
 
-    /// Looks a subscription of the current database up by name. Call it in a transaction.
+    /// Looks a subscription of the current database up by name.
     pub fn find(name: &Text) -> Option<Self> {
+        xact::assert_open();
         // SAFETY: the name is only read.
         Self::read(unsafe { sys::get_subscription_oid(name.to_c_string().as_ptr(), true) })
     }
 
     /// As [`read`](Self::read), and makes it `MySubscription`, which core's helpers consult.
     pub fn adopt(oid: Oid) -> Option<Self> {
+        xact::assert_open();
         // `FreeSubscription` frees only part of one, so each has a context of its own.
         let memory = Memory::new(c"parallel_apply subscription");
-        // SAFETY: the new context outlasts transactions, and the old one was made here.
+        // SAFETY: the new context outlasts transactions, and the old one was made here: only
+        // stock's workers read one for themselves.
         unsafe {
+            assert!(sys::MyLogicalRepWorker.is_null(), "this is none of stock's workers");
             let previous = sys::MemoryContextSwitchTo(memory.as_ptr());
             let row = sys::GetSubscription(oid, true);
             sys::MemoryContextSwitchTo(previous);
@@ -74,7 +79,7 @@ impl Subscription {
         }
     }
 
-    /// The stock apply worker's own copy. Call it in a transaction.
+    /// The stock apply worker's own copy.
     pub(super) fn of_stock_worker() -> Self {
         // SAFETY: the worker reads its subscription before it connects.
         unsafe { Self::copy(&*sys::MySubscription) }
@@ -122,8 +127,9 @@ impl Subscription {
         hasher.finish()
     }
 
-    /// The state of the tables that are not READY. Call it in a transaction.
+    /// The state of the tables that are not READY.
     pub fn table_sync(&self) -> TableSync {
+        xact::assert_open();
         // SAFETY: the result is a list of such structs, in the current context.
         let states: Vec<u8> = unsafe {
             let tables = sys::GetSubscriptionRelations(self.oid, true);
@@ -142,6 +148,7 @@ impl Subscription {
     /// Clears `subskiplsn` in the open transaction, unless it was set anew since it was read.
     /// Says whether it did.
     pub fn clear_skip_lsn(&self) -> bool {
+        xact::assert_open();
         let catalog_oid = Oid::from(sys::SubscriptionRelationId);
         let cache = sys::SysCacheIdentifier::SUBSCRIPTIONOID as i32;
         // SAFETY: the object lock keeps ALTER SUBSCRIPTION from changing the row in between, and
@@ -193,8 +200,8 @@ pub enum Readiness {
 }
 
 impl Readiness {
-    /// Call it in a transaction.
     pub fn of(subscription: Oid, table: Oid) -> Self {
+        xact::assert_open();
         let mut position = 0;
         // SAFETY: the function writes only the position.
         match unsafe { sys::GetSubscriptionRelState(subscription, table, &mut position) } as u8 {
@@ -216,9 +223,10 @@ pub struct Listed {
 }
 
 /// The subscriptions of all databases, unless reading them or their options would mean waiting for
-/// a lock. Call it in a transaction. Unlike [`Subscription::read`] it uses no index, and so works
+/// a lock. Unlike [`Subscription::read`] it uses no index, and so works
 /// without a database.
 pub fn try_list_all() -> Option<Vec<Listed>> {
+    xact::assert_open();
     let catalogs = [sys::SubscriptionRelationId, sys::SharedSecLabelRelationId].map(Oid::from);
     // SAFETY: the catalog is locked, and each tuple is read before the next is fetched.
     unsafe {

@@ -1,6 +1,10 @@
 /* The headers that pgrx leaves out. build.rs lists what is taken from them. */
 #include "postgres.h"
 
+#if PG_MAJORVERSION_NUM != FEATURE_MAJOR_VERSION
+#error "these headers are not of the PostgreSQL version that the Cargo feature names"
+#endif
+
 #include "access/twophase.h"
 #include "catalog/partition.h"
 #include "catalog/pg_attrdef.h"

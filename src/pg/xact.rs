@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use pgoutput::{Lsn, Timestamp};
 
+use super::hold::Hold;
 use super::sys::SyncCommitLevel::{
     SYNCHRONOUS_COMMIT_LOCAL_FLUSH, SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY,
 };
@@ -13,6 +14,12 @@ use super::{signals, sys};
 pub fn is_open() -> bool {
     // SAFETY: takes no pointers.
     unsafe { sys::IsTransactionState() }
+}
+
+/// Without a transaction there is no resource owner, which a read of the catalogs would follow.
+#[track_caller]
+pub(super) fn assert_open() {
+    assert!(is_open(), "no transaction is open");
 }
 
 pub fn begin() {
@@ -40,6 +47,7 @@ pub fn ensure<T>(body: impl FnOnce() -> T) -> T {
 
 /// Rolls back whatever is open, and releases what an error left locked.
 pub fn abort() {
+    Hold::assert_none();
     // SAFETY: these may be called in any state.
     unsafe {
         sys::AbortOutOfAnyTransaction();
@@ -188,75 +196,4 @@ pub fn release_savepoint() {
 pub fn roll_back_savepoint() {
     // SAFETY: takes no pointers; misuse raises an error.
     unsafe { sys::RollbackAndReleaseCurrentSubTransaction() };
-}
-
-/// Runs `body`, which must not end a transaction, and frees what it allocates in the current
-/// memory context.
-pub fn with_scratch_memory<T>(body: impl FnOnce() -> T) -> T {
-    // SAFETY: the context is current only for `body`. After an error it goes with its parent.
-    unsafe {
-        let scratch = new_memory_context(sys::CurrentMemoryContext, c"parallel_apply scratch");
-        let previous = sys::MemoryContextSwitchTo(scratch);
-        let result = body();
-        sys::MemoryContextSwitchTo(previous);
-        sys::MemoryContextDelete(scratch);
-        result
-    }
-}
-
-/// A memory context that outlasts transactions, and is deleted when this is dropped.
-pub(super) struct Memory(sys::MemoryContext);
-
-impl Memory {
-    pub(super) fn new(name: &'static CStr) -> Self {
-        // SAFETY: the top context is always live.
-        Self(unsafe { new_memory_context(sys::TopMemoryContext, name) })
-    }
-
-    /// # Safety
-    /// `context` is live, and nothing else will delete it.
-    pub(super) unsafe fn adopt(context: sys::MemoryContext) -> Self {
-        // SAFETY: by the caller's promise.
-        unsafe { sys::MemoryContextSetParent(context, sys::TopMemoryContext) };
-        Self(context)
-    }
-
-    pub(super) fn as_ptr(&self) -> sys::MemoryContext {
-        self.0
-    }
-
-    /// Leaves the context to be deleted with the open transaction's.
-    pub(super) fn give_to_transaction(self) {
-        let context = std::mem::ManuallyDrop::new(self).0;
-        // SAFETY: `self` owned the context.
-        unsafe { sys::MemoryContextSetParent(context, sys::CurTransactionContext) };
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: `self` owns the context.
-            unsafe { sys::MemoryContextDelete(self.0) };
-        }
-    }
-}
-
-/// # Safety
-/// `parent` is a live memory context.
-unsafe fn new_memory_context(
-    parent: sys::MemoryContext,
-    name: &'static CStr,
-) -> sys::MemoryContext {
-    let (first, largest) = (sys::ALLOCSET_SMALL_INITSIZE, sys::ALLOCSET_DEFAULT_MAXSIZE);
-    // SAFETY: the name is static, as it must be.
-    unsafe {
-        sys::AllocSetContextCreateInternal(
-            parent,
-            name.as_ptr(),
-            0,
-            first as usize,
-            largest as usize,
-        )
-    }
 }

@@ -2,9 +2,10 @@
 //!
 //! Index expressions, partition keys and generated columns need no look: they must be IMMUTABLE.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
-use super::{is_built_in, name_of, rows};
+use super::names::{is_built_in, name_of};
+use super::rows;
 use crate::pg::invalidation::Source;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, sys};
@@ -24,7 +25,7 @@ impl Search {
         let (table, mut hazard) = (name_of(&class.relname), None);
         if class.relhastriggers {
             rows::TRIGGERS.scan(class.oid, |rows::Row { form, .. }| {
-                if hazard.is_none() && super::fires_on_replica(form.tgtype, form.tgenabled) {
+                if hazard.is_none() && fires_on_replica(form.tgtype, form.tgenabled) {
                     let name = name_of(&form.tgname);
                     hazard =
                         Some(text!["trigger \"", name, "\" on \"", table, "\" fires on a replica"]);
@@ -110,6 +111,12 @@ impl Search {
             (!is_harmless).then_some(name)
         })?
     }
+}
+
+/// Whether a trigger with these `pg_trigger` columns fires for each row that is applied.
+pub(in crate::pg) fn fires_on_replica(tgtype: i16, tgenabled: c_char) -> bool {
+    tgtype as u32 & sys::TRIGGER_TYPE_ROW != 0
+        && matches!(tgenabled as u8, sys::TRIGGER_FIRES_ALWAYS | sys::TRIGGER_FIRES_ON_REPLICA)
 }
 
 #[derive(Default)]

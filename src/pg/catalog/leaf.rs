@@ -1,10 +1,12 @@
 //! The facts of a table that holds rows: its triggers, checks and indexes.
 
+use super::column::ColumnFacts;
 use super::hazard::Search;
-use super::{ColumnFacts, name_of, rows};
+use super::names::{column_name, name_of};
+use super::rows;
 use crate::pg::invalidation::{Source, Validity};
 use crate::pg::text::Text;
-use crate::pg::{Oid, sys};
+use crate::pg::{Oid, sys, xact};
 
 #[derive(Clone, Debug)]
 pub struct LeafFacts {
@@ -105,8 +107,9 @@ fn rank_as_identity(class: &sys::FormData_pg_class, index: &sys::FormData_pg_ind
 }
 
 impl IndexFacts {
-    /// Empty if the index is gone. Call it in a transaction.
+    /// Empty if the index is gone.
     pub fn name(&self) -> Text {
+        xact::assert_open();
         rows::CLASSES.read(self.oid, |class| name_of(&class.relname)).unwrap_or_default()
     }
 
@@ -132,7 +135,7 @@ impl IndexFacts {
         let columns = (0..keys).filter_map(|key| {
             let name = match known.iter().find(|column| column.number as i16 == numbers[key]) {
                 Some(column) => column.name.clone(),
-                None => super::column_name(form.indrelid, numbers[key])?,
+                None => column_name(form.indrelid, numbers[key])?,
             };
             let is_built_in_btree = rows::OPERATOR_CLASSES.read(classes[key], |class| {
                 class.opcmethod == sys::BTREE_AM_OID

@@ -3,7 +3,7 @@
 use pgoutput::{Column, Value};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::pg::{Oid, compat, sys, xact};
+use crate::pg::{Oid, compat, context, sys};
 
 const INTEGERS: [Oid; 3] = [sys::INT2OID, sys::INT4OID, sys::INT8OID];
 const STRINGS: [Oid; 3] = [sys::TEXTOID, sys::VARCHAROID, sys::BPCHAROID];
@@ -186,7 +186,7 @@ impl Parser {
     fn hash(&self, text: &[u8]) -> Option<u32> {
         // SAFETY: both functions are built in, belong to one type, and allocate only in the
         // scratch context.
-        xact::with_scratch_memory(|| unsafe {
+        context::with_scratch_memory(|| unsafe {
             let mut input = sys::FmgrInfo::default();
             sys::fmgr_info(self.input, &mut input);
             let text = sys::pnstrdup(text.as_ptr().cast(), text.len());

@@ -6,7 +6,7 @@ use super::index_column;
 use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind, Stamp};
 use super::scan::{DirtySnapshot, Equality, IndexKeys, Scan};
-use crate::pg::{Oid, compat, sys, xact};
+use crate::pg::{Oid, compat, context, sys};
 
 pub(super) struct Finder {
     keys: Option<IndexKeys>,
@@ -116,7 +116,7 @@ impl Leaf {
         let finder = self.finder();
         let other = self.slot(&finder.other, SlotKind::Stored);
         // SAFETY: the snapshot is active, and the memory current, until the scan has ended.
-        xact::with_scratch_memory(|| unsafe {
+        context::with_scratch_memory(|| unsafe {
             sys::CommandCounterIncrement();
             sys::PushActiveSnapshot(sys::GetLatestSnapshot());
             let scan = Scan::begin(self.relation, finder.keys.as_ref(), sys::GetActiveSnapshot());
@@ -146,7 +146,7 @@ impl Leaf {
                 sys::TransactionIdPrecedes(created, horizon)
             };
             let keys = self.aim(search).filter(is_old);
-            xact::with_scratch_memory(|| {
+            context::with_scratch_memory(|| {
                 let scan = Scan::begin(self.relation, keys, &raw mut sys::SnapshotAnyData);
                 scan.restart(keys);
                 let mut latest: Option<Stamp> = None;

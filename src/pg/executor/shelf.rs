@@ -7,7 +7,7 @@
 use super::row::Row;
 use super::table::Table;
 use super::target::Target;
-use crate::pg::xact::Memory;
+use crate::pg::context::Memory;
 use crate::pg::{Oid, list, sys};
 
 /// After this many changes the state is made afresh, which frees whatever it has leaked.

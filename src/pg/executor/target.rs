@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use pgoutput::RelationId;
 
 use super::leaf::check_privilege;
-use crate::pg::{Oid, list, sys, xact};
+use crate::pg::{Oid, context, list, sys};
 
 /// Enters a Relation message into the map, in place of any for the same table. That also makes
 /// core forget all that it knew of the table, and that an error left it marked as open.
@@ -14,7 +14,7 @@ use crate::pg::{Oid, list, sys, xact};
 /// Given a `namespace`, the table is looked for there and not in the schema that the message names.
 pub fn define(relation: &[u8], namespace: Option<Oid>) {
     // SAFETY: the scanner has checked the message, which is only read. The map copies it.
-    xact::with_scratch_memory(|| unsafe {
+    context::with_scratch_memory(|| unsafe {
         let (data, len) = (relation.as_ptr().cast_mut().cast(), relation.len() as i32);
         let remote =
             sys::logicalrep_read_rel(&mut sys::StringInfoData { data, len, maxlen: 0, cursor: 0 });
@@ -105,7 +105,7 @@ pub fn truncate(targets: Vec<Target>, restart_identity: bool, as_table_owner: bo
     let mut members: Vec<Oid> = Vec::new();
     let mut seen = hashbrown::HashSet::new();
     // SAFETY: each relation is locked before it is opened, and stays open across the call.
-    xact::with_scratch_memory(|| unsafe {
+    context::with_scratch_memory(|| unsafe {
         for target in &targets {
             let tree = if target.is_partitioned() {
                 let lock = sys::AccessExclusiveLock as i32;

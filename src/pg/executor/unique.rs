@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use super::leaf::Leaf;
 use super::row::{LazySlot, Row, SlotKind};
 use super::scan::{DirtySnapshot, IndexKeys, Scan};
-use crate::pg::{Oid, sys, xact};
+use crate::pg::{Oid, context, sys};
 
 pub(super) type IndexValues =
     ([sys::Datum; sys::INDEX_MAX_KEYS as usize], [bool; sys::INDEX_MAX_KEYS as usize]);
@@ -86,7 +86,7 @@ impl Leaf {
             if key_nulls.contains(&true) && !(*index.info).ii_NullsNotDistinct {
                 return None;
             }
-            xact::with_scratch_memory(|| {
+            context::with_scratch_memory(|| {
                 let (keys, snapshot) =
                     (IndexKeys::new(index.relation, |_| true), DirtySnapshot::new());
                 keys.set(|key| (!nulls[key]).then_some(values[key]));

@@ -1,0 +1,44 @@
+//! From names to objects, and back.
+
+use std::ffi::CStr;
+
+use crate::pg::text::Text;
+use crate::pg::{Oid, sys, xact};
+
+/// Finds a schema by name.
+pub fn find_namespace(name: &CStr) -> Option<Oid> {
+    xact::assert_open();
+    // SAFETY: the name is only read.
+    Some(unsafe { sys::get_namespace_oid(name.as_ptr(), true) }).filter(|oid| *oid != Oid::INVALID)
+}
+
+/// Finds a table by name, without locking it.
+pub fn find_table(namespace: Oid, name: &CStr) -> Option<Oid> {
+    xact::assert_open();
+    // SAFETY: the name is only read.
+    let relid = unsafe { sys::get_relname_relid(name.as_ptr(), namespace) };
+    (relid != Oid::INVALID).then_some(relid)
+}
+
+/// # Safety
+/// `relation` is open.
+pub(in crate::pg) unsafe fn relation_name(relation: sys::Relation) -> Text {
+    // SAFETY: by the caller's promise.
+    name_of(unsafe { &(*(*relation).rd_rel).relname })
+}
+
+/// `None` for the number 0, which stands for an expression, and if the table is gone.
+pub(super) fn column_name(table: Oid, number: i16) -> Option<Text> {
+    // SAFETY: the result is null or a C string.
+    let name = unsafe { Text::from_ptr(sys::get_attname(table, number, true)) };
+    (!name.is_empty()).then_some(name)
+}
+
+pub(super) fn name_of(name: &sys::NameData) -> Text {
+    // SAFETY: a name is a C string.
+    unsafe { Text::from_ptr(name.data.as_ptr()) }
+}
+
+pub(super) fn is_built_in(oid: Oid) -> bool {
+    oid.to_u32() < sys::FirstUnpinnedObjectId
+}
