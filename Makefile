@@ -1,5 +1,5 @@
-# PG_CONFIG names the server to build for. Without it, demo, test, bench and soak set up servers of
-# their own in a cache; they never install into the one given.
+# PG_CONFIG names the server to build for. Without it, or given only a major version, demo, test,
+# bench, soak and upstream set up servers of their own in a cache. They never install into yours.
 #
 # One test on one major version: scripts/cluster-test 17 NAME
 
@@ -11,7 +11,7 @@ for_install = "$(or $(PG_CONFIG),pg_config)"
 for_trial = "$(or $(PG_CONFIG),18)"
 bench = scripts/with-server --release $(for_trial) cargo run --release --package bench --
 
-.PHONY: all install package demo bench test soak clean
+.PHONY: all install package demo bench test soak upstream clean
 .NOTPARALLEL:
 
 all:
@@ -34,6 +34,9 @@ test:
 
 soak:
 	@scripts/soak $(for_trial) $(ARGS)
+
+upstream:
+	@scripts/upstream $(for_trial) $(ARGS)
 
 clean:
 	cargo clean
