@@ -68,7 +68,8 @@ impl Config {
 
     /// Runs initdb for this node, with extra `arguments`.
     ///
-    /// Other nodes are copies of one cluster, and share its system identifier but not their OIDs.
+    /// Other nodes are copies of one cluster with WAL segments of 1 MB, and share its system
+    /// identifier but not their OIDs.
     pub fn initdb(mut self, arguments: &[&str]) -> Self {
         self.initdb_arguments = Some(arguments.iter().map(ToString::to_string).collect());
         self

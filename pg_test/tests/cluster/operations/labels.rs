@@ -47,7 +47,7 @@ fn a_dump_restores_even_where_the_combination_cannot_work() {
 #[test]
 fn options_and_progress_survive_pg_upgrade() {
     let of = |major| Config::preloaded().installation(Installation::of_major(major));
-    let pair = with_items(Pair::with(Config::stock(), of(17)));
+    let pair = with_items(Pair::with(Config::stock(), of(17).initdb(&[])));
     let subscription = pair.subscription().workers(3).option("memory_limit", "64MB").create();
     pair.publisher.execute(&insert_items(1, 10));
     subscription.assert_converges();
