@@ -9,10 +9,6 @@ use std::ptr::null_mut;
 use schedule::resolution::ConflictKind;
 
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
-#[cfg(any(feature = "pg16", feature = "pg17"))]
-pub(super) use super::sys::pqsignal;
-#[cfg(feature = "pg18")]
-pub(super) use super::sys::pqsignal_be as pqsignal;
 use super::text::{Text, text};
 use super::{Oid, sys};
 

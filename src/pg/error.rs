@@ -31,6 +31,7 @@ thread_local! {
     /// The ERROR that was last raised inside [`catch`]. A user's code may have handled it since.
     static RAISED: Cell<Option<Box<Report>>> = const { Cell::new(None) };
     static FATAL: Cell<Option<Box<Report>>> = const { Cell::new(None) };
+    static MAY_CATCH: Cell<bool> = const { Cell::new(true) };
 }
 
 /// A message for the log or the client. Empty fields are left out.
@@ -184,6 +185,25 @@ impl FixedReport {
 /// Runs `body`, and returns the ERROR that ends it, if any. The caller must then abort the
 /// transaction, or exit. A Rust panic comes back as an internal error.
 pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
+    assert!(MAY_CATCH.get(), "errors are caught by the transaction");
+    intercept(body)
+}
+
+/// Runs `body`, in which neither [`catch`] nor this may be called.
+pub(super) fn without_catching<T>(body: impl FnOnce() -> T) -> T {
+    struct Allow;
+    impl Drop for Allow {
+        fn drop(&mut self) {
+            MAY_CATCH.set(true);
+        }
+    }
+    assert!(MAY_CATCH.replace(false), "errors are caught by the transaction");
+    let _allow = Allow;
+    body()
+}
+
+/// As [`catch`], for a caller that sees to it that nothing which the error cut short is used again.
+pub(super) fn intercept<T>(body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
     // SAFETY: reads a global.
     let context_stack = unsafe { sys::error_context_stack };
     let guarded = AssertUnwindSafe(|| with_callback(remember, std::ptr::null_mut(), body));
@@ -224,7 +244,7 @@ pub fn take_fatal() -> Option<Box<Report>> {
 /// An error leaves by `longjmp`, so the calling Rust frames must own nothing that needs dropping.
 #[track_caller]
 pub unsafe fn boundary<T>(body: impl FnOnce() -> T) -> T {
-    let mut data = match catch(body) {
+    let mut data = match intercept(body) {
         Ok(result) => return result,
         Err(report) => report.to_error_data(sys::PGERROR, Location::caller()),
     };

@@ -97,7 +97,13 @@ unsafe extern "C-unwind" fn receive(
                 boundary::<()>(|| (hooks.host)(StockWorker(())));
             } else if !sys::in_remote_transaction && !xact::is_open() {
                 let memory = sys::CurrentMemoryContext;
-                boundary(|| (hooks.between_transactions)(StockWorker(())));
+                boundary(|| {
+                    (hooks.between_transactions)(StockWorker(()));
+                    assert!(
+                        connection == sys::LogRepWorkerWalRcvConn,
+                        "stock apply keeps its stream"
+                    );
+                });
                 sys::CurrentMemoryContext = memory;
             }
         }

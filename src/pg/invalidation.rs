@@ -11,7 +11,7 @@
 //! | a table's facts, and so its profile | leader, workers | the table, its partitions and indexes, and each type and function that the facts name |
 //! | which local table a name means | leader | those of its facts, and its row in `pg_subscription_rel` |
 //! | core's map entry, and the table's sync state | workers | the same |
-//! | executor state: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
+//! | a `KeptTable`, or an open one: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
 //!
 //! A temporary table is none of these sources. It only helps to fill the record of changes, which
 //! makes all stale once in about a thousand such tables.
@@ -190,6 +190,11 @@ pub fn listen() {
     }
     // SAFETY: as above.
     unsafe { sys::CacheRegisterRelcacheCallback(Some(on_relation), 0.into()) };
+}
+
+/// Before [`listen`], all seems to be current for ever.
+pub(super) fn is_listening() -> bool {
+    now() != Epoch::default()
 }
 
 /// Takes in what other processes have changed. Starting a transaction or taking a lock does too.

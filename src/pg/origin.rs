@@ -5,6 +5,7 @@
 //! commit, by [`at`], and is cleared on every way out of it.
 
 use pgoutput::{Lsn, Timestamp};
+use schedule::retention::LocalXid;
 
 use super::process::{self, ExitStage, Pid};
 use super::text::Text;
@@ -40,6 +41,16 @@ impl OriginId {
             name.as_bytes().strip_prefix(b"pg_").is_some_and(|rest| rest.contains(&b'_'))
         })
     }
+}
+
+/// When a local transaction committed, and as which origin. That is unknown without
+/// `track_commit_timestamp`, before the commit, and long after it.
+pub fn commit_of(xid: LocalXid) -> Option<(Timestamp, OriginId)> {
+    let (mut time, mut origin) = (0, 0);
+    // SAFETY: the function writes the two values.
+    let is_known = xact::tracks_commit_timestamps()
+        && unsafe { sys::TransactionIdGetCommitTsData(xid.0.into(), &mut time, &mut origin) };
+    is_known.then_some((Timestamp(time), OriginId(origin)))
 }
 
 pub fn name_for(subscription: Oid) -> Text {

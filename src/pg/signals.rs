@@ -5,7 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::process::Process;
-use super::{compat, sys};
+use super::sys;
+#[cfg(any(feature = "pg16", feature = "pg17"))]
+use super::sys::pqsignal;
+#[cfg(feature = "pg18")]
+use super::sys::pqsignal_be as pqsignal;
 
 // Declared here because a signal handler cannot go through pgrx's guard. Core's `die`, unlike
 // pgrx's handler for SIGTERM, interrupts a lock wait.
@@ -28,10 +32,10 @@ pub fn install() {
     }
     // SAFETY: the handlers only set flags and the latch.
     unsafe {
-        compat::pqsignal(libc::SIGTERM, Some(die));
-        compat::pqsignal(libc::SIGHUP, Some(SignalHandlerForConfigReload));
-        compat::pqsignal(libc::SIGINT, Some(cancel));
-        compat::pqsignal(libc::SIGUSR2, Some(cancel_if_allowed));
+        pqsignal(libc::SIGTERM, Some(die));
+        pqsignal(libc::SIGHUP, Some(SignalHandlerForConfigReload));
+        pqsignal(libc::SIGINT, Some(cancel));
+        pqsignal(libc::SIGUSR2, Some(cancel_if_allowed));
         sys::BackgroundWorkerUnblockSignals();
     }
 }

@@ -1,15 +1,18 @@
-//! Local transactions, and the log that makes them durable.
+//! Short transactions that read the catalogs, and the log that makes any transaction durable.
 
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pgoutput::{Lsn, Timestamp};
 
 use super::hold::Hold;
-use super::sys::SyncCommitLevel::{
-    SYNCHRONOUS_COMMIT_LOCAL_FLUSH, SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY,
-};
+use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_LOCAL_FLUSH, SYNCHRONOUS_COMMIT_OFF};
 use super::{signals, sys};
+
+/// Whether [`ensure`] has begun a transaction that is yet to end.
+static IS_ENSURING: AtomicBool = AtomicBool::new(false);
 
 pub fn is_open() -> bool {
     // SAFETY: takes no pointers.
@@ -22,7 +25,7 @@ pub(super) fn assert_open() {
     assert!(is_open(), "no transaction is open");
 }
 
-pub fn begin() {
+pub(super) fn begin() {
     begin_statement();
     // SAFETY: takes no pointers; misuse raises an error.
     unsafe { sys::StartTransactionCommand() };
@@ -39,15 +42,25 @@ pub fn ensure<T>(body: impl FnOnce() -> T) -> T {
     if is_open() {
         return body();
     }
+    IS_ENSURING.store(true, Relaxed);
     begin();
     let result = body();
     commit();
+    IS_ENSURING.store(false, Relaxed);
     result
 }
 
-/// Rolls back whatever is open, and releases what an error left locked.
+/// Rolls back what an error left open in [`ensure`], and releases what it left locked.
 pub fn abort() {
+    // SAFETY: takes no pointers.
+    let has_begun = unsafe { sys::IsTransactionOrTransactionBlock() };
+    assert!(IS_ENSURING.load(Relaxed) || !has_begun, "the transaction is another's to end");
+    abort_any();
+}
+
+pub(super) fn abort_any() {
     Hold::assert_none();
+    IS_ENSURING.store(false, Relaxed);
     // SAFETY: these may be called in any state.
     unsafe {
         sys::AbortOutOfAnyTransaction();
@@ -55,49 +68,9 @@ pub fn abort() {
     }
 }
 
-/// Runs deferred triggers now, so that committing runs no user's code.
-pub fn fire_deferred_triggers() {
-    // SAFETY: takes no pointers.
-    unsafe { sys::AfterTriggerFireDeferred() };
-}
-
-/// Makes sure that committing writes a record, even if nothing was changed.
-pub fn assign_xid() {
-    // SAFETY: takes no pointers.
-    unsafe { sys::GetTopTransactionId() };
-}
-
-pub fn commit() {
+pub(super) fn commit() {
     // SAFETY: takes no pointers; misuse raises an error.
     unsafe { sys::CommitTransactionCommand() };
-}
-
-/// Commits, and leaves the wait that `synchronous_commit` asks for to the caller.
-pub fn commit_without_waiting() {
-    // Only a commit made at `remote_apply` asks standbys to report its replay without delay, so
-    // that level stays in force.
-    // SAFETY: reads and writes a setting, which is put back on every way out.
-    unsafe {
-        let level = sys::synchronous_commit;
-        if level != SYNCHRONOUS_COMMIT_REMOTE_APPLY as c_int {
-            sys::synchronous_commit = SYNCHRONOUS_COMMIT_OFF as c_int;
-        }
-        let _restore = RestoreLevel(level);
-        commit();
-    }
-}
-
-struct RestoreLevel(c_int);
-
-impl Drop for RestoreLevel {
-    fn drop(&mut self) {
-        // SAFETY: writes a global. A transaction that set the level locally has reset it by now.
-        unsafe {
-            if sys::synchronous_commit == SYNCHRONOUS_COMMIT_OFF as c_int {
-                sys::synchronous_commit = self.0;
-            }
-        }
-    }
 }
 
 pub fn commits_synchronously() -> bool {
@@ -158,42 +131,8 @@ pub fn tracks_commit_timestamps() -> bool {
     unsafe { sys::track_commit_timestamp }
 }
 
-/// Makes the open transaction a block, which [`prepare`] needs.
-pub fn begin_block() {
-    // SAFETY: takes no pointers; misuse raises an error.
-    unsafe { sys::BeginTransactionBlock() };
-    commit();
-}
-
-pub fn prepare(gid: &CStr) {
-    // SAFETY: the name is copied.
-    unsafe { sys::PrepareTransactionBlock(gid.as_ptr()) };
-    commit();
-}
-
-/// Commits or rolls back a prepared transaction. Call it in a transaction of its own.
-pub fn finish_prepared(gid: &CStr, commit: bool) {
-    // SAFETY: the name is only read.
-    unsafe { sys::FinishPreparedTransaction(gid.as_ptr(), commit) };
-}
-
 /// Whether `gid` was prepared here on behalf of that very remote PREPARE.
 pub fn is_prepared(gid: &CStr, remote_end: Lsn, remote_time: Timestamp) -> bool {
     // SAFETY: the name is only read.
     unsafe { sys::LookupGXact(gid.as_ptr(), remote_end.0, remote_time.0) }
-}
-
-pub fn push_savepoint() {
-    // SAFETY: the name is optional.
-    unsafe { sys::BeginInternalSubTransaction(std::ptr::null()) };
-}
-
-pub fn release_savepoint() {
-    // SAFETY: takes no pointers; misuse raises an error.
-    unsafe { sys::ReleaseCurrentSubTransaction() };
-}
-
-pub fn roll_back_savepoint() {
-    // SAFETY: takes no pointers; misuse raises an error.
-    unsafe { sys::RollbackAndReleaseCurrentSubTransaction() };
 }

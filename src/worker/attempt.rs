@@ -1,4 +1,4 @@
-//! Drives a [`Job`]: does the waiting that it asks for, and tells others what they need to know.
+//! Does the waiting that a [`Job`] asks for, and tells others what they need to know.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -13,8 +13,10 @@ use super::location::Location;
 use crate::failpoint;
 use crate::pg::compat::OnTimeout;
 use crate::pg::error::Report;
+use crate::pg::text::Text;
+use crate::pg::transaction::{Open, Transaction};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, compat, process, signals, xact};
+use crate::pg::{Oid, SqlState, compat, origin, process, signals, xact};
 use crate::shared::pool::{WorkerSlot, WorkerState};
 use crate::shared::session::SessionHandle;
 use crate::shared::slot::SubscriptionSlot;
@@ -28,6 +30,7 @@ pub struct Attempt {
     pub me: &'static WorkerSlot,
     pub view: SubscriptionView,
     pub location: Rc<Location>,
+    pub origin_name: Rc<Text>,
     /// Whether the subscription allows groups, and so rows that are written out of order.
     pub is_grouping: bool,
     job: Job,
@@ -42,6 +45,7 @@ impl Attempt {
         Self {
             session,
             me,
+            origin_name: Rc::new(origin::name_for(view.subscription.oid)),
             view,
             location: Rc::default(),
             is_grouping: false,
@@ -90,6 +94,18 @@ impl Attempt {
     pub fn start(&mut self) {
         self.held.clear();
         self.allow_yield(self.job.is_tentative());
+    }
+
+    /// Begins the local transaction, unless it is open.
+    #[inline]
+    pub fn open<'x>(&self, transaction: &'x Transaction) -> Open<'x> {
+        let is_new = !transaction.is_open();
+        let open = transaction.open();
+        // Its time includes waits and other transactions, so only a redo can tell.
+        if is_new && self.job.is_tentative() {
+            compat::time_transaction(OnTimeout::Yield);
+        }
+        open
     }
 
     pub fn allow_yield(&self, allow: bool) {

@@ -2,20 +2,21 @@
 
 use schedule::resolution::{ConflictKind, Outcome, Resolution};
 
-use super::attempt::Attempt;
 use crate::pg::error::{Level, Report};
-use crate::pg::executor::{Clash, Leaf, Row, Stamp};
 use crate::pg::origin::OriginId;
 use crate::pg::text::{FixedText, Text, text};
 use crate::pg::{SqlState, compat, process};
 use crate::shared::conflicts::{self, KEY_BYTES, ROW_BYTES};
+use crate::shared::record::Begin;
 use crate::shared::slot::SubscriptionSlot;
+use crate::shared::view::SubscriptionView;
+use crate::table::{Clash, Leaf, Row, Stamp};
 
 #[derive(Clone, Copy)]
 pub struct Conflict<'t> {
     pub kind: ConflictKind,
     pub outcome: Outcome,
-    pub leaf: &'t Leaf,
+    pub leaf: Leaf<'t>,
     /// What identified the row, for an update or a delete.
     pub search: Option<Row<'t>>,
     pub remote: Option<Row<'t>>,
@@ -57,13 +58,15 @@ impl Finding {
 }
 
 impl Conflict<'_> {
-    pub fn describe(&self, attempt: &Attempt) -> Finding {
+    pub fn describe(&self, view: &SubscriptionView, transaction: Begin) -> Finding {
         let leaf = self.leaf;
         let (local_row, stamp, clash) = match self.local {
             Local::Missing => (None, None, None),
             Local::Deleted(stamp) => (None, Some(stamp), None),
             Local::Row(row, stamp) => (Some(row), Some(stamp), None),
-            Local::Clashes(all) => (Some(all[0].holder), Some(all[0].holder.stamp()), all.first()),
+            Local::Clashes(all) => {
+                (Some(all[0].holder), Some(Stamp::of(all[0].holder)), all.first())
+            }
         };
         let row_json = |row: Option<Row<'_>>| {
             FixedText::new(&row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default())
@@ -72,9 +75,8 @@ impl Conflict<'_> {
             .map(|clash| clash.holder)
             .or(self.search)
             .map(|row| leaf.key_json(row, clash, KEY_BYTES));
-        let transaction = attempt.location.transaction.get();
         let entry = conflicts::Conflict {
-            subscription: attempt.view.subscription.oid,
+            subscription: view.subscription.oid,
             detected_at: process::now(),
             relid: leaf.relid(),
             kind: self.kind,
@@ -99,7 +101,8 @@ impl Conflict<'_> {
             self.kind.name()
         ];
         let mut detail = self.detail();
-        if attempt.resolution() != Resolution::Stock && self.outcome != Outcome::Error {
+        if view.settings.conflict_resolution != Resolution::Stock && self.outcome != Outcome::Error
+        {
             detail.push(&text!["\nThe remote change was ", self.outcome.name(), "."]);
         }
         Finding { report: Report::new(code, message).detail(detail), entry }
@@ -131,14 +134,14 @@ impl Conflict<'_> {
             Local::Clashes(clashes) => clashes.iter().fold(Text::default(), |lines, clash| {
                 let (separator, by) = (
                     if lines.is_empty() { "" } else { "\n" },
-                    by_whom(clash.holder.stamp(), "origin"),
+                    by_whom(Stamp::of(clash.holder), "origin"),
                 );
-                let rows = self.rows(self.leaf.describe_clash(clash), Some(clash.holder));
+                let rows = self.rows(clash.describe(), Some(clash.holder));
                 text![
                     lines,
                     separator,
                     "Key already exists in unique index \"",
-                    clash.index_name(),
+                    clash.index.name(),
                     "\", modified ",
                     by,
                     ".",
@@ -174,11 +177,11 @@ impl Conflict<'_> {
 }
 
 fn by_whom(Stamp { xid, commit }: Stamp, other_origin: &str) -> Text {
-    let Some((time, origin)) = commit else { return text!["in transaction ", xid] };
+    let Some((time, origin)) = commit else { return text!["in transaction ", xid.0] };
     let who = match (origin != OriginId::LOCAL).then(|| origin.name()) {
         None => text!["locally"],
         Some(Some(name)) => text!["by ", other_origin, " \"", name, "\""],
         Some(None) => text!["by a non-existent origin"],
     };
-    text![who, " in transaction ", xid, " at ", time]
+    text![who, " in transaction ", xid.0, " at ", time]
 }

@@ -4,11 +4,11 @@ use std::ffi::CString;
 
 use pgoutput::{Ending, Finish, Lsn, Timestamp, Xid};
 
-use super::applier::Applier;
+use super::state::Worker;
 use crate::failpoint;
 use crate::pg::error::{Level, Report};
-use crate::pg::executor::Snapshot;
 use crate::pg::text::text;
+use crate::pg::transaction::{Snapshot, Transaction};
 use crate::pg::{origin, xact};
 use crate::shared::pool::WorkerState;
 
@@ -28,35 +28,36 @@ impl Covered {
     }
 }
 
-impl Applier {
-    pub fn end(&mut self, finish: &Finish, covered: Covered) {
-        self.close_tables();
+impl Worker {
+    pub fn end(&mut self, transaction: &mut Transaction, finish: &Finish, covered: Covered) {
         self.attempt.location.transaction.set((*finish).into());
         self.attempt.location.at(message_name(finish.ending, covered.is_streamed), None);
         let local_end = match finish.ending {
-            Ending::Commit => self.commit(finish),
-            Ending::Prepare => self.prepare(finish),
-            Ending::CommitPrepared | Ending::RollbackPrepared { .. } => self.decide(finish),
+            Ending::Commit => self.commit(transaction, finish),
+            Ending::Prepare => self.prepare(transaction, finish),
+            Ending::CommitPrepared | Ending::RollbackPrepared { .. } => {
+                self.decide(transaction, finish)
+            }
         };
         self.last_commit =
             (finish.ending == Ending::Commit && local_end.is_valid()).then_some(local_end);
 
-        let (slot, me, local) =
-            (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.local));
+        let (slot, me, tally) =
+            (self.attempt.slot(), self.attempt.me, std::mem::take(&mut self.tally));
         let was_followed = self.attempt.job().is_following();
         self.attempt.committed(local_end);
         slot.counters.transactions.add(covered.transactions);
-        slot.counters.commits.add(local.is_open.into());
-        slot.counters.changes.add(local.changes);
-        slot.counters.changes_folded.add(local.folded);
+        slot.counters.commits.add(local_end.is_valid().into());
+        slot.counters.changes.add(tally.changes);
+        slot.counters.changes_folded.add(tally.folded);
         slot.counters.streams_applied_early.add(was_followed.into());
         me.transactions.add(covered.transactions);
-        me.changes.add(local.changes);
+        me.changes.add(tally.changes);
     }
 
     /// Waits, outside the commit order, for what `synchronous_commit` asks for. So one flush and
     /// one round trip to a standby serve all the commits that were made meanwhile.
-    pub fn settle(&mut self) {
+    pub fn settle(&mut self, transaction: &mut Transaction) {
         let Some(turn) = self.attempt.job().last_finished() else { return };
         let slot = self.attempt.slot();
         failpoint::reach("before_flush");
@@ -64,7 +65,9 @@ impl Applier {
             self.attempt.enter(WorkerState::Flush);
             slot.wake_leader();
             // PostgreSQL requires that no two processes wait for a standby at one position.
-            let own = self.last_commit.or_else(|| xact::waits_for_standbys().then(empty_commit));
+            let own = self
+                .last_commit
+                .or_else(|| xact::waits_for_standbys().then(|| empty_commit(transaction)));
             let end = slot.order.local_end().max(own.unwrap_or_default());
             xact::flush(end);
             // The server may have standbys by a setting that this process has yet to read.
@@ -74,48 +77,48 @@ impl Applier {
     }
 
     /// Returns the end of the local log that the commit needs to be durable.
-    fn commit(&mut self, finish: &Finish) -> Lsn {
-        if self.local.is_skipped {
+    fn commit(&mut self, transaction: &mut Transaction, finish: &Finish) -> Lsn {
+        if self.tally.is_skipped {
             self.log_skipped(finish);
-            self.open_transaction();
+            self.attempt.open(transaction);
         }
-        if !self.local.is_open {
+        if !transaction.is_open() {
             self.attempt.seal();
             return Lsn::INVALID;
         }
         self.clear_skip_lsn(finish.final_lsn);
-        xact::fire_deferred_triggers();
+        transaction.fire_deferred_triggers();
         // A transaction that came to change nothing advances the origin too. If it were sent
         // again, the rows that it missed might be there by then.
-        xact::assign_xid();
+        transaction.open().assign_xid();
         self.attempt.seal();
         origin::at(finish.end_lsn, finish.time, || {
             failpoint::reach("before_commit");
-            xact::commit_without_waiting();
+            transaction.commit_without_waiting();
         });
         failpoint::reach("after_commit");
         xact::last_commit_end()
     }
 
     /// The steps of two-phase commit flush their own records.
-    fn prepare(&mut self, finish: &Finish) -> Lsn {
-        self.open_transaction();
-        xact::begin_block();
-        xact::fire_deferred_triggers();
+    fn prepare(&mut self, transaction: &mut Transaction, finish: &Finish) -> Lsn {
+        self.attempt.open(transaction);
+        transaction.begin_block();
+        transaction.fire_deferred_triggers();
         self.attempt.seal();
         origin::at(finish.end_lsn, finish.time, || {
             failpoint::reach("before_prepare");
-            xact::prepare(&self.gid(finish.xid));
+            transaction.prepare(&self.gid(finish.xid));
         });
         failpoint::reach("after_prepare");
-        if self.local.is_skipped {
+        if self.tally.is_skipped {
             self.log_skipped(finish);
         }
         self.clear_skip_lsn(finish.final_lsn);
         xact::flushed()
     }
 
-    fn decide(&mut self, finish: &Finish) -> Lsn {
+    fn decide(&mut self, transaction: &mut Transaction, finish: &Finish) -> Lsn {
         self.attempt.seal();
         let gid = self.gid(finish.xid);
         if let Ending::RollbackPrepared { prepare_end_lsn, prepare_time } = finish.ending
@@ -123,12 +126,12 @@ impl Applier {
         {
             return Lsn::INVALID;
         }
-        self.open_transaction();
-        let snapshot = Snapshot::take();
+        let open = self.attempt.open(transaction);
+        let snapshot = Snapshot::take(open);
         let commit = finish.ending == Ending::CommitPrepared;
-        origin::at(finish.end_lsn, finish.time, || xact::finish_prepared(&gid, commit));
+        origin::at(finish.end_lsn, finish.time, || open.finish_prepared(&gid, commit));
         snapshot.release();
-        xact::commit();
+        transaction.commit();
         self.clear_skip_lsn(finish.end_lsn);
         xact::flushed()
     }
@@ -166,10 +169,9 @@ impl Applier {
 }
 
 /// Writes a commit record that leaves the origin's position as it is, and returns its end.
-fn empty_commit() -> Lsn {
-    xact::begin();
-    xact::assign_xid();
-    origin::at(Lsn::INVALID, Timestamp(0), xact::commit_without_waiting);
+fn empty_commit(transaction: &mut Transaction) -> Lsn {
+    transaction.open().assign_xid();
+    origin::at(Lsn::INVALID, Timestamp(0), || transaction.commit_without_waiting());
     xact::last_commit_end()
 }
 

@@ -6,44 +6,57 @@ use pgoutput::Finish;
 use schedule::{Event, Job, Mode, Step, Task, Turn};
 
 use super::applier::Applier;
+use super::driver;
 use super::ending::Covered;
 use super::inbox::Inbox;
+use super::state::Worker;
 use crate::pg::memory;
+use crate::pg::transaction::Transaction;
 use crate::pg::wait::WaitEvent;
 use crate::shared::job::Message;
 use crate::shared::pool::WorkerState;
 use crate::shared::record::{Record, records};
 
 struct Group<'a> {
-    transactions: Vec<Transaction>,
+    members: Vec<Member>,
     /// The changes and truncations of them all.
     changes: Vec<Record<'a>>,
 }
 
-struct Transaction {
+/// One of the publisher's transactions.
+struct Member {
     changes: Range<usize>,
     finish: Finish,
 }
 
-pub fn apply(applier: &mut Applier, turns: Vec<Turn>, mode: Mode, steps: &[Step], bytes: &[u8]) {
-    let group = Group::read(applier, bytes);
-    applier.run(Job::new(mode, turns, steps), |applier, task| match task {
-        Task::Planned { count } => group.follow_plan(applier, steps, count),
-        Task::InOrder { index } => group.apply_one(applier, index),
-        Task::Follow => unreachable!("a group is no stream"),
+pub fn apply(
+    worker: &mut Worker,
+    transaction: &mut Transaction,
+    turns: Vec<Turn>,
+    mode: Mode,
+    steps: &[Step],
+    bytes: &[u8],
+) {
+    let group = Group::read(worker, bytes);
+    driver::run(worker, transaction, Job::new(mode, turns, steps), |worker, transaction, task| {
+        match task {
+            Task::Planned { count } => group.follow_plan(worker, transaction, steps, count),
+            Task::InOrder { index } => group.apply_one(worker, transaction, index),
+            Task::Follow => unreachable!("a group is no stream"),
+        }
     });
 }
 
 impl<'a> Group<'a> {
-    fn read(applier: &mut Applier, bytes: &'a [u8]) -> Self {
-        let mut group = Self { transactions: Vec::new(), changes: Vec::new() };
+    fn read(worker: &mut Worker, bytes: &'a [u8]) -> Self {
+        let mut group = Self { members: Vec::new(), changes: Vec::new() };
         for record in records(bytes) {
             match record {
-                Record::Table { .. } => applier.apply(&record),
+                Record::Table { declared, relation } => worker.known.declare(declared, relation),
                 Record::Finish(finish) => {
-                    let start = group.transactions.last().map_or(0, |last| last.changes.end);
+                    let start = group.members.last().map_or(0, |last| last.changes.end);
                     let changes = start..group.changes.len();
-                    memory::push(&mut group.transactions, Transaction { changes, finish });
+                    memory::push(&mut group.members, Member { changes, finish });
                 }
                 Record::Begin(_) => {}
                 _ => memory::push(&mut group.changes, record),
@@ -52,46 +65,59 @@ impl<'a> Group<'a> {
         group
     }
 
-    fn apply_one(&self, applier: &mut Applier, index: usize) {
-        let Transaction { changes, finish } = &self.transactions[index];
-        applier.begin((*finish).into());
+    fn apply_one(&self, worker: &mut Worker, transaction: &mut Transaction, index: usize) {
+        let Member { changes, finish } = &self.members[index];
+        worker.begin((*finish).into());
+        let mut applier = Applier::new(worker, transaction);
         self.changes[changes.clone()].iter().for_each(|change| applier.apply(change));
-        applier.end(finish, Covered::one(finish));
+        applier.finish();
+        worker.end(transaction, finish, Covered::one(finish));
     }
 
     /// Applies the first `count` transactions as the leader planned, and ends them as one.
-    fn follow_plan(&self, applier: &mut Applier, steps: &[Step], count: usize) {
-        let transactions = &self.transactions[..count];
-        applier.begin(transactions[0].finish.into());
+    fn follow_plan(
+        &self,
+        worker: &mut Worker,
+        transaction: &mut Transaction,
+        steps: &[Step],
+        count: usize,
+    ) {
+        let members = &self.members[..count];
+        worker.begin(members[0].finish.into());
+        let mut applier = Applier::new(worker, transaction);
         for step in steps.iter().take_while(|step| (step.transaction as usize) < count) {
-            let transaction = &transactions[step.transaction as usize];
+            let member = &members[step.transaction as usize];
             let Record::Change { table, kind, body } =
-                self.changes[transaction.changes.start + step.change as usize]
+                self.changes[member.changes.start + step.change as usize]
             else {
                 unreachable!("a transaction that truncates runs alone");
             };
-            applier.attempt.keep_time();
-            applier.attempt.location.transaction.set(transaction.finish.into());
-            if !applier.attempt.slot().order.has_finished(step.after) {
-                applier.write_all_staged();
+            applier.attempt().keep_time();
+            applier.attempt().location.transaction.set(member.finish.into());
+            if !applier.attempt().slot().order.has_finished(step.after) {
+                applier.write_staged();
                 applier
-                    .attempt
+                    .attempt()
                     .meet(Event::Dependency(step.after), "an earlier group has been given back");
             }
             applier.change(table, kind, body, step.folded);
         }
-        let covered = transactions
-            .iter()
-            .map(|transaction| Covered::one(&transaction.finish).transactions)
-            .sum();
-        let finish = &transactions[count - 1].finish;
-        applier.end(finish, Covered { transactions: covered, ..Covered::one(finish) });
+        let covered = members.iter().map(|member| Covered::one(&member.finish).transactions).sum();
+        let finish = &members[count - 1].finish;
+        applier.finish();
+        worker.end(transaction, finish, Covered { transactions: covered, ..Covered::one(finish) });
     }
 }
 
 /// Applies a transaction as its parts arrive, starting with the one in the inbox.
-pub fn apply_large(applier: &mut Applier, turn: Turn, inbox: &mut Inbox) {
-    applier.run(Job::passing(turn), |applier, _| {
+pub fn apply_large(
+    worker: &mut Worker,
+    transaction: &mut Transaction,
+    turn: Turn,
+    inbox: &mut Inbox,
+) {
+    driver::run(worker, transaction, Job::passing(turn), |worker, transaction, _| {
+        let mut applier = Applier::new(worker, transaction);
         // The start of a record whose rest has yet to come.
         let mut cut = Vec::new();
         loop {
@@ -108,7 +134,8 @@ pub fn apply_large(applier: &mut Applier, turn: Turn, inbox: &mut Inbox) {
             }
             while let Some(record) = Record::read(&mut part) {
                 if let Record::Finish(finish) = record {
-                    return applier.end(&finish, Covered::one(&finish));
+                    applier.finish();
+                    return worker.end(transaction, &finish, Covered::one(&finish));
                 }
                 applier.apply(&record);
             }
@@ -116,7 +143,9 @@ pub fn apply_large(applier: &mut Applier, turn: Turn, inbox: &mut Inbox) {
                 memory::reserve(&mut cut, len);
                 cut.extend_from_slice(part);
             }
-            applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || inbox.poll());
+            applier
+                .attempt()
+                .wait_until(WorkerState::Input, WaitEvent::WorkerInput, || inbox.poll());
         }
     });
 }

@@ -10,14 +10,18 @@ use schedule::Class;
 use crate::failpoint;
 use crate::pg::Oid;
 use crate::pg::catalog::{self, LeafFacts};
-use crate::pg::executor::{self, Target};
 use crate::pg::invalidation::{Source, Validity};
 use crate::pg::subscription::{Readiness, Subscription};
+use crate::pg::transaction::Open;
 use crate::shared::profile::Profile;
 use crate::shared::record::{Declaration, TableVersion};
+use crate::table::{self, Target};
 
 /// How many declarations to keep beyond one for each table.
 const SPARE_DECLARATIONS: usize = 1024;
+
+/// Opens a table with the lock for what is to be done to it.
+pub type Lock<'x> = fn(Open<'x>, RelationId) -> Target<'x>;
 
 /// The publisher's table, as the leader declared it.
 pub struct RemoteTable {
@@ -66,17 +70,18 @@ pub struct LocalTable {
 
 impl LocalTable {
     /// Puts the table into core's map afresh, and locks it with `lock`.
-    fn read(
+    fn read<'x>(
+        open: Open<'x>,
         remote: Rc<RemoteTable>,
         subscription: &Subscription,
         partitions: &[Rc<LeafFacts>],
-        lock: fn(RelationId) -> Target,
-    ) -> (Self, Target) {
+        lock: Lock<'x>,
+    ) -> (Self, Target<'x>) {
         let mut validity = Validity::begin();
         let relation = remote.relation();
         // Core marks its entry as valid only after building it, and so can miss an invalidation.
-        executor::define(&remote.message, remote.former_namespace(&relation, subscription.oid));
-        let target = lock(remote.id);
+        table::define(open, &remote.message, remote.former_namespace(&relation, subscription.oid));
+        let target = lock(open, remote.id);
         let relid = target.relid();
         let facts = catalog::describe_locked(relid, partitions).expect("the table is open");
         let profile = Profile::new(&facts, &relation, subscription.binary);
@@ -141,12 +146,13 @@ impl KnownTables {
     }
 
     /// Locks a table with `lock`. No version of it may be open.
-    pub fn lock(
+    pub fn lock<'x>(
         &mut self,
+        open: Open<'x>,
         version: TableVersion,
         subscription: &Subscription,
-        lock: fn(RelationId) -> Target,
-    ) -> (Rc<LocalTable>, Target) {
+        lock: Lock<'x>,
+    ) -> (Rc<LocalTable>, Target<'x>) {
         let remote = &self.remote[&version];
         // It is taken out meanwhile, since an error may leave core's entry marked as open.
         let place = self.local.entry(remote.id).or_default();
@@ -156,7 +162,7 @@ impl KnownTables {
             local.remote.declared.version == version && local.validity.is_current()
         };
         let reused = known.as_ref().filter(is_good).and_then(|local| {
-            let target = lock(remote.id);
+            let target = lock(open, remote.id);
             failpoint::may_invalidate("after_lock");
             if local.validity.is_current() && target.relid() == local.relid {
                 return Some((Rc::clone(local), target));
@@ -167,7 +173,7 @@ impl KnownTables {
         let (local, target) = reused.unwrap_or_else(|| {
             let partitions = known.as_ref().map_or(&[][..], |local| &local.partitions);
             let (local, target) =
-                LocalTable::read(Rc::clone(remote), subscription, partitions, lock);
+                LocalTable::read(open, Rc::clone(remote), subscription, partitions, lock);
             (Rc::new(local), target)
         });
         *place = Some(Rc::clone(&local));

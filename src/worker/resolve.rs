@@ -2,18 +2,30 @@
 
 use schedule::Event;
 use schedule::resolution::{Challenger, ConflictKind, Outcome, Resolution, Writer};
+use schedule::retention::LocalXid;
 
 use super::conflict::{Conflict, Local};
-use super::rows::{RowWriter, Update};
+use super::writer::RowWriter;
 use crate::pg::error::{Level, Report};
-use crate::pg::executor::{self, Clash, Leaf, Row, Stamp};
 use crate::pg::origin::OriginId;
 use crate::pg::process;
 use crate::pg::text::text;
+use crate::table::{Clash, Incoming, Leaf, Row, Stamp};
+
+/// An update, decoded and in the format of the leaf where its row should be.
+#[derive(Clone, Copy)]
+pub struct Update<'a, 'b> {
+    pub leaf: Leaf<'a>,
+    pub search: Row<'a>,
+    pub remote: Row<'a>,
+    /// `remote` in the table's own format.
+    pub decoded: Row<'a>,
+    pub incoming: Incoming<'b>,
+}
 
 /// An update whose row was not there, and which is being applied as an insert.
 #[derive(Clone, Copy)]
-pub(super) struct Revival {
+pub struct Revival {
     deleted: Option<Stamp>,
 }
 
@@ -21,14 +33,14 @@ impl<'a> RowWriter<'a> {
     /// Whether the change goes ahead on the row that it found. `None` if that is no longer
     /// current. `remote` is the new row of an update.
     #[inline]
-    pub(super) fn contest(
+    pub fn contest(
         &mut self,
-        leaf: &'a Leaf,
+        leaf: Leaf<'a>,
         found: Row<'a>,
         search: Row<'a>,
         remote: Option<Row<'a>>,
     ) -> Option<bool> {
-        let foreign = found.foreign_stamp();
+        let foreign = Stamp::if_foreign(found);
         if (foreign.is_some() || leaf.has_triggers()) && !leaf.lock(found) {
             return None;
         }
@@ -45,7 +57,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Reports an update of a missing row, whose new values have not been read.
-    pub(super) fn skip_missing(&mut self, leaf: &'a Leaf, search: Row<'a>) {
+    pub fn skip_missing(&mut self, leaf: Leaf<'a>, search: Row<'a>) {
         let revival = Revival { deleted: self.find_deleted(leaf, search) };
         self.report(Conflict {
             remote: None,
@@ -53,7 +65,7 @@ impl<'a> RowWriter<'a> {
         });
     }
 
-    pub(super) fn update_missing(&mut self, update: Update<'a, '_>) {
+    pub fn update_missing(&mut self, update: Update<'a, '_>) {
         let Update { leaf, search, remote, decoded, incoming } = update;
         let revival = Revival { deleted: self.find_deleted(leaf, search) };
         let is_revived = self.attempt.resolution().upserts()
@@ -70,7 +82,7 @@ impl<'a> RowWriter<'a> {
 
     /// Under `last_update_wins` each key has its own history, so a new key is a delete and an
     /// insert, which win or lose by themselves.
-    pub(super) fn change_key(
+    pub fn change_key(
         &mut self,
         Update { leaf, search, remote, decoded, incoming }: Update<'a, '_>,
     ) {
@@ -85,7 +97,7 @@ impl<'a> RowWriter<'a> {
             };
             let Some(wins) = self.contest(leaf, found, search, Some(remote)) else { continue };
             let row = self.table.lift(leaf, leaf.merge(found, remote, Some(incoming)));
-            if !wins || self.remove(leaf, found) {
+            if !wins || leaf.delete(found) {
                 break (row, None);
             }
         };
@@ -95,7 +107,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// An update that lacks a value cannot become an insert: NULL must never stand in for it.
-    fn can_insert(&mut self, leaf: &Leaf, is_whole: bool) -> bool {
+    fn can_insert(&mut self, leaf: Leaf<'a>, is_whole: bool) -> bool {
         if !is_whole {
             self.attempt.meet(Event::NeedsOrder, "an update cannot become an insert");
             Report::plain(text![
@@ -111,7 +123,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Inserts a complete row, or resolves its conflict with the row that has or had its key.
-    pub(super) fn upsert(&mut self, leaf: &'a Leaf, row: Row<'a>, revival: Option<Revival>) {
+    pub fn upsert(&mut self, leaf: Leaf<'a>, row: Row<'a>, revival: Option<Revival>) {
         loop {
             let clashes =
                 self.attempt.believe(|| leaf.clashes(row, false), |clashes| !clashes.is_empty());
@@ -133,14 +145,11 @@ impl<'a> RowWriter<'a> {
             if let deleted @ Some(_) = newer_delete(self) {
                 return self.report(Revival { deleted }.conflict(leaf, row, row, Outcome::Skipped));
             }
-            if let Some(suspects) = leaf.insert_tentatively(row, || newer_delete(self).is_none()) {
+            if let Some(written) = leaf.insert_tentatively(row, || newer_delete(self).is_none()) {
                 if let Some(revival) = revival {
                     self.report(revival.conflict(leaf, row, row, Outcome::Applied));
                 }
-                if suspects.any {
-                    self.settle_clashes(leaf, row, None);
-                }
-                return leaf.after_insert(row, suspects);
+                return leaf.finish_insert(written, || self.settle_clashes(leaf, row, None));
             }
         }
     }
@@ -149,7 +158,7 @@ impl<'a> RowWriter<'a> {
     /// rows in its way is no longer current.
     fn try_replace(
         &mut self,
-        leaf: &'a Leaf,
+        leaf: Leaf<'a>,
         row: Row<'a>,
         existing: &Clash<'a>,
         clashes: &[Clash<'a>],
@@ -157,9 +166,12 @@ impl<'a> RowWriter<'a> {
         if !clashes.iter().all(|clash| leaf.lock(clash.holder)) {
             return false;
         }
-        let others: Vec<Clash<'a>> =
-            clashes.iter().filter(|clash| !clash.holder.is(existing.holder)).copied().collect();
-        let wins = existing.holder.foreign_stamp().is_none_or(|stamp| self.overrides(stamp));
+        let others: Vec<Clash<'a>> = clashes
+            .iter()
+            .filter(|clash| clash.holder.place() != existing.holder.place())
+            .copied()
+            .collect();
+        let wins = Stamp::if_foreign(existing.holder).is_none_or(|stamp| self.overrides(stamp));
         let (kind, local) = match wins && !others.is_empty() {
             true => (ConflictKind::MultipleUniqueConflicts, Local::Clashes(clashes)),
             false => (ConflictKind::InsertExists, Local::Clashes(std::slice::from_ref(existing))),
@@ -176,54 +188,9 @@ impl<'a> RowWriter<'a> {
             || self.overwrite(leaf, existing.holder, leaf.merge(existing.holder, row, None), false)
     }
 
-    /// Deals with any other row that holds a unique value of `row`, which has just been inserted,
-    /// or has replaced `old`.
-    pub(super) fn settle_clashes(&mut self, leaf: &'a Leaf, row: Row<'_>, old: Option<Row<'_>>) {
-        let clashes = loop {
-            let clashes =
-                self.attempt.believe(|| leaf.clashes(row, true), |clashes| !clashes.is_empty());
-            if !self.attempt.resolution().evicts()
-                || clashes.iter().all(|clash| leaf.lock(clash.holder))
-            {
-                break clashes;
-            }
-        };
-        let kind = match (clashes.len(), old) {
-            (0, _) => return,
-            (1, None) => ConflictKind::InsertExists,
-            (1, Some(_)) => ConflictKind::UpdateExists,
-            _ => ConflictKind::MultipleUniqueConflicts,
-        };
-        let (remote, local) = (Some(row), Local::Clashes(&clashes));
-        self.evict_or_fail(
-            Conflict { kind, outcome: Outcome::Applied, leaf, search: old, remote, local },
-            row,
-            &clashes,
-        );
-    }
-
-    /// Deletes the locked rows in `row`'s way, where the resolution allows, or else stops apply.
-    fn evict_or_fail(&mut self, conflict: Conflict<'_>, row: Row<'_>, clashes: &[Clash<'_>]) {
-        self.attempt.meet(Event::NeedsOrder, "a unique value is taken");
-        let leaf = conflict.leaf;
-        if self.attempt.resolution().evicts() {
-            for (index, clash) in clashes.iter().enumerate() {
-                if !clashes[..index].iter().any(|earlier| earlier.holder.is(clash.holder)) {
-                    self.remove(leaf, clash.holder);
-                }
-            }
-            // A trigger may have kept a row from being deleted.
-            if !leaf.has_triggers() || clashes.iter().all(|clash| !leaf.is_current(clash.holder)) {
-                return self.report(conflict);
-            }
-        }
-        let finding = Conflict { outcome: Outcome::Error, ..conflict }.describe(self.attempt);
-        finding.raise(self.attempt.slot(), executor::duplicate_key(leaf, row, &clashes[0]))
-    }
-
-    fn find_deleted(&self, leaf: &Leaf, search: Row<'_>) -> Option<Stamp> {
+    fn find_deleted(&self, leaf: Leaf<'a>, search: Row<'_>) -> Option<Stamp> {
         let horizon = self.attempt.slot().retention.horizon()?;
-        leaf.find_deleted(search, horizon).filter(Stamp::is_foreign)
+        leaf.find_deleted(search, LocalXid(horizon)).filter(Stamp::is_foreign)
     }
 
     /// Whether the publisher's change replaces what a foreign transaction did.
@@ -241,7 +208,7 @@ impl<'a> RowWriter<'a> {
 impl Revival {
     fn conflict<'t>(
         self,
-        leaf: &'t Leaf,
+        leaf: Leaf<'t>,
         search: Row<'t>,
         remote: Row<'t>,
         outcome: Outcome,

@@ -6,36 +6,39 @@ use pgoutput::Xid;
 use schedule::{Event, Job, Mode};
 
 use super::applier::Applier;
+use super::driver;
 use super::ending::Covered;
 use super::inbox::Inbox;
+use super::savepoints::Savepoints;
 use super::spool::SpoolReader;
+use super::state::Worker;
+use crate::pg::transaction::Transaction;
 use crate::pg::wait::WaitEvent;
-use crate::pg::{invalidation, process, xact};
+use crate::pg::{invalidation, process};
 use crate::shared::job::{Message, Replay};
 use crate::shared::pool::WorkerState;
-use crate::shared::record::{Begin, Record, records};
-
-/// The stream does not say when a subtransaction is released, so savepoints only pile up, each
-/// with a lock. A transaction that needs more than this is replayed at its commit, with none.
-const MAX_SAVEPOINTS: usize = 256;
+use crate::shared::record::{Begin, records};
 
 /// Applies a stream that has ended, leaving out what was undone.
-pub fn replay(applier: &mut Applier, replay: &Replay) {
-    applier.run(Job::new(Mode::Alone, vec![replay.turn], &[]), |applier, _| {
-        applier.begin(replay.finish.into());
+pub fn replay(worker: &mut Worker, transaction: &mut Transaction, replay: &Replay) {
+    let job = Job::new(Mode::Alone, vec![replay.turn], &[]);
+    driver::run(worker, transaction, job, |worker, transaction, _| {
+        worker.begin(replay.finish.into());
         // An error here would trip `disable_on_error`. The next session gets the stream again.
         let Some(mut spool) = SpoolReader::open(&replay.path) else { process::exit() };
+        let mut applier = Applier::new(worker, transaction);
         for mut range in replay.live.iter().cloned() {
             while !range.is_empty() {
                 records(spool.next(&mut range)).for_each(|record| applier.apply(&record));
             }
         }
-        end(applier, replay);
+        applier.finish();
+        end(worker, transaction, replay);
     });
 }
 
-fn end(applier: &mut Applier, Replay { finish, .. }: &Replay) {
-    applier.end(finish, Covered { is_streamed: true, ..Covered::one(finish) });
+fn end(worker: &mut Worker, transaction: &mut Transaction, Replay { finish, .. }: &Replay) {
+    worker.end(transaction, finish, Covered { is_streamed: true, ..Covered::one(finish) });
 }
 
 /// How the leader has ended the job.
@@ -56,35 +59,45 @@ fn receive_verdict(inbox: &mut Inbox, verdict: &mut Option<Verdict>) -> bool {
 }
 
 /// Applies a stream as it arrives, or failing that once it has ended.
-pub fn apply_early(applier: &mut Applier, xid: Xid, path: &CStr, inbox: &mut Inbox) {
+pub fn apply_early(
+    worker: &mut Worker,
+    transaction: &mut Transaction,
+    xid: Xid,
+    path: &CStr,
+    inbox: &mut Inbox,
+) {
     let mut verdict = None;
-    applier.run(Job::following(), |applier, _| follow(applier, xid, path, inbox, &mut verdict));
+    driver::run(worker, transaction, Job::following(), |worker, transaction, _| {
+        follow(worker, transaction, xid, path, inbox, &mut verdict)
+    });
     if verdict.is_none() {
-        applier.attempt.me.stream.abandon();
-        applier.attempt.slot().wake_leader();
-        applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || {
+        worker.attempt.me.stream.abandon();
+        worker.attempt.slot().wake_leader();
+        worker.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, || {
             receive_verdict(inbox, &mut verdict)
         });
     }
-    if let (Some(Verdict::Replay(ended)), None) = (verdict, applier.attempt.job().last_finished()) {
-        replay(applier, &ended);
+    if let (Some(Verdict::Replay(ended)), None) = (verdict, worker.attempt.job().last_finished()) {
+        replay(worker, transaction, &ended);
     }
 }
 
 fn follow(
-    applier: &mut Applier,
+    worker: &mut Worker,
+    transaction: &mut Transaction,
     xid: Xid,
     path: &CStr,
     inbox: &mut Inbox,
     verdict: &mut Option<Verdict>,
 ) {
-    let progress = &applier.attempt.me.stream;
+    let progress = &worker.attempt.me.stream;
     let Some(mut spool) = SpoolReader::open(path) else {
-        applier.attempt.start_over("the stream's spool is gone");
+        worker.attempt.start_over("the stream's spool is gone");
     };
     let mut unread = 0..0;
-    let mut savepoints = Savepoints { top: xid, stack: Vec::new() };
-    applier.begin(Begin { xid, ..Begin::default() });
+    let mut savepoints = Savepoints::new(xid);
+    worker.begin(Begin { xid, ..Begin::default() });
+    let mut applier = Applier::new(worker, transaction);
     let ended = loop {
         receive_verdict(inbox, verdict);
         // The leader publishes the whole spool before it sends the verdict.
@@ -92,64 +105,40 @@ fn follow(
         (unread.end, after) = progress.get();
         match verdict {
             Some(Verdict::Release) => {
-                applier.roll_back();
-                return applier.attempt.drop_stream();
+                drop(applier);
+                driver::roll_back(worker, transaction);
+                return worker.attempt.drop_stream();
             }
             Some(Verdict::Replay(ended)) if unread.is_empty() => break ended,
             None if unread.is_empty() => {
                 // A stream may stay open for hours, and pinned buffers would hold up VACUUM.
                 applier.close_tables();
                 let has_news = || receive_verdict(inbox, verdict) || progress.get().0 > unread.end;
-                applier.attempt.wait_until(WorkerState::Input, WaitEvent::WorkerInput, has_news);
+                applier.attempt().wait_until(WorkerState::Input, WaitEvent::WorkerInput, has_news);
             }
             _ => {
                 // Its keys are not tracked, so it may depend on all that committed before it.
                 applier
-                    .attempt
+                    .attempt()
                     .meet(Event::Dependency(after), "an earlier group has been given back");
                 for record in records(spool.next(&mut unread)) {
-                    savepoints.apply(applier, &record);
+                    if let Some(step) = savepoints.step_for(&record, applier.attempt()) {
+                        applier.finish();
+                        savepoints.take(step, &worker.attempt, transaction);
+                        applier = Applier::new(worker, transaction);
+                    } else {
+                        applier.apply(&record);
+                    }
                 }
             }
         }
     };
-    applier.close_tables();
-    savepoints.stack.iter().for_each(|_| xact::release_savepoint());
-    applier.attempt.end_stream(ended.turn);
+    applier.finish();
+    savepoints.release_all(transaction);
+    worker.attempt.end_stream(ended.turn);
     invalidation::accept();
-    if !applier.attempt.view.is_current() {
-        applier.attempt.meet(Event::NeedsOrder, "the subscription may have been altered");
+    if !worker.attempt.view.is_current() {
+        worker.attempt.meet(Event::NeedsOrder, "the subscription may have been altered");
     }
-    end(applier, ended);
-}
-
-struct Savepoints {
-    top: Xid,
-    /// The subtransactions that have made changes, in the order of their first.
-    stack: Vec<Xid>,
-}
-
-impl Savepoints {
-    fn apply(&mut self, applier: &mut Applier, record: &Record<'_>) {
-        match *record {
-            Record::Subtransaction(xid) if xid != self.top && !self.stack.contains(&xid) => {
-                if self.stack.len() == MAX_SAVEPOINTS {
-                    applier
-                        .attempt
-                        .meet(Event::NeedsTurn, "the transaction has many subtransactions");
-                }
-                applier.open_transaction();
-                applier.close_tables();
-                xact::push_savepoint();
-                self.stack.push(xid);
-            }
-            Record::Abort(xid) => {
-                if let Some(depth) = self.stack.iter().position(|other| *other == xid) {
-                    applier.close_tables();
-                    self.stack.drain(depth..).for_each(|_| xact::roll_back_savepoint());
-                }
-            }
-            _ => applier.apply(record),
-        }
-    }
+    end(worker, transaction, ended);
 }

@@ -1,48 +1,113 @@
-//! The tables that a worker has open, and the executor state that it keeps for others.
+//! The tables that a worker has open, and those that it keeps ready to open again.
 
 use std::rc::Rc;
 
-use pgoutput::RelationId;
+use pgoutput::{ChangeKind, RelationId};
 
+use super::attempt::Attempt;
 use super::known::LocalTable;
+use super::writer::RowWriter;
 use crate::failpoint;
 use crate::pg::Oid;
-use crate::pg::executor::{Shelved, Snapshot, Table, Target, UserSwitch};
+use crate::pg::transaction::{Snapshot, Transaction, UserSwitch};
 use crate::shared::record::TableVersion;
+use crate::table::{KeptTable, Leaf, Table, Target};
 
-/// How many tables and partitions to keep open, or on the shelf. An open one may pin buffers and
-/// hold a batch.
-const MAX_OPEN: usize = 32;
+/// How many tables and partitions to have open, or to keep. An open one may pin buffers and hold a
+/// batch.
+const MAX_TABLES: usize = 32;
 
 /// After this many changes the executor state is made afresh, which frees whatever it has leaked.
 const MAX_CHANGES: u32 = 1 << 16;
 
-pub struct OpenTable {
+pub struct OpenTable<'x> {
     pub local: Rc<LocalTable>,
-    pub table: Table,
+    pub table: Table<'x>,
 }
 
-impl OpenTable {
+impl OpenTable<'_> {
     #[inline]
     fn is_current(&self) -> bool {
         self.local.validity.is_current() && self.table.is_current()
     }
+
+    fn has_triggers(&self) -> bool {
+        self.table.leaves().any(Leaf::has_triggers)
+    }
 }
 
 #[derive(Default)]
-pub struct Tables {
-    pub open: Vec<OpenTable>,
+pub struct KeptTables {
     /// The most recently used is last.
-    shelf: Vec<(Rc<LocalTable>, Shelved)>,
-    changes: u32,
-    snapshot: Option<Snapshot>,
-    user: Option<UserSwitch>,
+    tables: Vec<(Rc<LocalTable>, KeptTable)>,
+    /// It is empty, and spares each transaction an allocation.
+    room: Vec<OpenTable<'static>>,
 }
 
-impl Tables {
+impl KeptTables {
+    pub fn clear(&mut self) {
+        self.tables.clear();
+    }
+
+    fn take(&mut self, local: &Rc<LocalTable>) -> Option<KeptTable> {
+        let position = self.tables.iter().position(|(other, _)| other.relid == local.relid)?;
+        let (other, kept) = self.tables.remove(position);
+        Rc::ptr_eq(&other, local).then_some(kept)
+    }
+
+    fn close(&mut self, OpenTable { local, table }: OpenTable<'_>, may_keep: bool) {
+        failpoint::may_invalidate("before_close");
+        if !may_keep || local.is_serial || !local.is_inert {
+            return table.close();
+        }
+        self.tables.extend(table.keep().map(|kept| (local, kept)));
+        if self.tables.len() > MAX_TABLES {
+            self.tables.remove(0);
+        }
+        failpoint::may_invalidate("after_close");
+    }
+}
+
+/// With the snapshot and the user under which they are written.
+pub struct OpenTables<'x> {
+    transaction: &'x Transaction,
+    open: Vec<OpenTable<'x>>,
+    /// The position of the one that the last change went to.
+    last: Option<usize>,
+    changes: u32,
+    snapshot: Option<Snapshot<'x>>,
+    user: Option<UserSwitch<'x>>,
+}
+
+impl<'x> OpenTables<'x> {
+    pub fn new(transaction: &'x Transaction, kept: &mut KeptTables) -> Self {
+        let open = std::mem::take(&mut kept.room);
+        Self { transaction, open, last: None, changes: 0, snapshot: None, user: None }
+    }
+
+    /// All must have been closed.
+    pub fn retire(self, kept: &mut KeptTables) {
+        // Collecting reuses the allocation, under another lifetime.
+        kept.room = self.open.into_iter().map(|_| unreachable!("a table is still open")).collect();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, position: usize) -> &OpenTable<'x> {
+        &self.open[position]
+    }
+
     #[inline]
     pub fn position(&self, version: TableVersion) -> Option<usize> {
         self.open.iter().position(|open| open.local.remote.declared.version == version)
+    }
+
+    /// The tables and partitions that rows have been routed to.
+    pub fn leaves(&self) -> impl Iterator<Item = Oid> {
+        self.open.iter().flat_map(|open| open.table.leaves().map(Leaf::relid))
     }
 
     /// Counts a change, and says whether all must be closed before it.
@@ -51,7 +116,8 @@ impl Tables {
         self.changes += 1;
         !self.open.iter().all(OpenTable::is_current)
             || self.changes > MAX_CHANGES
-            || self.open.iter().map(|open| open.table.leaf_count().max(1)).sum::<usize>() > MAX_OPEN
+            || self.open.iter().map(|open| open.table.leaf_count().max(1)).sum::<usize>()
+                > MAX_TABLES
     }
 
     /// Whether any version of one of the publisher's tables is open.
@@ -66,30 +132,74 @@ impl Tables {
     }
 
     /// Opens a table that has just been locked, and returns its position.
-    pub fn add(&mut self, local: Rc<LocalTable>, target: Target) -> usize {
+    pub fn add(
+        &mut self,
+        local: Rc<LocalTable>,
+        target: Target<'x>,
+        kept: &mut KeptTables,
+    ) -> usize {
         failpoint::may_invalidate("before_open");
-        self.snapshot.get_or_insert_with(Snapshot::take);
-        let shelved = self.shelf.iter().position(|(other, _)| other.relid == local.relid);
-        let resumed = match shelved.map(|position| self.shelf.remove(position)) {
-            Some((other, shelved)) if Rc::ptr_eq(&other, &local) => shelved.resume(target),
-            _ => Err(target),
-        };
-        self.open.push(OpenTable { local, table: resumed.unwrap_or_else(Table::new) });
+        self.snapshot.get_or_insert_with(|| Snapshot::take(self.transaction.open()));
+        self.open.push(OpenTable { table: Table::open(target, kept.take(&local)), local });
         failpoint::may_invalidate("after_open");
         self.open.len() - 1
     }
 
-    /// Closes a table that was taken from `open`.
-    pub fn close(&mut self, OpenTable { local, table }: OpenTable, may_keep: bool) {
-        failpoint::may_invalidate("before_close");
-        if !may_keep || local.is_serial || !local.is_inert {
-            return table.close();
+    /// Writes the staged rows that must come before a change to the table at `position`.
+    #[inline]
+    pub fn keep_order(&mut self, attempt: &mut Attempt, position: usize, kind: ChangeKind) {
+        // Only a merged commit may write the rows of different tables out of order.
+        let previous = self.last.replace(position).filter(|previous| *previous != position);
+        if let Some(previous) = previous.filter(|_| !attempt.job().is_merged()) {
+            self.write_staged(attempt, previous);
         }
-        self.shelf.extend(table.shelve().map(|shelved| (local, shelved)));
-        if self.shelf.len() > MAX_OPEN {
-            self.shelf.remove(0);
+        if kind != ChangeKind::Insert {
+            self.write_staged(attempt, position);
         }
-        failpoint::may_invalidate("after_close");
+    }
+
+    /// Has `write` make one change, as the user that the table's code runs as.
+    #[inline]
+    pub fn write(
+        &mut self,
+        attempt: &mut Attempt,
+        position: usize,
+        kind: ChangeKind,
+        write: impl FnOnce(RowWriter<'_>),
+    ) {
+        let owner = self.open[position].table.owner();
+        attempt.location.at(kind.name(), None);
+        self.run_as((!attempt.view.subscription.run_as_owner).then_some(owner));
+        let OpenTable { local, table } = &mut self.open[position];
+        attempt.location.at(kind.name(), Some(&local.remote));
+        write(RowWriter::new(attempt, table, local));
+        table.end_change();
+    }
+
+    #[inline]
+    fn write_staged(&mut self, attempt: &mut Attempt, position: usize) {
+        if self.open[position].table.has_staged_rows() {
+            self.write(attempt, position, ChangeKind::Insert, |writer| writer.write_batches());
+        }
+    }
+
+    pub fn write_all_staged(&mut self, attempt: &mut Attempt) {
+        (0..self.open.len()).for_each(|position| self.write_staged(attempt, position));
+    }
+
+    pub fn close_all(&mut self, attempt: &mut Attempt, kept: &mut KeptTables) {
+        self.write_all_staged(attempt);
+        // A partition that has just been given a trigger leaves its events to the table on top.
+        let may_keep = !self.open.iter().any(OpenTable::has_triggers);
+        while let Some(open) = self.open.pop() {
+            if open.has_triggers() && !attempt.view.subscription.run_as_owner {
+                self.run_as(Some(open.table.owner()));
+            }
+            kept.close(open, may_keep);
+        }
+        self.run_as(None);
+        self.snapshot.take().into_iter().for_each(Snapshot::release);
+        (self.last, self.changes) = (None, 0);
     }
 
     /// Runs what follows as a table's owner or, given `None`, as the subscription's.
@@ -97,20 +207,7 @@ impl Tables {
     pub fn run_as(&mut self, user: Option<Oid>) {
         if self.user.as_ref().map(|switch| switch.user) != user {
             self.user.take().into_iter().for_each(UserSwitch::end);
-            self.user = user.map(UserSwitch::to);
+            self.user = user.map(|user| UserSwitch::to(user, self.transaction.open()));
         }
-    }
-
-    /// Call it once every table has been closed.
-    pub fn all_closed(&mut self) {
-        self.run_as(None);
-        self.snapshot.take().into_iter().for_each(Snapshot::release);
-        self.changes = 0;
-    }
-
-    /// Executor state remembers which privileges it has checked, and not for whom.
-    pub fn forget_privileges(&mut self) {
-        assert!(self.open.is_empty(), "settings change only between transactions");
-        self.shelf.clear();
     }
 }

@@ -3,51 +3,14 @@
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 
-use pgoutput::{Tuple, Value};
+use pgoutput::Value;
 
-use super::target::Target;
 use crate::pg::error::Report;
 use crate::pg::text::text;
 use crate::pg::{Oid, SqlState, compat, sys};
 
 /// Values shorter than this are passed to their input function from the stack.
 const SHORT_VALUE_BYTES: usize = 256;
-
-/// A tuple, and another that may hold the out-of-line values that it leaves out.
-#[derive(Clone, Copy, Debug)]
-pub struct Incoming<'a> {
-    pub tuple: Tuple<'a>,
-    pub spare: Option<Tuple<'a>>,
-}
-
-impl<'a> From<Tuple<'a>> for Incoming<'a> {
-    fn from(tuple: Tuple<'a>) -> Self {
-        Self { tuple, spare: None }
-    }
-}
-
-impl<'a> Incoming<'a> {
-    #[inline]
-    pub fn values(self) -> impl Iterator<Item = Value<'a>> {
-        self.tuple.values().enumerate().map(move |(column, value)| match value {
-            Value::Unchanged => {
-                let spare = self.spare.and_then(|spare| spare.get(column));
-                spare.filter(|spare| *spare != Value::Null).unwrap_or(value)
-            }
-            _ => value,
-        })
-    }
-
-    /// The columns whose values neither tuple has.
-    pub(super) fn left_out(self) -> impl Iterator<Item = usize> {
-        let values = self.values().enumerate();
-        values.filter_map(|(column, value)| (value == Value::Unchanged).then_some(column))
-    }
-
-    pub fn is_whole(self) -> bool {
-        self.left_out().next().is_none()
-    }
-}
 
 /// The input functions for one of the publisher's tables. That of a domain keeps its checks
 /// compiled, and so remembers that the user may run them.
@@ -71,16 +34,16 @@ struct Function {
 
 impl Inputs {
     /// # Safety
-    /// The positions are those of the target's columns, and `memory` outlives the result.
+    /// The positions are those of the open relation's columns, and `memory` outlives the result.
     pub(super) unsafe fn new(
-        target: &Target,
+        relation: sys::Relation,
         positions: &[usize],
         memory: sys::MemoryContext,
     ) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
             let columns = positions.iter().map(|position| {
-                let attribute = compat::attribute((*target.relation).rd_att, *position);
+                let attribute = compat::attribute((*relation).rd_att, *position);
                 let (type_oid, modifier) = (attribute.atttypid, attribute.atttypmod);
                 Input { type_oid, modifier, text: None.into(), binary: None.into() }
             });

@@ -1,22 +1,34 @@
 //! Scans for rows that equal given values, with or without an index.
 
-use std::cell::{OnceCell, RefCell, UnsafeCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ptr::null_mut;
 
-use super::row::Row;
-use crate::pg::error::Report;
-use crate::pg::text::{Text, text};
-use crate::pg::{Oid, SqlState, compat, signals, sys};
+use schedule::retention::LocalXid;
+
+use super::compare::is_true;
+use super::row::{Format, Kind, Loan, Place, Row, StoredSlot};
+use crate::pg::{compat, context, signals, sys};
 
 const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirection;
 
+/// The table column, counted from 0, that an index has as its key `key`. `None` for an expression.
+///
+/// # Safety
+/// `index` is open, and has more than `key` columns.
+#[inline]
+pub(super) unsafe fn index_column(index: sys::Relation, key: usize) -> Option<usize> {
+    // SAFETY: by the caller's promise.
+    let number = unsafe { *(&raw const (*(*index).rd_index).indkey.values).cast::<i16>().add(key) };
+    usize::try_from(number - 1).ok()
+}
+
 /// Equality conditions on some of an index's key columns.
-pub(super) struct IndexKeys {
-    pub(super) index: sys::Relation,
+pub(super) struct Keys {
+    index: sys::Relation,
     keys: RefCell<Vec<sys::ScanKeyData>>,
 }
 
-impl IndexKeys {
+impl Keys {
     /// # Safety
     /// `index` stays open, and the current memory context lives, as long as the result.
     pub(super) unsafe fn new(index: sys::Relation, wanted: impl Fn(usize) -> bool) -> Self {
@@ -27,20 +39,9 @@ impl IndexKeys {
                 let (family, input) =
                     (*(*index).rd_opfamily.add(column), *(*index).rd_opcintype.add(column));
                 let strategy = compat::equality_strategy((*(*index).rd_rel).relam, family);
-                let function = sys::get_opcode(sys::get_opfamily_member(
-                    family,
-                    input,
-                    input,
-                    strategy as i16,
-                ));
-                let mut key = sys::ScanKeyData::default();
-                sys::ScanKeyInit(
-                    &mut key,
-                    column as i16 + 1,
-                    strategy,
-                    function,
-                    sys::Datum::null(),
-                );
+                let operator = sys::get_opfamily_member(family, input, input, strategy as i16);
+                let (mut key, function) = (sys::ScanKeyData::default(), sys::get_opcode(operator));
+                sys::ScanKeyInit(&mut key, column as i16 + 1, strategy, function, 0.into());
                 key.sk_collation = *(*index).rd_indcollation.add(column);
                 key
             });
@@ -59,20 +60,23 @@ impl IndexKeys {
         }
     }
 
-    /// Whether the values of the key columns equal those that were set, none being NULL.
+    /// What `row` has in a key column, unless that is an expression.
     #[inline]
-    pub(super) fn hold(&self, value: impl Fn(usize) -> Option<sys::Datum>) -> bool {
-        self.keys.borrow_mut().iter_mut().all(|key| {
-            let value = value(key.sk_attno as usize - 1).filter(|_| key.sk_flags == 0);
-            // SAFETY: both values are of the operator's type.
-            value.is_some_and(|value| unsafe {
-                is_true(&mut key.sk_func, key.sk_collation, value, key.sk_argument)
-            })
-        })
+    fn value(&self, row: Row<'_>, key: usize) -> Option<sys::Datum> {
+        // SAFETY: the index is open, and `key` is the number of one of these conditions.
+        row.get(unsafe { index_column(self.index, key) }?)
     }
 }
 
-pub(super) enum Scan {
+struct Scan {
+    descriptor: Descriptor,
+    /// The row that the values it looks for point into. `None` until it is started.
+    sought: Cell<Option<Loan>>,
+    /// An index allocates in the current context as it goes.
+    memory: sys::MemoryContext,
+}
+
+enum Descriptor {
     Index(sys::IndexScanDesc),
     Table(sys::TableScanDesc),
 }
@@ -81,77 +85,111 @@ impl Scan {
     /// # Safety
     /// `table` is open and `keys` are of one of its indexes. They, `snapshot` and the current
     /// memory context outlive the scan, and the same `keys` are passed to [`Scan::restart`].
-    pub(super) unsafe fn begin(
-        table: sys::Relation,
-        keys: Option<&IndexKeys>,
-        snapshot: sys::Snapshot,
-    ) -> Self {
+    unsafe fn begin(table: sys::Relation, keys: Option<&Keys>, snapshot: sys::Snapshot) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
-            match keys {
-                Some(keys) => Self::Index(compat::begin_index_scan(
-                    table,
-                    keys.index,
-                    snapshot,
-                    keys.keys.borrow().len(),
-                )),
-                None => Self::Table(sys::table_beginscan(table, snapshot, 0, null_mut())),
-            }
+            let descriptor = match keys {
+                Some(Keys { index, keys }) => {
+                    let count = keys.borrow().len();
+                    Descriptor::Index(compat::begin_index_scan(table, *index, snapshot, count))
+                }
+                None => Descriptor::Table(sys::table_beginscan(table, snapshot, 0, null_mut())),
+            };
+            Self { descriptor, sought: None.into(), memory: sys::CurrentMemoryContext }
         }
     }
 
     #[inline]
-    pub(super) fn restart(&self, keys: Option<&IndexKeys>) {
+    fn restart(&self, keys: Option<&Keys>, sought: Option<Loan>) {
+        self.sought.set(sought);
         // SAFETY: the scan is live, and copies the keys.
         unsafe {
-            match (self, keys) {
-                (Self::Index(scan), Some(keys)) => {
+            sys::CurrentMemoryContext = self.memory;
+            match (&self.descriptor, keys) {
+                (Descriptor::Index(scan), Some(keys)) => {
                     let mut keys = keys.keys.borrow_mut();
                     sys::index_rescan(*scan, keys.as_mut_ptr(), keys.len() as i32, null_mut(), 0);
                 }
-                (Self::Table(scan), None) => sys::table_rescan(*scan, null_mut()),
+                (Descriptor::Table(scan), None) => sys::table_rescan(*scan, null_mut()),
                 _ => unreachable!("a scan is restarted with the keys that it began with"),
             }
         }
     }
 
-    /// Puts the next row into `row`, a slot for stored rows of the table, if there is one.
-    #[inline]
-    pub(super) fn next(&self, row: Row<'_>) -> bool {
-        signals::check_for_interrupts();
-        // SAFETY: the scan and the slot are live.
-        unsafe {
-            match self {
-                Self::Index(scan) => sys::index_getnext_slot(*scan, FORWARD, row.0),
-                Self::Table(scan) => sys::table_scan_getnextslot(*scan, FORWARD, row.0),
-            }
-        }
-    }
-
-    /// Unpins the table's page, which nobody can prune while it is pinned.
-    #[inline]
-    pub(super) fn let_go(&self) {
-        if let Self::Index(scan) = self {
-            // SAFETY: the scan is live, and is restarted before its next use.
-            unsafe { sys::table_index_fetch_reset((**scan).xs_heapfetch) };
-        }
-    }
-
     /// # Safety
     /// The scan is not used again.
-    pub(super) unsafe fn end(&self) {
+    unsafe fn end(&self) {
         // SAFETY: by the caller's promise.
         unsafe {
-            match self {
-                Self::Index(scan) => sys::index_endscan(*scan),
-                Self::Table(scan) => sys::table_endscan(*scan),
+            match self.descriptor {
+                Descriptor::Index(scan) => sys::index_endscan(scan),
+                Descriptor::Table(scan) => sys::table_endscan(scan),
             }
         }
     }
 }
 
+/// A scan in progress. Its rows outlast it.
+pub struct Cursor<'s, 'c> {
+    scan: &'s Scan,
+    format: &'c Format,
+}
+
+impl<'c> Cursor<'_, 'c> {
+    /// Lends `body` a scan of its own.
+    ///
+    /// # Safety
+    /// As for [`Scan::begin`]. The keys are set to values of `sought`, a row of this executor.
+    pub(super) unsafe fn lend<T>(
+        format: &'c Format,
+        keys: Option<&Keys>,
+        sought: Loan,
+        snapshot: sys::Snapshot,
+        body: impl FnOnce(&Cursor<'_, 'c>) -> T,
+    ) -> T {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let scan = Scan::begin(format.relation, keys, snapshot);
+            scan.restart(keys, Some(sought));
+            let result = body(&Cursor { scan: &scan, format });
+            scan.end();
+            result
+        }
+    }
+
+    /// Whether it returns only rows whose indexed columns have the values sought.
+    #[inline]
+    pub fn uses_index(&self) -> bool {
+        matches!(self.scan.descriptor, Descriptor::Index(_))
+    }
+
+    #[inline]
+    pub fn next(&self, slot: &StoredSlot) -> Option<Row<'c>> {
+        signals::check_for_interrupts();
+        let row = self.format.receive(slot, Kind::Found);
+        assert!(self.scan.sought.get().is_some_and(Loan::holds), "the values sought are gone");
+        // SAFETY: the scan is live and started, and the slot is for its table's rows.
+        let is_found = unsafe {
+            sys::CurrentMemoryContext = self.scan.memory;
+            match self.scan.descriptor {
+                Descriptor::Index(scan) => sys::index_getnext_slot(scan, FORWARD, row.slot()),
+                Descriptor::Table(scan) => sys::table_scan_getnextslot(scan, FORWARD, row.slot()),
+            }
+        };
+        keep_if(is_found, row)
+    }
+}
+
+#[inline]
+fn keep_if(is_found: bool, row: Row<'_>) -> Option<Row<'_>> {
+    if !is_found {
+        row.clear();
+    }
+    is_found.then_some(row)
+}
+
 /// A snapshot that also sees uncommitted work, and says whose it is.
-pub(super) struct DirtySnapshot(Box<UnsafeCell<sys::SnapshotData>>);
+pub struct DirtySnapshot(Box<UnsafeCell<sys::SnapshotData>>);
 
 impl DirtySnapshot {
     pub(super) fn new() -> Self {
@@ -166,7 +204,7 @@ impl DirtySnapshot {
     /// If the row last seen is being written by another transaction, waits for that to end and
     /// returns true: the scan must then start over.
     #[inline]
-    pub(super) fn await_writer(&self) -> bool {
+    pub fn await_writer(&self) -> bool {
         // SAFETY: no scan is running, so nothing else is using the snapshot.
         unsafe {
             let sys::SnapshotData { xmin, xmax, speculativeToken: token, .. } = *self.as_ptr();
@@ -184,61 +222,173 @@ impl DirtySnapshot {
     }
 }
 
-/// Compares one column of two rows as its type's default operator does, except that NULL equals
-/// NULL.
-pub(super) struct Equality {
-    column: usize,
-    type_oid: Oid,
-    collation: Oid,
-    /// Looked up on first use: a type without one is an error only if it has to be compared.
-    operator: OnceCell<*mut sys::FmgrInfo>,
+/// Looks for rows like a given one: by the plain columns of an index, or else among all rows.
+/// Its scan stays open from one change to the next.
+pub struct Search {
+    format: Format,
+    keys: Option<Keys>,
+    snapshot: DirtySnapshot,
+    scan: Scan,
+    is_in_heap: bool,
 }
 
-impl Equality {
-    pub(super) fn new(column: usize, attribute: &sys::FormData_pg_attribute) -> Self {
-        Self {
-            column,
-            type_oid: attribute.atttypid,
-            collation: attribute.attcollation,
-            operator: OnceCell::new(),
+impl Search {
+    /// # Safety
+    /// `index` is an index of the relation, with a reference that the search takes over.
+    pub(super) unsafe fn begin(format: &Format, index: Option<sys::Relation>) -> Self {
+        format.state.enter();
+        // SAFETY: the keys and the scan are made in the state's memory.
+        unsafe {
+            let keys =
+                index.map(|index| Keys::new(index, |key| index_column(index, key).is_some()));
+            let snapshot = DirtySnapshot::new();
+            let scan = Scan::begin(format.relation, keys.as_ref(), snapshot.as_ptr());
+            let slots = sys::table_slot_callbacks(format.relation);
+            let is_in_heap = std::ptr::eq(slots, &raw const sys::TTSOpsBufferHeapTuple);
+            Self { format: *format, keys, snapshot, scan, is_in_heap }
+        }
+    }
+
+    /// The columns by which the index is searched.
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        // SAFETY: the index is open.
+        self.index().into_iter().flat_map(|index| unsafe {
+            (0..(*(*index).rd_index).indnkeyatts as usize)
+                .filter_map(move |key| index_column(index, key))
+        })
+    }
+
+    #[inline]
+    pub fn is_in_heap(&self) -> bool {
+        self.is_in_heap
+    }
+
+    /// That of [`start`](Self::start) and [`fetch`](Self::fetch).
+    #[inline]
+    pub fn snapshot(&self) -> &DirtySnapshot {
+        &self.snapshot
+    }
+
+    #[inline]
+    pub fn start<'c>(&'c self, like: Row<'c>) -> Cursor<'c, 'c> {
+        self.aim(like);
+        self.scan.restart(self.keys.as_ref(), Some(like.lend()));
+        Cursor { scan: &self.scan, format: &self.format }
+    }
+
+    /// The live row at a place in a heap. It is an error if there is no such page.
+    #[inline]
+    pub fn fetch(&self, place: Place, slot: &StoredSlot) -> Option<Row<'_>> {
+        assert!(self.is_in_heap);
+        let (row, snapshot) = (self.format.receive(slot, Kind::Found), self.snapshot.as_ptr());
+        let (table, tid) = (self.format.relation, &mut place.to_tid());
+        // SAFETY: a heap accepts any offset, and the slot is for its rows.
+        keep_if(
+            unsafe { sys::table_tuple_fetch_row_version(table, tid, snapshot, row.slot()) },
+            row,
+        )
+    }
+
+    /// Whether there is an index, and it takes the rows as equal, with no NULL in its columns.
+    #[inline]
+    pub fn have_same_key(&self, left: Row<'_>, right: Row<'_>) -> bool {
+        let Some(keys) = &self.keys else { return false };
+        self.format.readable(left);
+        self.format.readable(right);
+        self.format.state.per_change(|_| {
+            keys.keys.borrow_mut().iter_mut().all(|key| {
+                let column = key.sk_attno as usize - 1;
+                let values = keys.value(left, column).zip(keys.value(right, column));
+                // SAFETY: both values are of the operator's type.
+                values.is_some_and(|(left, right)| unsafe {
+                    is_true(&mut key.sk_func, key.sk_collation, left, right)
+                })
+            })
+        })
+    }
+
+    /// Scans what has been committed by now, and all that this transaction has done.
+    pub fn scan_latest<'c, T>(
+        &'c self,
+        like: Row<'_>,
+        body: impl FnOnce(&Cursor<'_, 'c>) -> T,
+    ) -> T {
+        self.aim(like);
+        // SAFETY: the snapshot is active, and the memory lives, until the scan has ended.
+        context::with_scratch_memory(|| unsafe {
+            sys::CommandCounterIncrement();
+            sys::PushActiveSnapshot(sys::GetLatestSnapshot());
+            let (keys, snapshot) = (self.keys.as_ref(), sys::GetActiveSnapshot());
+            let result = Cursor::lend(&self.format, keys, like.lend(), snapshot, body);
+            sys::PopActiveSnapshot();
+            result
+        })
+    }
+
+    /// Scans all versions, dead ones too: those of every row, unless it is to `use_index`.
+    pub fn scan_all<'c, T>(
+        &'c self,
+        like: Row<'_>,
+        use_index: bool,
+        body: impl FnOnce(&Cursor<'_, 'c>) -> T,
+    ) -> T {
+        self.aim(like);
+        let keys = self.keys.as_ref().filter(|_| use_index);
+        // SAFETY: the snapshot is static, and the memory lives until the scan has ended.
+        context::with_scratch_memory(|| unsafe {
+            Cursor::lend(&self.format, keys, like.lend(), &raw mut sys::SnapshotAnyData, body)
+        })
+    }
+
+    /// Whether there is an index, and it was last defined before `xid` began.
+    pub fn index_predates(&self, xid: LocalXid) -> bool {
+        // SAFETY: the index is open.
+        self.index().is_some_and(|index| unsafe {
+            let header = (*(*index).rd_indextuple).t_data;
+            let created = sys::submodules::htup::HeapTupleHeaderGetXmin(header);
+            sys::TransactionIdPrecedes(created, xid.0.into())
+        })
+    }
+
+    /// Empties a slot, and unpins the page of its row.
+    #[inline]
+    pub fn clear(&self, slot: &StoredSlot) {
+        self.format.clear(slot);
+    }
+
+    /// Ends the scan that was started, and unpins the table's page.
+    #[inline]
+    pub fn let_go(&self) {
+        self.scan.sought.take();
+        if let Descriptor::Index(scan) = self.scan.descriptor {
+            // SAFETY: the scan is live, and is restarted before its next use.
+            unsafe { sys::table_index_fetch_reset((*scan).xs_heapfetch) };
+        }
+    }
+
+    /// Unpins the index's page too.
+    pub(super) fn unpin(&self) {
+        self.keys.iter().for_each(|keys| keys.set(|_| None));
+        self.scan.restart(self.keys.as_ref(), None);
+    }
+
+    pub(super) fn index(&self) -> Option<sys::Relation> {
+        self.keys.as_ref().map(|keys| keys.index)
+    }
+
+    /// # Safety
+    /// The search is not used again.
+    pub(super) unsafe fn end(&self) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.scan.end();
+            self.index().into_iter().for_each(|index| sys::index_close(index, sys::NoLock as i32));
         }
     }
 
     #[inline]
-    pub(super) fn holds(&self, left: Row<'_>, right: Row<'_>) -> bool {
-        match (left.get(self.column), right.get(self.column)) {
-            (Some(left), Some(right)) => {
-                let operator = *self.operator.get_or_init(|| self.find_operator());
-                // SAFETY: the values are of the operator's type.
-                unsafe { is_true(operator, self.collation, left, right) }
-            }
-            (left, right) => left.is_none() && right.is_none(),
-        }
+    fn aim(&self, like: Row<'_>) {
+        self.format.readable(like);
+        self.keys.iter().for_each(|keys| keys.set(|key| keys.value(like, key)));
     }
-
-    fn find_operator(&self) -> *mut sys::FmgrInfo {
-        // SAFETY: type cache entries last as long as the process.
-        unsafe {
-            let entry = sys::lookup_type_cache(self.type_oid, sys::TYPECACHE_EQ_OPR_FINFO as i32);
-            if (*entry).eq_opr_finfo.fn_oid == Oid::INVALID {
-                let name = Text::from_ptr(sys::format_type_be(self.type_oid));
-                let message = text!["could not identify an equality operator for type ", name];
-                Report::new(SqlState::ERRCODE_UNDEFINED_FUNCTION, message).raise();
-            }
-            &raw mut (*entry).eq_opr_finfo
-        }
-    }
-}
-
-/// # Safety
-/// `operator` takes two such values, and returns a boolean.
-#[inline]
-unsafe fn is_true(
-    operator: *mut sys::FmgrInfo,
-    collation: Oid,
-    left: sys::Datum,
-    right: sys::Datum,
-) -> bool {
-    // SAFETY: by the caller's promise.
-    unsafe { sys::FunctionCall2Coll(operator, collation, left, right).value() as u8 != 0 }
 }

@@ -3,17 +3,22 @@
 
 use std::ptr::null_mut;
 
-use pgoutput::RelationId;
+use pgoutput::{Relation, RelationId};
 
-use super::leaf::check_privilege;
-use crate::pg::{Oid, context, list, sys};
+use crate::pg::catalog::relation_name;
+use crate::pg::error::Report;
+use crate::pg::text::{Text, text};
+use crate::pg::transaction::{Open, Snapshot};
+use crate::pg::{Oid, SqlState, context, list, sys};
 
 /// Enters a Relation message into the map, in place of any for the same table. That also makes
 /// core forget all that it knew of the table, and that an error left it marked as open.
 ///
 /// Given a `namespace`, the table is looked for there and not in the schema that the message names.
-pub fn define(relation: &[u8], namespace: Option<Oid>) {
-    // SAFETY: the scanner has checked the message, which is only read. The map copies it.
+pub fn define(_: Open<'_>, relation: &[u8], namespace: Option<Oid>) {
+    // Core would look for the end of a string beyond that of the message.
+    assert!(Relation::parse(relation).is_ok(), "a Relation message is well formed");
+    // SAFETY: the message is whole, and is only read. The map copies it.
     context::with_scratch_memory(|| unsafe {
         let (data, len) = (relation.as_ptr().cast_mut().cast(), relation.len() as i32);
         let remote =
@@ -26,32 +31,74 @@ pub fn define(relation: &[u8], namespace: Option<Oid>) {
     });
 }
 
+/// A table's entry in the map. It stays in place, but [`define`] empties it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct MapEntry {
+    entry: *mut sys::LogicalRepRelMapEntry,
+    relid: Oid,
+}
+
+impl MapEntry {
+    /// The entry, which must still lead to the same table. It is valid until the map is next used.
+    pub(super) fn get(self) -> *mut sys::LogicalRepRelMapEntry {
+        // SAFETY: entries are never removed.
+        let entry = unsafe { &*self.entry };
+        assert!(entry.localreloid == self.relid && !entry.attrmap.is_null(), "it was defined anew");
+        self.entry
+    }
+
+    /// For each of the publisher's columns, the local one.
+    pub(super) fn local_columns(self) -> Vec<usize> {
+        // SAFETY: the map has `maplen` elements, each a remote column or negative. Core has checked
+        // that none of the remote ones is missing.
+        unsafe {
+            let (entry, map) = (&*self.get(), &*(*self.entry).attrmap);
+            let mut columns = vec![0; entry.remoterel.natts as usize];
+            for local in 0..map.maplen as usize {
+                if let Ok(remote) = usize::try_from(*map.attnums.add(local)) {
+                    columns[remote] = local;
+                }
+            }
+            columns
+        }
+    }
+
+    pub(super) fn remote_name(self) -> Text {
+        // SAFETY: the entry is defined.
+        unsafe {
+            let remote = &(*self.get()).remoterel;
+            text![Text::from_ptr(remote.nspname), ".", Text::from_ptr(remote.relname)]
+        }
+    }
+}
+
 /// A local table, open. It stays locked until the transaction ends, unless it is passed over.
-pub struct Target {
+pub struct Target<'x> {
+    pub(super) open: Open<'x>,
     pub(super) relation: sys::Relation,
-    /// Valid until the next [`define`] of the same table.
-    pub(super) entry: *mut sys::LogicalRepRelMapEntry,
+    pub(super) entry: MapEntry,
     lock: u32,
 }
 
-impl Target {
-    pub fn for_rows(remote: RelationId) -> Self {
-        Self::open(remote, sys::RowExclusiveLock)
+impl<'x> Target<'x> {
+    pub fn for_rows(open: Open<'x>, remote: RelationId) -> Self {
+        Self::open(open, remote, sys::RowExclusiveLock)
     }
 
-    pub fn for_truncate(remote: RelationId) -> Self {
-        Self::open(remote, sys::AccessExclusiveLock)
+    pub fn for_truncate(open: Open<'x>, remote: RelationId) -> Self {
+        Self::open(open, remote, sys::AccessExclusiveLock)
     }
 
-    fn open(remote: RelationId, lock: u32) -> Self {
-        // SAFETY: entries stay in place. The map allows one opener at a time, so this takes a
-        // reference of its own and gives the map's back.
+    fn open(open: Open<'x>, remote: RelationId, lock: u32) -> Self {
+        // SAFETY: the map allows one opener at a time, so this takes a reference of its own and
+        // gives the map's back.
         unsafe {
+            assert!(!sys::MySubscription.is_null(), "the process has adopted a subscription");
             let entry = sys::logicalrep_rel_open(remote.0, lock as i32);
             let relation = (*entry).localrel;
             sys::RelationIncrementReferenceCount(relation);
             sys::logicalrep_rel_close(entry, sys::NoLock as i32);
-            Self { relation, entry, lock }
+            Self { open, relation, entry: MapEntry { entry, relid: (*relation).rd_id }, lock }
         }
     }
 
@@ -65,7 +112,15 @@ impl Target {
         unsafe { (*(*self.relation).rd_rel).relowner }
     }
 
-    pub(super) fn is_partitioned(&self) -> bool {
+    #[inline]
+    pub fn has_stored_generated_columns(&self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { (*(*self.relation).rd_att).constr.as_ref() }
+            .is_some_and(|all| all.has_generated_stored)
+    }
+
+    #[inline]
+    pub fn is_partitioned(&self) -> bool {
         // SAFETY: the relation is open.
         unsafe { (*(*self.relation).rd_rel).relkind as u8 == sys::RELKIND_PARTITIONED_TABLE }
     }
@@ -82,26 +137,13 @@ impl Target {
     }
 }
 
-/// For each of the publisher's columns, the index of the local one.
-///
-/// # Safety
-/// `entry` is that of a [`Target`], which core has checked to have all of the publisher's columns.
-pub(super) unsafe fn column_positions(entry: *const sys::LogicalRepRelMapEntry) -> Vec<usize> {
-    // SAFETY: the map has `maplen` elements, each a remote column or negative.
-    unsafe {
-        let map = &*(*entry).attrmap;
-        let mut positions = vec![0; (*entry).remoterel.natts as usize];
-        for local in 0..map.maplen as usize {
-            if let Ok(remote) = usize::try_from(*map.attnums.add(local)) {
-                positions[remote] = local;
-            }
-        }
-        positions
-    }
-}
-
-/// Truncates the tables and their partitions, and closes them. It needs a snapshot.
-pub fn truncate(targets: Vec<Target>, restart_identity: bool, as_table_owner: bool) {
+/// Truncates the tables and their partitions, and closes them.
+pub fn truncate(
+    _: &Snapshot<'_>,
+    targets: Vec<Target<'_>>,
+    restart_identity: bool,
+    as_table_owner: bool,
+) {
     let mut members: Vec<Oid> = Vec::new();
     let mut seen = hashbrown::HashSet::new();
     // SAFETY: each relation is locked before it is opened, and stays open across the call.
@@ -144,4 +186,33 @@ pub fn truncate(targets: Vec<Target>, restart_identity: bool, as_table_owner: bo
             sys::table_close(relation, sys::NoLock as i32);
         }
     });
+}
+
+/// Stock refuses any table with row security that applies to the user, whatever its policies.
+///
+/// # Safety
+/// `relation` is open.
+pub(super) unsafe fn check_privilege(relation: sys::Relation, privilege: u32) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let (relid, class, user) = ((*relation).rd_id, &*(*relation).rd_rel, sys::GetUserId());
+        let verdict = sys::pg_class_aclcheck(relid, user, privilege.into());
+        sys::aclcheck_error(
+            verdict,
+            sys::get_relkind_objtype(class.relkind),
+            class.relname.data.as_ptr(),
+        );
+        if sys::check_enable_rls(relid, Oid::INVALID, false)
+            == sys::CheckEnableRlsResult::RLS_ENABLED as i32
+        {
+            let message = text![
+                "user \"",
+                Text::from_ptr(sys::GetUserNameFromId(user, true)),
+                "\" cannot replicate into relation with row-level security enabled: \"",
+                relation_name(relation),
+                "\""
+            ];
+            Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
+        }
+    }
 }

@@ -116,3 +116,25 @@ fn replica_identity_full_supplies_the_toasted_value() {
     assert_eq!(arena.pair.subscriber.query("SELECT tag, length(val) FROM t"), "b|9000");
     pg_test::assert_indexes_are_whole(&arena.pair.subscriber);
 }
+
+/// Only with the column that the subscriber adds does the new row have the other's unique value.
+#[test]
+fn an_insert_that_becomes_an_update_keeps_its_old_row_while_it_evicts_another() {
+    let arena = Arena::new("apply_remote");
+    let Pair { publisher, subscriber } = &arena.pair;
+    subscriber.execute(
+        "CREATE UNIQUE INDEX ON t (val, note);
+         INSERT INTO t VALUES (1, 'a', 'old', 'same'), (2, 'b', 'new', 'same');
+         CREATE TABLE updates (old text, new text);
+         CREATE FUNCTION note_update() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN INSERT INTO public.updates VALUES (OLD.val, NEW.val); RETURN NULL; END';
+         CREATE TRIGGER noted AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note_update();
+         ALTER TABLE t ENABLE ALWAYS TRIGGER noted",
+    );
+    publisher.execute("INSERT INTO t VALUES (1, 'c', 'new')");
+    arena.subscription.wait_for_catch_up();
+    arena.subscription.assert_applied_by_extension();
+    assert_eq!(arena.rows(), "1c=new");
+    assert_eq!(subscriber.query("SELECT * FROM updates"), "old|new");
+    pg_test::assert_indexes_are_whole(subscriber);
+}

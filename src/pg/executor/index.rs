@@ -1,0 +1,117 @@
+//! A relation's open indexes, and the entries that rows have in them.
+
+use super::row::{Format, Loan, Row};
+use super::scan::{Cursor, DirtySnapshot, Keys, index_column};
+use crate::pg::catalog::relation_name;
+use crate::pg::text::Text;
+use crate::pg::{Oid, context, sys};
+
+const MAX_KEYS: usize = sys::INDEX_MAX_KEYS as usize;
+
+#[derive(Clone, Copy)]
+pub struct Index<'c> {
+    pub(super) format: &'c Format,
+    pub(super) relation: sys::Relation,
+    pub(super) info: *mut sys::IndexInfo,
+}
+
+impl<'c> Index<'c> {
+    pub fn oid(self) -> Oid {
+        // SAFETY: the index is open.
+        unsafe { (*self.relation).rd_id }
+    }
+
+    pub fn name(self) -> Text {
+        // SAFETY: the index is open.
+        unsafe { relation_name(self.relation) }
+    }
+
+    /// One that is not is being built or dropped, and may lack rows.
+    pub fn is_valid(self) -> bool {
+        // SAFETY: the index is open.
+        unsafe { (*(*self.relation).rd_index).indisvalid }
+    }
+
+    /// Whether it is a unique B-tree that is checked at once. A write reports that it may have a
+    /// duplicate there, where any other index raises an error.
+    pub fn reports_duplicates(self) -> bool {
+        // SAFETY: the index is open, and `info` describes it.
+        unsafe {
+            (*self.info).ii_Unique
+                && (*self.info).ii_ReadyForInserts
+                && (*self.info).ii_Am == sys::BTREE_AM_OID
+                && (*(*self.relation).rd_index).indimmediate
+        }
+    }
+
+    pub fn has_distinct_nulls(self) -> bool {
+        // SAFETY: `info` describes the index.
+        unsafe { !(*self.info).ii_NullsNotDistinct }
+    }
+
+    /// The table's columns that are keys of it.
+    pub fn columns(self) -> impl Iterator<Item = usize> {
+        // SAFETY: the index is open, and has that many keys.
+        (0..self.key_count()).filter_map(move |key| unsafe { index_column(self.relation, key) })
+    }
+
+    fn key_count(self) -> usize {
+        // SAFETY: `info` describes the index.
+        unsafe { (*self.info).ii_NumIndexKeyAttrs as usize }
+    }
+
+    /// `None` if the index is partial and leaves the row out.
+    pub fn entry(self, row: Row<'_>) -> Option<Entry<'c>> {
+        let (slot, state, info) = (self.format.readable(row), self.format.state, self.info);
+        // SAFETY: the row has the table's format, and the arrays are as long as any index needs.
+        state.per_change(|context| unsafe {
+            (*context).ecxt_scantuple = slot;
+            if !(*info).ii_Predicate.is_null() && (*info).ii_PredicateState.is_null() {
+                (*info).ii_PredicateState = sys::ExecPrepareQual((*info).ii_Predicate, state.0);
+            }
+            sys::ExecQual((*info).ii_PredicateState, context).then(|| {
+                let (mut values, mut nulls) = ([sys::Datum::null(); _], [false; _]);
+                sys::FormIndexDatum(info, slot, state.0, values.as_mut_ptr(), nulls.as_mut_ptr());
+                Entry { index: self, row: row.lend(), values, nulls }
+            })
+        })
+    }
+}
+
+/// What a row has, or would have, in an index.
+pub struct Entry<'c> {
+    index: Index<'c>,
+    row: Loan,
+    values: [sys::Datum; MAX_KEYS],
+    nulls: [bool; MAX_KEYS],
+}
+
+impl<'c> Entry<'c> {
+    pub fn has_null_key(&self) -> bool {
+        self.nulls[..self.index.key_count()].contains(&true)
+    }
+
+    /// Scans the rows that have an equal entry, committed or not.
+    pub fn scan<T>(&self, body: impl FnOnce(&Cursor<'_, 'c>, &DirtySnapshot) -> T) -> T {
+        assert!(self.index.reports_duplicates(), "other indexes may store values of another type");
+        // SAFETY: the snapshot, the keys and the memory last until the scan has ended.
+        context::with_scratch_memory(|| unsafe {
+            let (keys, snapshot) = (Keys::new(self.index.relation, |_| true), DirtySnapshot::new());
+            keys.set(|key| (!self.nulls[key]).then_some(self.values[key]));
+            Cursor::lend(self.index.format, Some(&keys), self.row, snapshot.as_ptr(), |cursor| {
+                body(cursor, &snapshot)
+            })
+        })
+    }
+
+    /// `(id)=(1)`, if the current user may see it.
+    pub fn describe(mut self) -> Option<Text> {
+        assert!(self.row.holds(), "the row's values are gone");
+        let (values, nulls) = (self.values.as_mut_ptr(), self.nulls.as_mut_ptr());
+        // SAFETY: the values are the index's.
+        let described = self.index.format.state.per_change(|_| unsafe {
+            Text::from_ptr(sys::BuildIndexValueDescription(self.index.relation, values, nulls))
+        });
+        (!described.is_empty()).then_some(described)
+    }
+}

@@ -1,0 +1,109 @@
+//! Row triggers. A BEFORE trigger may change the new row, or cancel the change: those functions
+//! then return false. If there are triggers, an old row must have been locked.
+
+use std::ptr::null_mut;
+
+use super::relation::ResultRelation;
+use super::row::Row;
+use super::write::Written;
+use crate::pg::sys::unguarded;
+use crate::pg::{compat, sys};
+
+impl ResultRelation {
+    #[inline]
+    pub fn before_insert(&self, row: Row<'_>) -> bool {
+        let (estate, info) = (self.format.state.0, self.info);
+        // SAFETY: the row has this relation's format.
+        !self.fires(|all| all.trig_insert_before_row)
+            || unsafe { sys::ExecBRInsertTriggers(estate, info, self.to_change(row)) }
+    }
+
+    #[inline]
+    pub fn after_insert(&self, written: Written<'_>) {
+        if self.fires(|all| all.trig_insert_after_row) {
+            let (estate, (new, recheck)) = (self.format.state.0, written.parts(&self.format));
+            // SAFETY: the row has just been stored in this relation.
+            unsafe { sys::ExecARInsertTriggers(estate, self.info, new, recheck, null_mut()) };
+        }
+    }
+
+    #[inline]
+    pub fn before_update(&self, old: Row<'_>, new: Row<'_>) -> bool {
+        let (estate, info) = (self.format.state.0, self.info);
+        // SAFETY: `old` was found in this relation, and `new` has its format.
+        !self.fires(|all| all.trig_update_before_row)
+            || self.with_recheck_state(|epq| unsafe {
+                let (old, new) = (self.place_of(old), self.to_change(new));
+                compat::before_update_triggers(estate, epq, info, old, new)
+            })
+    }
+
+    #[inline]
+    pub fn after_update(&self, old: Row<'_>, written: Written<'_>) {
+        if self.fires(|all| all.trig_update_after_row) {
+            let (estate, (new, recheck)) = (self.format.state.0, written.parts(&self.format));
+            let (old, moved) = (self.place_of(old), null_mut());
+            // SAFETY: `old` was found in this relation, and `new` has just been stored there.
+            unsafe {
+                sys::ExecARUpdateTriggers(
+                    estate,
+                    self.info,
+                    moved,
+                    moved,
+                    old,
+                    null_mut(),
+                    new,
+                    recheck,
+                    null_mut(),
+                    false,
+                );
+            }
+        }
+    }
+
+    #[inline]
+    pub fn before_delete(&self, old: Row<'_>) -> bool {
+        let (estate, info) = (self.format.state.0, self.info);
+        // SAFETY: `old` was found in this relation.
+        !self.fires(|all| all.trig_delete_before_row)
+            || self.with_recheck_state(|epq| unsafe {
+                compat::before_delete_triggers(estate, epq, info, self.place_of(old))
+            })
+    }
+
+    #[inline]
+    pub fn after_delete(&self, old: Row<'_>) {
+        if self.fires(|all| all.trig_delete_after_row) {
+            let (estate, old) = (self.format.state.0, self.place_of(old));
+            // SAFETY: `old` was found in this relation.
+            unsafe {
+                sys::ExecARDeleteTriggers(estate, self.info, old, null_mut(), null_mut(), false);
+            }
+        }
+    }
+
+    /// Whether there may be triggers of some kind. If so, readies the state for them.
+    #[inline]
+    fn fires(&self, has_kind: impl FnOnce(&sys::TriggerDesc) -> bool) -> bool {
+        // SAFETY: the description is the state's own copy.
+        unsafe {
+            if !self.has_triggers() || !(*self.info).ri_TrigDesc.as_ref().is_some_and(has_kind) {
+                return false;
+            }
+            self.format.state.enter();
+            (*self.format.state.0).es_output_cid = unguarded::GetCurrentCommandId(true);
+        }
+        true
+    }
+
+    fn with_recheck_state(&self, body: impl FnOnce(*mut sys::EPQState) -> bool) -> bool {
+        let (mut epq, estate) = (sys::EPQState::default(), self.format.state.0);
+        // SAFETY: the state has no plan, which is enough as the row is locked and needs no recheck.
+        unsafe {
+            sys::EvalPlanQualInit(&mut epq, estate, null_mut(), null_mut(), -1, null_mut());
+            let result = body(&mut epq);
+            sys::EvalPlanQualEnd(&mut epq);
+            result
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Who wrote or deleted a row version, and when.
+
+use pgoutput::Timestamp;
+use schedule::retention::LocalXid;
+
+use crate::pg::executor::Row;
+use crate::pg::origin::{self, OriginId};
+use crate::pg::xact;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub xid: LocalXid,
+    /// Unknown without `track_commit_timestamp`, before the commit, and long after it.
+    pub commit: Option<(Timestamp, OriginId)>,
+}
+
+impl Stamp {
+    pub(super) fn of_transaction(xid: LocalXid) -> Self {
+        Self { xid, commit: origin::commit_of(xid) }
+    }
+
+    /// Who wrote a row that was found in the table.
+    pub fn of(found: Row<'_>) -> Self {
+        Self::of_transaction(found.writer())
+    }
+
+    /// The same, if it [is foreign](Self::is_foreign).
+    #[inline]
+    pub fn if_foreign(found: Row<'_>) -> Option<Self> {
+        xact::tracks_commit_timestamps().then(|| Self::of(found)).filter(Self::is_foreign)
+    }
+
+    /// Whether it is known to have come from anywhere but this subscription.
+    pub fn is_foreign(&self) -> bool {
+        self.commit.is_some_and(|(_, origin)| origin != OriginId::current())
+    }
+}

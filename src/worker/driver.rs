@@ -1,0 +1,82 @@
+//! Makes the attempts of a job, and recovers when one fails.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use schedule::failure::Response;
+use schedule::{Job, Task};
+
+use super::state::{Tally, Worker};
+use crate::failpoint;
+use crate::pg::error::{self, Level, Report};
+use crate::pg::text::text;
+use crate::pg::transaction::Transaction;
+use crate::pg::wait::{self, WaitEvent};
+use crate::pg::{process, signals};
+use crate::shared::pool::WorkerState;
+
+/// How long [`Response::RedoAfterPause`] pauses.
+const REDO_PAUSE: Duration = Duration::from_millis(250);
+
+/// Has `perform` make each attempt that `job` asks for. A real error ends the session, and the
+/// process.
+pub fn run(
+    worker: &mut Worker,
+    transaction: &mut Transaction,
+    job: Job,
+    mut perform: impl FnMut(&mut Worker, &mut Transaction, Task),
+) {
+    worker.attempt.take(job);
+    while let Some(task) = worker.attempt.next_task() {
+        signals::reload_if_asked();
+        worker.refresh_view();
+
+        let location = Rc::clone(&worker.attempt.location);
+        let origin_name = Rc::clone(&worker.attempt.origin_name);
+        let result = transaction.catch(|transaction| {
+            worker.attempt.start();
+            let describe = || location.describe(&origin_name);
+            error::with_context(describe, || perform(worker, transaction, task));
+        });
+        worker.attempt.allow_yield(false);
+        location.nowhere();
+        if let Err(report) = result {
+            roll_back(worker, transaction);
+            recover(worker, &report);
+        }
+    }
+}
+
+pub fn roll_back(worker: &mut Worker, transaction: &mut Transaction) {
+    worker.attempt.allow_yield(false);
+    failpoint::reach("in_abort");
+    transaction.abort();
+    worker.kept.clear();
+    worker.tally = Tally::default();
+    worker.attempt.me.set_awaited(None);
+    worker.attempt.enter(WorkerState::Applying);
+}
+
+fn recover(Worker { attempt, .. }: &mut Worker, report: &Report) {
+    let response = attempt.failed(report.kind());
+    match response {
+        Response::Discard => return,
+        Response::Restart | Response::Raise => {
+            attempt.session.fail(report, attempt.location.transaction.get().final_lsn);
+            process::exit();
+        }
+        Response::RedoAndBlame => {
+            attempt.me.table().into_iter().for_each(|table| attempt.me.blame(table));
+        }
+        Response::Redo | Response::RedoAfterPause => {}
+    }
+    attempt.slot().counters.retries.add(1);
+    let message =
+        text!["parallel_apply worker will redo its work in commit order: ", report.message];
+    Report { context: report.context.clone(), ..Report::plain(message) }.log(Level::Debug);
+    failpoint::reach("mid_retry");
+    let began = Instant::now();
+    while response == Response::RedoAfterPause && began.elapsed() < REDO_PAUSE {
+        wait::wait(WaitEvent::Dependency, REDO_PAUSE);
+    }
+}

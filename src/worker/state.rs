@@ -1,0 +1,100 @@
+//! What a worker carries from one change, and from one transaction, to the next.
+
+use std::time::Duration;
+
+use hashbrown::HashSet;
+use pgoutput::Lsn;
+use schedule::Event;
+use schedule::resolution::Resolution;
+
+use super::attempt::Attempt;
+use super::known::KnownTables;
+use super::tables::KeptTables;
+use crate::pg::error::{Level, Report};
+use crate::pg::text::text;
+use crate::pg::wait::{self, WaitEvent};
+use crate::pg::{Oid, invalidation, process};
+use crate::shared::pool::WorkerState;
+use crate::shared::record::Begin;
+
+/// What has gone into the local transaction.
+#[derive(Default)]
+pub struct Tally {
+    /// The transaction is the one that `ALTER SUBSCRIPTION ... SKIP` names.
+    pub is_skipped: bool,
+    pub changes: u64,
+    pub folded: u64,
+    /// For an open stream, whose locks the leader cannot count: the tables that it has written to.
+    pub written: HashSet<Oid>,
+}
+
+pub struct Worker {
+    pub attempt: Attempt,
+    pub tally: Tally,
+    /// The end of the commit record with which the last turn ended, if it wrote one.
+    pub last_commit: Option<Lsn>,
+    pub known: KnownTables,
+    pub kept: KeptTables,
+}
+
+impl Worker {
+    pub fn new(attempt: Attempt) -> Self {
+        let (tally, known, kept) = Default::default();
+        Self { attempt, tally, last_commit: None, known, kept }
+    }
+
+    pub fn begin_job(&mut self) {
+        self.attempt.begin_job();
+        self.known.begin_job();
+    }
+
+    /// No table may be open.
+    pub fn refresh_view(&mut self) {
+        invalidation::accept();
+        // A kept table remembers which privileges it has checked, and not for whom.
+        if self.attempt.view.refresh() {
+            self.kept.clear();
+        }
+    }
+
+    /// Starts on one of the publisher's transactions. No table may be open.
+    pub fn begin(&mut self, begin: Begin) {
+        self.attempt.location.transaction.set(begin);
+        self.attempt.location.at("BEGIN", None);
+        self.attempt.me.set_position(begin.xid, Oid::INVALID);
+        let skip_lsn = self.attempt.view.subscription.skip_lsn;
+        if skip_lsn.is_valid() {
+            self.attempt.meet(Event::NeedsOrder, "a transaction is to be skipped");
+            // The transaction that this one has just waited for may have used it up.
+            self.refresh_view();
+            self.tally.is_skipped = self.attempt.view.subscription.skip_lsn == begin.final_lsn
+                && begin.final_lsn.is_valid();
+            if self.tally.is_skipped {
+                Report::plain(text![
+                    "logical replication starts skipping transaction at LSN ",
+                    begin.final_lsn
+                ])
+                .log(Level::Log);
+            }
+        }
+        if self.attempt.resolution() == Resolution::LastUpdateWins {
+            self.attempt.meet(Event::NeedsCommitTime, "conflicts are resolved by commit time");
+            self.await_clock(begin);
+        }
+    }
+
+    /// Whatever is written locally after this transaction must count as later than it.
+    fn await_clock(&mut self, begin: Begin) {
+        if process::now() > begin.time {
+            return;
+        }
+        self.attempt.enter(WorkerState::Clock);
+        while process::now() <= begin.time {
+            wait::wait(
+                WaitEvent::ClockSkew,
+                begin.time.since(process::now()).min(Duration::from_secs(1)),
+            );
+        }
+        self.attempt.enter(WorkerState::Applying);
+    }
+}

@@ -1,0 +1,76 @@
+//! The steps that all kinds of change share, each with what it means to the attempt.
+
+use schedule::Event;
+
+use super::attempt::Attempt;
+use super::conflict::{Conflict, Finding};
+use super::known::LocalTable;
+use crate::failpoint;
+use crate::pg::invalidation::Source;
+use crate::table::{Incoming, Leaf, Row, Side, Table};
+
+/// Makes one change to an open table.
+pub struct RowWriter<'a> {
+    pub attempt: &'a mut Attempt,
+    pub table: &'a Table<'a>,
+    pub local: &'a LocalTable,
+    /// Whether the change stands in for others, whose conflicts would go unreported.
+    pub is_folded: bool,
+}
+
+impl<'a> RowWriter<'a> {
+    pub fn new(attempt: &'a mut Attempt, table: &'a Table<'a>, local: &'a LocalTable) -> Self {
+        Self { attempt, table, local, is_folded: false }
+    }
+
+    /// Takes a row in the table's format as far as it goes before being stored, unless a trigger
+    /// cancels the insert.
+    #[inline]
+    pub fn prepare_insert(&mut self, row: Row<'a>) -> Option<(Leaf<'a>, Row<'a>)> {
+        let leaf = self.route(row);
+        let row = leaf.convert(Side::New, row);
+        leaf.prepare_insert(row).then_some((leaf, row))
+    }
+
+    #[inline]
+    pub fn find(&mut self, leaf: Leaf<'a>, search: Row<'a>) -> Option<Row<'a>> {
+        self.attempt.believe(|| leaf.find(search), Option::is_none)
+    }
+
+    /// The leaf in which to look for a row, and the row in its format.
+    #[inline]
+    pub fn aim(&mut self, row: Row<'a>) -> (Leaf<'a>, Row<'a>) {
+        let leaf = self.route(row);
+        leaf.require_searchable();
+        (leaf, leaf.convert(Side::Old, row))
+    }
+
+    #[inline]
+    fn route(&mut self, row: Row<'_>) -> Leaf<'a> {
+        let leaf = self.table.route(row);
+        failpoint::may_invalidate("after_route");
+        // A partition is locked only now, and so may have been altered since it was described.
+        let may_differ = || {
+            self.table.is_partitioned()
+                && self.local.validity.predates(Source::Relation(leaf.relid()))
+        };
+        if !self.local.is_serial && (leaf.has_triggers() || may_differ()) {
+            self.attempt.meet(Event::NeedsOrder, "a partition has been altered");
+        }
+        leaf
+    }
+
+    #[inline]
+    pub fn decode(&self, side: Side, incoming: Incoming<'_>) -> Row<'a> {
+        self.table.decode(side, incoming, &self.attempt.location.column)
+    }
+
+    pub fn report(&mut self, conflict: Conflict<'_>) {
+        let finding = self.describe(conflict);
+        self.attempt.report(finding, self.is_folded);
+    }
+
+    pub fn describe(&self, conflict: Conflict<'_>) -> Finding {
+        conflict.describe(&self.attempt.view, self.attempt.location.transaction.get())
+    }
+}
