@@ -1,6 +1,6 @@
 //! An apply error reads like stock's, and names the one transaction at fault.
 
-use crate::support::{commit_each, pair_with_items};
+use crate::support::{as_backlog, commit_each, pair_with_items};
 use crate::twins::{Twins, finish_lsn, reports};
 
 fn the_one_bad_transaction_of_a_backlog_is_named_and_skipped(groups: &str) {
@@ -10,14 +10,14 @@ fn the_one_bad_transaction_of_a_backlog_is_named_and_skipped(groups: &str) {
         .with("disable_on_error = true")
         .option("group_transactions", groups)
         .create();
-    subscription.disable();
     pair.subscriber.execute("ALTER TABLE other ADD CHECK (id <> 3000)");
-    commit_each(&pair.publisher, 6000, "INSERT INTO other VALUES (i); UPDATE item SET val = i");
-    let xid = pair.publisher.query("SELECT xmin FROM other WHERE id = 3000");
     let log = pair.subscriber.log().from_now();
     let applied = "SELECT count(*), max(id), (SELECT val FROM item) FROM other";
 
-    subscription.enable();
+    as_backlog(&subscription, "other", |publisher| {
+        commit_each(publisher, 6000, "INSERT INTO other VALUES (i); UPDATE item SET val = i");
+    });
+    let xid = pair.publisher.query("SELECT xmin FROM other WHERE id = 3000");
     log.wait_for("has been disabled because of an error");
     assert_eq!(pair.subscriber.query(applied), "2999|2999|2999");
     let context = log.wait_for(&format!("in transaction {xid}, finished at"));

@@ -2,7 +2,7 @@
 
 use pg_test::{Config, Pair, Subscription, assert_same_rows};
 
-use crate::support::{commit_backlog, pair_with_items, with_items};
+use crate::support::{as_backlog, commit_each, pair_with_items, with_items};
 
 const TRANSACTIONS: u32 = 2000;
 
@@ -11,7 +11,9 @@ const MOST_COMMITS_IN_GROUPS: u32 = TRANSACTIONS / 20;
 
 /// Applies a backlog of one-row transactions, and returns in how many local ones it arrived.
 fn local_commits(subscription: &Subscription) -> u32 {
-    commit_backlog(subscription, "other", TRANSACTIONS, "INSERT INTO other VALUES (i)");
+    as_backlog(subscription, "other", |publisher| {
+        commit_each(publisher, TRANSACTIONS, "INSERT INTO other VALUES (i)");
+    });
     subscription.assert_converges();
     subscription
         .wait_for_status(&format!("(transactions, changes) = ({TRANSACTIONS}, {TRANSACTIONS})"));
@@ -84,7 +86,9 @@ fn updates_of_a_hot_row_are_folded() {
     let pair = pair_with_items();
     let subscription = pair.subscription().create();
 
-    commit_backlog(&subscription, "item", TRANSACTIONS, "UPDATE item SET val = i");
+    as_backlog(&subscription, "item", |publisher| {
+        commit_each(publisher, TRANSACTIONS, "UPDATE item SET val = i");
+    });
 
     subscription.assert_converges();
     subscription.wait_for_status("changes_folded > 0");

@@ -56,12 +56,12 @@ pub fn wait_for_receipt(subscription: &Subscription) {
     subscription.wait_for_status(&format!("received_lsn >= '{end}'"));
 }
 
-/// As [`commit_each`], with the workers kept from writing to `table` until the leader has it all.
+/// Keeps the workers from writing to `table` until the leader has all that `publish` commits.
 ///
 /// A group never waits to fill, so workers that keep up with the publisher would form none.
-pub fn commit_backlog(subscription: &Subscription, table: &str, count: u32, statement: &str) {
+pub fn as_backlog(subscription: &Subscription, table: &str, publish: impl FnOnce(&Database)) {
     let _gate = subscription.subscriber.begin(&format!("LOCK {table} IN SHARE MODE"));
-    commit_each(&subscription.publisher, count, statement);
+    publish(&subscription.publisher);
     wait_for_receipt(subscription);
 }
 

@@ -4,7 +4,7 @@
 use pg_test::Pair;
 
 use super::TOASTED;
-use crate::support::commit_each;
+use crate::support::{as_backlog, commit_each};
 use crate::twins::Twins;
 
 const COLUMNS: &str = "id int PRIMARY KEY, views int DEFAULT 0, body text STORAGE EXTERNAL";
@@ -84,10 +84,10 @@ fn updates_beside_a_large_indexed_value_are_not_grouped() {
     );
     pair.publisher.execute(&format!("INSERT INTO doc SELECT generate_series(1, 50), 0, {TOASTED}"));
     let subscription = pair.subscription().create();
-    subscription.disable();
-    commit_each(&pair.publisher, 1000, "UPDATE doc SET views = i WHERE id = i % 50 + 1");
 
-    subscription.enable();
+    as_backlog(&subscription, "doc", |publisher| {
+        commit_each(publisher, 1000, "UPDATE doc SET views = i WHERE id = i % 50 + 1");
+    });
 
     subscription.assert_converges();
     subscription.wait_for_status("transactions = 1000");

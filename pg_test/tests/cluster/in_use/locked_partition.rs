@@ -2,7 +2,7 @@
 
 use pg_test::Pair;
 
-use crate::support::commit_each;
+use crate::support::{as_backlog, commit_each};
 
 #[test]
 fn the_other_partitions_are_still_applied_in_groups() {
@@ -14,10 +14,12 @@ fn the_other_partitions_are_still_applied_in_groups() {
          CREATE TABLE rest PARTITION OF t FOR VALUES FROM (0) TO (MAXVALUE)",
     );
     let subscription = pair.subscription().with("copy_data = false").create_disabled();
-    commit_each(&pair.publisher, 1000, "INSERT INTO t VALUES (i)");
     let _locker = pair.subscriber.begin("LOCK idle");
 
     subscription.enable();
+    as_backlog(&subscription, "rest", |publisher| {
+        commit_each(publisher, 1000, "INSERT INTO t VALUES (i)");
+    });
 
     subscription.wait_for_status("transactions = 1000");
     assert_eq!(subscription.status("commits < 500"), "t");

@@ -3,7 +3,7 @@
 use pg_test::Pair;
 
 use super::{ITEMS, NAP, commit_quick_transactions};
-use crate::support::commit_each;
+use crate::support::{as_backlog, commit_each};
 
 const TRANSACTIONS: u32 = 100;
 
@@ -22,11 +22,12 @@ fn assert_groups_stay_short(slowdown: &str, statement: &str) {
          INSERT INTO slow SELECT generate_series(1, {TRANSACTIONS}), 0"
     ));
     pair.subscriber.execute(&format!("{NAP} {slowdown}"));
-    let subscription = pair.subscription().with("copy_data = false").create_disabled();
-    commit_quick_transactions(&pair.publisher);
-    commit_each(&pair.publisher, TRANSACTIONS, statement);
+    let subscription = pair.subscription().with("copy_data = false").create();
 
-    subscription.enable();
+    as_backlog(&subscription, "other", |publisher| {
+        commit_quick_transactions(publisher);
+        commit_each(publisher, TRANSACTIONS, statement);
+    });
     subscription.assert_converges();
 
     let largest_commit = |rows| -> u32 {
