@@ -36,6 +36,7 @@ pub fn may_invalidate(_point: &str) {}
 #[cfg(feature = "failpoints")]
 mod armed {
     use std::ffi::CString;
+    use std::panic;
     use std::time::Duration;
 
     use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
@@ -51,6 +52,7 @@ mod armed {
     static SETTING: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 
     pub fn define() {
+        log_panics();
         GucRegistry::define_string_guc(
             c"parallel_apply.failpoints",
             c"Injects faults, for tests.",
@@ -59,6 +61,18 @@ mod armed {
             GucContext::Sighup,
             GucFlags::default(),
         );
+    }
+
+    /// A failed assertion ends as an ERROR, from which apply recovers, so a test would not notice it.
+    /// This logs it as PostgreSQL logs its own. Errors unwind too, but carry no message.
+    fn log_panics() {
+        let next = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if panic.payload_as_str().is_some() {
+                eprintln!("TRAP: {panic}");
+            }
+            next(panic);
+        }));
     }
 
     pub fn may_invalidate(point: &str) {

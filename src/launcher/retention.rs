@@ -44,7 +44,7 @@ impl ConflictSlotKeeper {
             Ok(()) => self.failure = None,
             Err(error) => {
                 xact::abort();
-                if failure::respond(error.kind(), Stage::Final) == Response::Restart {
+                if failure::respond(error.kind(), Stage::Upkeep) != Response::TryLater {
                     error.raise();
                 }
                 self.fail(*error);

@@ -102,7 +102,8 @@ impl Probe {
         }
     }
 
-    /// Never waits. `peer` is the server that the stream comes from. All before `flushed` is applied and durable.
+    /// Never waits. `peer` is the server that the stream comes from. All before `flushed` is
+    /// applied and durable.
     pub fn tick(
         &mut self,
         view: &SubscriptionView,

@@ -121,6 +121,13 @@ impl StockWorker {
         xact::ensure(Subscription::of_stock_worker)
     }
 
+    /// Flushes the local log as far as the origin has advanced, and returns its remote position.
+    pub fn durable_progress(self) -> Lsn {
+        // SAFETY: the worker sets its origin up before it streams, and holds it until its last exit
+        // callbacks. After an error it no longer writes as that origin, but still holds it.
+        Lsn(unsafe { sys::replorigin_session_get_progress(true) })
+    }
+
     pub fn disconnect(self) {
         let disconnect = walreceiver::functions().walrcv_disconnect;
         let disconnect = disconnect.expect("libpqwalreceiver sets them all");

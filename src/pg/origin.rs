@@ -74,14 +74,8 @@ pub fn join(origin: OriginId, holder: Pid) {
     }
 }
 
-/// Flushes the local log as far as the origin has advanced, and returns its remote position.
-pub fn durable_progress() -> Lsn {
-    assert_ne!(OriginId::current(), OriginId::LOCAL, "the process has an origin");
-    // SAFETY: a process writes as an origin only once it has set that up.
-    Lsn(unsafe { sys::replorigin_session_get_progress(true) })
-}
-
-/// As [`durable_progress`], for any subscription.
+/// Flushes the local log as far as a subscription's origin has advanced, and returns its remote
+/// position.
 pub fn durable_progress_of(subscription: Oid) -> Lsn {
     xact::assert_open();
     let name = name_for(subscription).to_c_string();

@@ -32,6 +32,8 @@ impl Connection {
     /// Begins to connect as the subscription does, under the same rules for `password_required`.
     /// The first request sees that through. With `peer`, it goes to that one of the servers that
     /// the connection string may name; without, it may wait for the look-up of a host name.
+    ///
+    /// It raises stock's error if the connection string is invalid, or lacks a required password.
     pub fn open(
         subscription: &Subscription,
         application_name: &CStr,

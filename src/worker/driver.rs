@@ -69,6 +69,7 @@ fn recover(Worker { attempt, .. }: &mut Worker, report: &Report) {
             attempt.me.table().into_iter().for_each(|table| attempt.me.blame(table));
         }
         Response::Redo | Response::RedoAfterPause => {}
+        Response::TryLater => unreachable!("a job is no upkeep"),
     }
     attempt.slot().counters.retries.add(1);
     let message =

@@ -7,8 +7,8 @@ use crate::transaction::Transaction;
 pub struct Assignment<P> {
     pub worker: WorkerId,
     pub mode: Mode,
-    /// At least one, in commit order. Each has its own [turn](Transaction::turn), and only a merged
-    /// commit depends on those being consecutive.
+    /// At least one, in commit order. Each has its own [turn](Transaction::turn). The scheduler
+    /// leaves no gaps between them, but a [`Job`](crate::Job) needs that only for a merged commit.
     pub transactions: Vec<Transaction<P>>,
     pub steps: Vec<Step>,
 }

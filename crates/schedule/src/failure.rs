@@ -1,5 +1,11 @@
 //! What each kind of error leads to, in any process of the extension.
 
+const CONNECTION_FAILURE: &str = "08006";
+const EXCLUSION_VIOLATION: &str = "23P01";
+const DEADLOCK_DETECTED: &str = "40P01";
+const QUERY_CANCELED: &str = "57014";
+const ADMIN_SHUTDOWN: &str = "57P01";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// A cancel or a shutdown. A request to yield arrives as a cancel too.
@@ -15,10 +21,10 @@ pub enum ErrorKind {
 impl ErrorKind {
     pub fn of(sql_state: &str) -> Self {
         match sql_state {
-            "57014" | "57P01" => Self::Interrupt,
-            "40P01" => Self::Deadlock,
-            "23P01" => Self::Exclusion,
-            "08006" => Self::Connection,
+            QUERY_CANCELED | ADMIN_SHUTDOWN => Self::Interrupt,
+            DEADLOCK_DETECTED => Self::Deadlock,
+            EXCLUSION_VIOLATION => Self::Exclusion,
+            CONNECTION_FAILURE => Self::Connection,
             _ => Self::Other,
         }
     }
@@ -35,6 +41,8 @@ pub enum Stage {
     InOrder,
     /// Making the leader's first try to connect.
     Connecting,
+    /// Keeping the conflict slot, in the launcher, which has leaders to start whatever happens.
+    Upkeep,
     /// Anything that cannot be done again, such as a commit.
     Final,
 }
@@ -49,10 +57,13 @@ pub enum Response {
     RedoAndBlame,
     /// The same, after a pause in which another process can get out of the way.
     RedoAfterPause,
+    /// Roll back, say what is wrong, and go on with other work until it is time to try again.
+    TryLater,
     /// Stop and start afresh. It is no fault of the subscription, so it is not counted as one and
     /// does not trip `disable_on_error`.
     Restart,
-    /// Stop, and have the host raise the error as stock apply would.
+    /// Stop, and have the host raise the error as stock apply would. If it is the stream that has
+    /// failed, all that came before the fault is applied first.
     Raise,
 }
 
@@ -68,6 +79,7 @@ pub fn respond(kind: ErrorKind, stage: Stage) -> Response {
         // The host's walsender may hold the publisher's last slot for one for a moment yet.
         (Connection, Connecting) => RedoAfterPause,
         (Interrupt, _) => Restart,
+        (_, Upkeep) => TryLater,
         (Deadlock | Exclusion | Connection | Other, _) => Raise,
     }
 }

@@ -11,11 +11,6 @@ impl Turn {
         Self(self.0 - 1)
     }
 
-    /// How many turns this is after `earlier`.
-    pub fn since(self, earlier: Self) -> usize {
-        (self.0 - earlier.0) as usize
-    }
-
     pub fn plus(self, turns: usize) -> Self {
         Self(self.0 + turns as u64)
     }

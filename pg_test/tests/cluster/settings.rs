@@ -133,6 +133,19 @@ fn max_workers_limits_all_subscriptions_together() {
 }
 
 #[test]
+fn a_host_that_fails_gives_its_workers_back() {
+    let pair = pair_with(Config::preloaded().set("parallel_apply.max_workers", 4));
+    let failing = pair.subscription().with("disable_on_error = true").create();
+    wait_for_workers(&failing, 4);
+
+    pair.subscriber.execute("SELECT pg_cancel_backend(pid) FROM pg_stat_subscription");
+    failing.wait_for_state("disabled");
+
+    let next = Subscription::builder("next", &pair.publisher, &pair.subscriber).create();
+    wait_for_workers(&next, 4);
+}
+
+#[test]
 fn too_few_process_slots_give_fewer_workers_and_leave_room_for_table_sync() {
     let pair = pair_with(Config::preloaded().set("max_worker_processes", 10));
     let subscription = pair.subscription().workers(0).create();
