@@ -203,6 +203,7 @@ pub(super) fn without_catching<T>(body: impl FnOnce() -> T) -> T {
 }
 
 /// As [`catch`], for a caller that sees to it that nothing which the error cut short is used again.
+#[expect(clippy::disallowed_methods)]
 pub(super) fn intercept<T>(body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
     // SAFETY: reads a global.
     let context_stack = unsafe { sys::error_context_stack };

@@ -87,6 +87,7 @@ impl Transaction {
     pub fn commit(&mut self) {
         self.assert_at_rest();
         xact::commit();
+        assert!(!xact::is_open(), "a savepoint or a block has kept it from committing");
         self.state.set(State::None);
     }
 
@@ -134,7 +135,7 @@ impl Transaction {
 
     pub fn roll_back_savepoint(&mut self) {
         self.assert_at_rest();
-        // SAFETY: nothing borrows the subtransaction. Without one, this raises an error.
+        // SAFETY: nothing borrows the subtransaction. Without one, this ends the process.
         unsafe { sys::RollbackAndReleaseCurrentSubTransaction() };
     }
 

@@ -45,6 +45,7 @@ pub fn ensure<T>(body: impl FnOnce() -> T) -> T {
     IS_ENSURING.store(true, Relaxed);
     begin();
     let result = body();
+    assert!(IS_ENSURING.load(Relaxed), "the transaction has ended, and any other is another's");
     commit();
     IS_ENSURING.store(false, Relaxed);
     result

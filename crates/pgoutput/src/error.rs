@@ -20,6 +20,8 @@ pub enum Error {
     UnknownValue(u8),
     #[error("invalid transaction ID in replication message")]
     InvalidXid,
+    #[error("invalid relation ID in replication message")]
+    InvalidRelation,
     #[error("invalid LSN in replication message")]
     InvalidLsn,
     #[error("incorrect commit LSN {found} in commit message (expected {expected})")]

@@ -28,7 +28,8 @@ impl<'a> Relation<'a> {
     /// Reads a Relation message from after its type byte and, in a stream, its XID.
     pub fn parse(body: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader(body);
-        let id = RelationId(reader.u32()?);
+        // Core's relation map takes 0 for an empty entry, and would free that twice.
+        let id = Some(reader.u32()?).filter(|id| *id != 0).ok_or(Error::InvalidRelation)?;
         let namespace = Some(reader.string()?).filter(|name| !name.is_empty());
         let name = reader.string()?;
         let full_identity = reader.u8()? == b'f';
@@ -44,6 +45,6 @@ impl<'a> Relation<'a> {
             .collect::<Result<_, Error>>()?;
         reader.end()?;
         let namespace = namespace.unwrap_or(c"pg_catalog");
-        Ok(Self { id, namespace, name, full_identity, columns, body })
+        Ok(Self { id: RelationId(id), namespace, name, full_identity, columns, body })
     }
 }

@@ -31,6 +31,8 @@ struct Contents {
     slot: *mut sys::TupleTableSlot,
     format: FormatId,
     kind: Cell<Kind>,
+    /// Whether this transaction has locked the version that was found.
+    is_locked: Cell<bool>,
     /// Goes up whenever the values may have been freed.
     version: Cell<u64>,
     /// The rows whose values this one points to.
@@ -150,6 +152,7 @@ impl Format {
             sys::table_slot_create(self.relation, &raw mut (*self.state.0).es_tupleTable)
         });
         row.0.kind.set(kind);
+        row.0.is_locked.set(false);
         row.end_loans();
         row
     }
@@ -186,6 +189,7 @@ impl Format {
                 slot: make(),
                 format: self.id,
                 kind: Kind::Values.into(),
+                is_locked: false.into(),
                 version: 0.into(),
                 lenders: Cell::default(),
             });
@@ -207,6 +211,11 @@ impl Place {
     /// The one after it on the same page.
     pub fn next(self) -> Self {
         Self { offset: self.offset + 1, ..self }
+    }
+
+    /// A row that was never stored is on none, and to read its page would add one to the table.
+    pub(super) fn is_on_a_page(self) -> bool {
+        self.block != [u16::MAX; 2]
     }
 
     pub(super) fn to_tid(self) -> sys::ItemPointerData {
@@ -306,6 +315,14 @@ impl Row<'_> {
     #[inline]
     pub(super) fn lend(self) -> Loan {
         Loan(self.0.into(), self.0.version.get())
+    }
+
+    pub(super) fn is_locked(self) -> bool {
+        self.0.is_locked.get()
+    }
+
+    pub(super) fn set_locked(self, is_locked: bool) {
+        self.0.is_locked.set(is_locked);
     }
 
     /// Call it before anything that may free the values.

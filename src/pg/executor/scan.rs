@@ -279,7 +279,7 @@ impl Search {
     /// The live row at a place in a heap. It is an error if there is no such page.
     #[inline]
     pub fn fetch(&self, place: Place, slot: &StoredSlot) -> Option<Row<'_>> {
-        assert!(self.is_in_heap);
+        assert!(self.is_in_heap && place.is_on_a_page());
         let (row, snapshot) = (self.format.receive(slot, Kind::Found), self.snapshot.as_ptr());
         let (table, tid) = (self.format.relation, &mut place.to_tid());
         // SAFETY: a heap accepts any offset, and the slot is for its rows.

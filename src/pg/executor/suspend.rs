@@ -41,6 +41,8 @@ impl<'x, T: Default> Executor<'x, T> {
         unsafe {
             self.relations().filter_map(|(each, _)| each.search()).for_each(|each| each.unpin());
             self.end_query();
+            let others = (*state.0).es_trig_target_relations;
+            assert!(others.is_null(), "another table's triggers have fired in this state");
             for &slot in &slots {
                 if u32::from((*slot).tts_flags) & sys::TTS_FLAG_EMPTY == 0 {
                     sys::ExecClearTuple(slot);
@@ -94,11 +96,15 @@ impl<T: Default> Suspended<T> {
         // SAFETY: the state is not touched unless each relation is open, unchanged, and where it
         // was. No index is dropped without an invalidation of its table, which is locked.
         unsafe {
+            // Waiting for an index can end in an error, and then the abort frees it.
+            let context = memory.as_ptr();
+            memory.give_to_transaction();
             let opened: Vec<sys::Relation> =
                 indexes.iter().map(|index| sys::index_open(index.oid, INDEX_LOCK)).collect();
             // Each lock takes in invalidations.
             if !is_current() || !opened.iter().eq(indexes.iter().map(|index| &index.relation)) {
                 opened.into_iter().for_each(|index| sys::index_close(index, INDEX_LOCK));
+                sys::MemoryContextDelete(context);
                 return Err(target);
             }
             for HeldIndex { relation, references, .. } in indexes {
@@ -107,7 +113,6 @@ impl<T: Default> Suspended<T> {
             for slot in slots {
                 sys::IncrTupleDescRefCount((*slot).tts_tupleDescriptor);
             }
-            memory.give_to_transaction();
         }
         Ok(Executor::begin_query(target, parts))
     }

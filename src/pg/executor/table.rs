@@ -168,11 +168,9 @@ impl<'x, T: Default> Executor<'x, T> {
         // least as long as the change.
         unsafe {
             let row = format.fill(slot, [None; 2], |_| None);
-            format.state.per_change(|_| {
-                for (sent, (column, value)) in sent_columns.iter().zip(values).enumerate() {
-                    row.set(*column, inputs.read(sent, value));
-                }
-            });
+            for (sent, (column, value)) in sent_columns.iter().zip(values).enumerate() {
+                row.set(*column, format.state.per_change(|_| inputs.read(sent, value)));
+            }
             row
         }
     }

@@ -149,6 +149,7 @@ pub fn truncate(
     // SAFETY: each relation is locked before it is opened, and stays open across the call.
     context::with_scratch_memory(|| unsafe {
         for target in &targets {
+            assert_eq!(target.lock, sys::AccessExclusiveLock, "it was opened to be truncated");
             let tree = if target.is_partitioned() {
                 let lock = sys::AccessExclusiveLock as i32;
                 list::oids(sys::find_all_inheritors(target.relid(), lock, null_mut()))

@@ -32,7 +32,7 @@ impl ResultRelation {
         let (estate, info) = (self.format.state.0, self.info);
         // SAFETY: `old` was found in this relation, and `new` has its format.
         !self.fires(|all| all.trig_update_before_row)
-            || self.with_recheck_state(|epq| unsafe {
+            || self.with_recheck_state(old, |epq| unsafe {
                 let (old, new) = (self.place_of(old), self.to_change(new));
                 compat::before_update_triggers(estate, epq, info, old, new)
             })
@@ -66,7 +66,7 @@ impl ResultRelation {
         let (estate, info) = (self.format.state.0, self.info);
         // SAFETY: `old` was found in this relation.
         !self.fires(|all| all.trig_delete_before_row)
-            || self.with_recheck_state(|epq| unsafe {
+            || self.with_recheck_state(old, |epq| unsafe {
                 compat::before_delete_triggers(estate, epq, info, self.place_of(old))
             })
     }
@@ -96,7 +96,12 @@ impl ResultRelation {
         true
     }
 
-    fn with_recheck_state(&self, body: impl FnOnce(*mut sys::EPQState) -> bool) -> bool {
+    fn with_recheck_state(
+        &self,
+        old: Row<'_>,
+        body: impl FnOnce(*mut sys::EPQState) -> bool,
+    ) -> bool {
+        assert!(old.is_locked(), "a row is locked before its triggers fire");
         let (mut epq, estate) = (sys::EPQState::default(), self.format.state.0);
         // SAFETY: the state has no plan, which is enough as the row is locked and needs no recheck.
         unsafe {

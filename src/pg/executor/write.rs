@@ -108,9 +108,10 @@ impl ResultRelation {
     /// [`insert_staged`](Self::insert_staged).
     #[inline]
     pub fn stage(&self, row: Row<'_>, slot: &StoredSlot) {
-        let row = self.format.values(row);
+        // In this order, a row that shares values with the slot's last one is refused.
+        let (copy, row) = (self.format.receive(slot, Kind::Staged), self.format.values(row));
         // SAFETY: both slots have this relation's format.
-        unsafe { sys::ExecCopySlot(self.format.receive(slot, Kind::Staged).slot(), row) };
+        unsafe { sys::ExecCopySlot(copy.slot(), row) };
     }
 
     /// Inserts staged rows together. Each is then indexed, passed to `examine`, and cleared.
@@ -180,10 +181,11 @@ impl ResultRelation {
             (sys::LockTupleMode::LockTupleExclusive, sys::LockWaitPolicy::LockWaitBlock);
         row.end_loans();
         // SAFETY: `row` was found in this relation, and gets the version that is locked.
-        succeeded(unsafe {
+        row.set_locked(succeeded(unsafe {
             let (snapshot, failure) = (unguarded::GetActiveSnapshot(), &mut Default::default());
             sys::table_tuple_lock(table, tid, snapshot, slot, command, mode, wait, 0, failure)
-        })
+        }));
+        row.is_locked()
     }
 
     /// Whether this transaction has left alone a row that it has locked.

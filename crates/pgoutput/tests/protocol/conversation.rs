@@ -44,7 +44,7 @@ fn relation() -> impl Strategy<Value = Content> {
     let column = (0..2_u8, name(), any::<u32>(), any::<i32>()).prop_map(
         |(flags, name, type_oid, type_modifier)| Attribute { flags, name, type_oid, type_modifier },
     );
-    (any::<u32>(), name(), name(), select(b"dnfi"), vec(column, 0..3)).prop_map(
+    (1..=u32::MAX, name(), name(), select(b"dnfi"), vec(column, 0..3)).prop_map(
         |(id, namespace, name, identity, columns)| Content::Relation {
             id,
             namespace,

@@ -49,9 +49,10 @@ fn feedback_reports_as_written_only_what_is_applied() {
 }
 
 #[test]
-fn a_position_is_shown_as_a_pg_lsn() {
+fn numbers_are_shown_as_postgresql_shows_them() {
     assert_eq!(Lsn(0x1A_0000_0B2C).to_string(), "1A/B2C");
     assert_eq!(Lsn::INVALID.to_string(), "0/0");
+    assert_eq!(pgoutput::Xid(u32::MAX).to_string(), "4294967295");
 }
 
 #[test]

@@ -106,3 +106,11 @@ fn a_position_of_zero_is_refused() {
         assert_eq!(scan_after(earlier, &sent.encode()), Err(Error::InvalidLsn), "{sent:?}");
     }
 }
+
+#[test]
+fn no_table_has_the_id_zero() {
+    let (namespace, name) = (c"public".into(), c"t".into());
+    let content = Content::Relation { id: 0, namespace, name, identity: b'd', columns: vec![] };
+    let message = Sent::Content { subxid: None, content }.encode();
+    assert_eq!(scan_after(IN_TRANSACTION, &message), Err(Error::InvalidRelation));
+}

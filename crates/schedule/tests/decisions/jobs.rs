@@ -156,3 +156,17 @@ fn a_follower_commits_in_the_turn_that_it_is_given_or_else_has_nothing_to_redo()
     assert_eq!((failing.next(&order), failing.last_finished()), (Command::Done, None));
     assert_eq!(commit(&mut job, &order), Turn(2));
 }
+
+#[test]
+fn a_new_session_starts_with_nothing_of_the_last() {
+    let order = order_after(2);
+    order.settle(Turn(2));
+    assert!(!order.is_closed());
+    order.close();
+    assert!(order.is_closed());
+
+    order.reset(Lsn(7));
+
+    assert_eq!((order.finished(), order.settled()), (Turn::NONE, Turn::NONE));
+    assert_eq!((order.local_end(), order.is_closed()), (Lsn(7), false));
+}
