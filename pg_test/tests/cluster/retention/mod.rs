@@ -38,6 +38,8 @@ fn slot_is_past(xid: u32) -> String {
 /// Waits until the horizon passes a new local transaction.
 #[track_caller]
 fn assert_advances(subscription: &Subscription) {
+    // The first horizon is set without a leader, and would be past the transaction from the start.
+    subscription.wait_for_status("retention_xmin IS NOT NULL");
     let xid = commit(&subscription.subscriber, "");
     subscription.wait_for_status(&format!("retention_xmin::text::int8 > {xid}"));
 }
