@@ -141,7 +141,9 @@ fn a_host_that_fails_gives_its_workers_back() {
     pair.subscriber.execute("SELECT pg_cancel_backend(pid) FROM pg_stat_subscription");
     failing.wait_for_state("disabled");
 
-    let next = Subscription::builder("next", &pair.publisher, &pair.subscriber).create();
+    let next = Subscription::builder("next", &pair.publisher, &pair.subscriber)
+        .with("copy_data = false")
+        .create();
     wait_for_workers(&next, 4);
 }
 
