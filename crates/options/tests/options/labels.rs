@@ -37,6 +37,12 @@ fn a_label_written_by_hand_takes_any_spelling() {
 }
 
 #[test]
+fn a_label_may_be_as_long_as_the_limit() {
+    let label = format!("{:MAX_LABEL_BYTES$}", r#"{"workers": 2}"#);
+    assert_eq!(Options::from_label(label.as_bytes()).unwrap().workers, Some(2));
+}
+
+#[test]
 fn each_fault_is_named() {
     let alias = br#"{"max_retention_duration": 1, "max_conflict_retention_duration": 2}"#;
     let cases: [(&[u8], Error); 7] = [

@@ -33,9 +33,16 @@ fn names_take_any_case_the_prefix_and_the_alias() {
 }
 
 #[test]
+fn conflict_resolution_has_no_guc() {
+    assert_eq!(Name::PaceReads.guc().as_deref(), Some("parallel_apply.pace_reads"));
+    assert_eq!(Name::ConflictResolution.guc(), None);
+}
+
+#[test]
 fn numbers_are_written_as_in_c() {
     let eight = ["8", " +8 ", "010", "0x8", "0X08", "8.", "7.5", "8.5", "0.8e1", "80E-1", "0x1.p3"];
     assert_means(Name::Workers, &eight, "8");
+    assert_means(Name::Workers, &["0x1.8p3", "0x0.c0p4"], "12");
     assert_means(Name::Workers, &["0", "-0", "-0.4", ".5"], "0");
     let bad =
         ["", " ", "eight", "8 8", "08", "0x", "1e", ".", "8MB", "NaN", "inf", "-.1", "1e-999", "é"];

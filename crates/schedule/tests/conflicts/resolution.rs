@@ -143,3 +143,10 @@ fn another_subscriptions_row_yields_to_the_same_commit() {
     let peer = Writer::Peer(Timestamp(5));
     assert_eq!([4, 5, 6].map(|time| at(time).beats(peer)), [false, true, true]);
 }
+
+#[test]
+fn stock_never_upserts_and_only_apply_remote_evicts() {
+    let policies = [Resolution::Stock, Resolution::ApplyRemote, Resolution::LastUpdateWins];
+    assert_eq!(policies.map(Resolution::upserts), [false, true, true]);
+    assert_eq!(policies.map(Resolution::evicts), [false, true, false]);
+}

@@ -100,6 +100,15 @@ fn all_workers_share_one_budget_of_locks() {
 }
 
 #[test]
+fn a_group_takes_the_locks_that_are_left_and_no_more() {
+    let mut scheduler = trained(Limits { pool_locks: 100, ..MERGING }, 1, FAST);
+    for tables in [0..40, 40..100, 100..101] {
+        scheduler.enqueue(locking(tables));
+    }
+    assert_eq!(drain(&mut scheduler), [(Mode::Merged, 2), (Mode::Merged, 1)]);
+}
+
+#[test]
 fn a_group_writes_one_row_only_so_often() {
     let sizes = |change: fn(u64) -> Change| {
         let mut scheduler = trained(MERGING, 8, FAST);

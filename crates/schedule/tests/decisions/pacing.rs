@@ -5,8 +5,8 @@ use std::time::Duration;
 use schedule::{Limits, Scheduler};
 
 use crate::fixture::{
-    FAST, Kind, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, train, trained,
-    untrained,
+    FAST, Kind, MERGING, NOT_MERGING, Updates, complete, enqueue, group_sizes, insert, train,
+    trained, transaction, untrained,
 };
 
 /// Divides neither the longest time for a group, 20 ms, nor the shortest, 2 ms, so that rounding
@@ -49,6 +49,22 @@ fn a_small_backlog_wakes_few_workers() {
 fn a_group_is_capped_by_time() {
     assert_eq!(on_four_workers(MERGING, BRISK, 5_000), [666; 4]);
     assert_eq!(on_four_workers(MERGING, SLOW, 5_000), [3; 4]);
+}
+
+#[test]
+fn a_transaction_counts_for_its_changes_and_one_more() {
+    let mut scheduler = trained(MERGING, 1, BRISK);
+    for row in (0..1_000).step_by(2) {
+        scheduler.enqueue(transaction(Kind::Ordinary, &[insert(row), insert(row + 1)]));
+    }
+    assert_eq!(group_sizes(&mut scheduler), [666 / 3]);
+}
+
+#[test]
+fn a_serial_run_is_capped_by_time() {
+    let mut scheduler = trained(MERGING, 1, BRISK);
+    enqueue(&mut scheduler, &[Kind::Alone; 5_000]);
+    assert_eq!(group_sizes(&mut scheduler), [666]);
 }
 
 #[test]
