@@ -49,7 +49,8 @@ pub fn deadlock_timeout() -> Duration {
     Duration::from_millis(unsafe { sys::DeadlockTimeout } as u64)
 }
 
-/// The locks that a subscription's workers may hold at once: a quarter of the server's lock table.
+/// A quarter of the server's lock table. A subscription's assignments share that many locks, and
+/// its followers as many again.
 pub fn budget() -> u32 {
     // SAFETY: reads settings.
     unsafe { (sys::max_locks_per_xact as u32).saturating_mul(sys::MaxBackends as u32) / 4 }
