@@ -11,10 +11,10 @@ use schedule::{
     Watched, WorkerId, must_yield,
 };
 
+use crate::bug::Bug;
 use crate::change::Remote;
 use crate::check::{Checkers, Situation};
 use crate::database::Owner;
-use crate::planted::Bug;
 use crate::server::Server;
 use crate::worker::{Phase, Worker};
 use crate::workload::{Delivery, Ending, Published, count_through, percent, pick, position_after};

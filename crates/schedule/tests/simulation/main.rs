@@ -3,11 +3,13 @@
 //! One seed picks the workload, the pool, the interleaving and the faults.
 //! `PARALLEL_APPLY_SEED=n` replays that seed alone, and `PARALLEL_APPLY_SOAK=1` runs many more.
 
+mod bug;
 mod change;
 mod check;
 mod database;
 mod leader;
 mod planted;
+mod seeds;
 mod serial_model;
 mod server;
 mod worker;
@@ -15,21 +17,10 @@ mod workload;
 mod world;
 
 use std::collections::BTreeSet;
-use std::{env, panic};
+use std::panic;
 
 use check::{SITUATIONS, Situation};
-
-const QUICK_SEEDS: u64 = 3_000;
-const SOAK_SEEDS: u64 = 300_000;
-
-fn is_soak() -> bool {
-    env::var("PARALLEL_APPLY_SOAK").is_ok_and(|value| value == "1")
-}
-
-fn chosen_seed() -> Option<u64> {
-    let seed = env::var("PARALLEL_APPLY_SEED").ok()?;
-    Some(seed.parse().expect("PARALLEL_APPLY_SEED must be a whole number"))
-}
+use seeds::{QUICK_SEEDS, SOAK_SEEDS, chosen_seed, is_soak};
 
 fn assert_promises_kept(seed: u64) -> BTreeSet<Situation> {
     let replay = format!("replay with PARALLEL_APPLY_SEED={seed}");
@@ -57,7 +48,7 @@ fn every_promise_holds_under_faults() {
 #[test]
 fn a_seed_replays_exactly() {
     // A run with a bug leaves a detailed trace in its verdict.
-    let trace = |seed| format!("{:?}", world::simulate(seed, Some(planted::Bug::FoldsOnAHash)));
+    let trace = |seed| format!("{:?}", world::simulate(seed, Some(bug::Bug::FoldsOnAHash)));
     for seed in 0..50 {
         assert_eq!(trace(seed), trace(seed));
     }

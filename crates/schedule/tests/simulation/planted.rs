@@ -1,78 +1,15 @@
-//! Bugs that are planted between the scheduler and the model, to show that each checker can fail.
+//! Each checker can fail: it catches a planted bug.
 
-use pgoutput::Lsn;
-use schedule::{Assignment, Mode, Positions, Turn};
-
-use crate::change::Remote;
+use crate::bug::Bug;
 use crate::check::Promise;
-use crate::worker::Worker;
+use crate::seeds::QUICK_SEEDS;
 use crate::world::simulate;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bug {
-    WaitsForOneTurnTooFew,
-    WaitsForItsOwnTurn,
-    DefersAChangeButNotItsDependents,
-    FoldsOnAHash,
-    ForgetsWhatWasFolded,
-    ReversesASerialRun,
-    RunsTriggersBesideOthers,
-    ConfirmsWhatIsReceived,
-    ConfirmsWhatIsNotFlushed,
-    OmitsTheFirstTurn,
-    IgnoresTheOrigin,
-    GroupsNeverYield,
-    StreamsNeverYield,
-    BelievesWhatItFirstSees,
-}
-
-impl Bug {
-    pub fn corrupt_assignment(self, assignment: &mut Assignment<Remote<'_>>) {
-        let first = assignment.first();
-        let Assignment { mode, transactions, steps, .. } = assignment;
-        let waiting = steps.iter_mut().filter(|step| step.after != Turn::NONE);
-        match self {
-            Self::WaitsForOneTurnTooFew => {
-                waiting.for_each(|step| step.after = step.after.previous());
-            }
-            Self::WaitsForItsOwnTurn => waiting.for_each(|step| step.after = first),
-            Self::DefersAChangeButNotItsDependents if *mode == Mode::Merged => {
-                steps.sort_by_key(|step| step.after != Turn::NONE);
-            }
-            Self::ForgetsWhatWasFolded => steps.iter_mut().for_each(|step| step.folded = 0),
-            Self::ReversesASerialRun if *mode == Mode::Alone => {
-                let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();
-                for (transaction, payload) in transactions.iter_mut().rev().zip(payloads) {
-                    transaction.payload = payload;
-                }
-            }
-            _ => {}
-        }
-    }
-
-    pub fn corrupt_feedback(self, positions: &mut Positions, received: Lsn) {
-        match self {
-            Self::ConfirmsWhatIsReceived => positions.applied = positions.applied.max(received),
-            Self::ConfirmsWhatIsNotFlushed => positions.flushed = positions.applied,
-            _ => {}
-        }
-    }
-
-    /// Whether the worker is left alone when it should be told to yield.
-    pub fn spares(self, worker: &Worker<'_>) -> bool {
-        match self {
-            Self::GroupsNeverYield => !worker.job.is_following(),
-            Self::StreamsNeverYield => worker.job.is_following(),
-            _ => false,
-        }
-    }
-}
 
 /// Each of `promises` must be found broken within the seeds of an ordinary run.
 #[track_caller]
 fn assert_caught(bug: Bug, promises: &[Promise]) {
     let mut unbroken = promises.to_vec();
-    let caught = (0..crate::QUICK_SEEDS).any(|seed| {
+    let caught = (0..QUICK_SEEDS).any(|seed| {
         let verdict = simulate(seed, Some(bug));
         unbroken.retain(|promise| !verdict.broken.contains_key(promise));
         unbroken.is_empty()

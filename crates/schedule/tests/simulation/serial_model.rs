@@ -15,6 +15,7 @@ use schedule::{Assignment, Class, Commit, Limits, Mode, Scheduler, Source, Turn,
 
 use crate::change::{Change, Edit, Remote, Shape, UNIQUE_TABLE};
 use crate::database::{Database, Owner, TABLES};
+use crate::seeds::{chosen_seed, is_soak};
 
 const WRITER: Owner = Owner::Worker(WorkerId::FIRST);
 
@@ -152,8 +153,8 @@ fn apply_in_parallel(case: &Case) -> (Database, Vec<Assignment<Remote<'_>>>) {
 
 fn config() -> ProptestConfig {
     ProptestConfig {
-        cases: if crate::is_soak() { 50_000 } else { 500 },
-        rng_seed: RngSeed::Fixed(crate::chosen_seed().unwrap_or(0)),
+        cases: if is_soak() { 50_000 } else { 500 },
+        rng_seed: RngSeed::Fixed(chosen_seed().unwrap_or(0)),
         failure_persistence: None,
         ..ProptestConfig::default()
     }

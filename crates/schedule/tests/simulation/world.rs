@@ -6,9 +6,9 @@ use fastrand::Rng;
 use pgoutput::Lsn;
 use schedule::{Event, WorkerId};
 
+use crate::bug::Bug;
 use crate::check::{Checkers, Promise, Situation, Verdict};
 use crate::leader::{Leader, MOST_WORKERS, Settings, limits};
-use crate::planted::Bug;
 use crate::server::Server;
 use crate::worker::{Failure, Worker};
 use crate::workload::{self, Published, percent, pick, position_after};

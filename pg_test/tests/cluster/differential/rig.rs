@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use pg_test::{Config, Installation, Node, Subscription, assert_same_data, assert_same_tables};
 
+use super::chance::{one_in, pick};
 use super::schema::Table;
 use super::workload::Workload;
-use super::{one_in, pick};
 use crate::support::{flush_wal, streaming_publisher};
 
 pub struct Rig {

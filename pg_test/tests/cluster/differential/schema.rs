@@ -4,7 +4,7 @@ use std::iter::repeat_with;
 
 use fastrand::Rng;
 
-use super::{one_in, pick};
+use super::chance::{one_in, pick};
 
 const PARTITIONS: usize = 3;
 

@@ -6,8 +6,8 @@
 use fastrand::Rng;
 use pg_test::{Database, Session, SqlState};
 
+use super::chance::{one_in, pick};
 use super::schema::Table;
-use super::{one_in, pick};
 
 const CLIENTS: usize = 5;
 /// Few enough that transactions keep meeting on the same keys and tags.

@@ -5,8 +5,8 @@ use std::fs;
 
 use pg_test::{Config, Pair, Shutdown, Subscription, assert_same_data, wait_until};
 
-use super::ledger::{self, AUDIT};
-use super::rig::{Mode, Rig};
+use super::ledger::{self, AUDIT, Mode};
+use super::rig::Rig;
 use crate::support::{
     WORKERS, block_a_worker, commit_each, insert_items, pair_with_items, with_items,
 };

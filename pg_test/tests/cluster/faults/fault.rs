@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use pg_test::{Footprint, Shutdown, Signal, signal, wait_for, wait_until};
 
-use super::rig::{Mode, Rig};
+use super::ledger::Mode;
+use super::rig::Rig;
 
 const FAILPOINTS: &str = "parallel_apply.failpoints";
 

@@ -13,9 +13,16 @@ use std::thread::{self, JoinHandle};
 use fastrand::Rng;
 use pg_test::{Database, Pair};
 
-use super::rig::Mode;
-
 const ACCOUNTS: u32 = 50;
+
+/// PostgreSQL does not copy a table for a subscription that has `two_phase` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// With `two_phase` and `disable_on_error`.
+    TwoPhase,
+    /// With neither, since stock's table sync workers have errors of their own after a fault.
+    TableSync,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Writer {

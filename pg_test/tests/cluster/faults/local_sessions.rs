@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use pg_test::{Config, Pair, SqlState, Subscription, is_soak, seeds};
 
-use super::rig::{Mode, Rig};
+use super::ledger::Mode;
+use super::rig::Rig;
 use crate::support::{
     block_a_worker, flush_wal, pair_with_deadlock_timeout, pair_with_items,
     wait_for_blocked_worker, wait_for_no_apply_process, wait_for_writers,

@@ -2,7 +2,7 @@
 
 use pg_test::{Config, Installation, Pair, Proxy, Subscription, wait_for};
 
-use super::ledger::{self, AUDIT, Load};
+use super::ledger::{self, AUDIT, Load, Mode};
 use crate::support::streaming_publisher;
 
 /// The errors that a fault may cause in any apply worker or table sync worker.
@@ -18,15 +18,6 @@ const EXPECTED_ERRORS: [&str; 8] = [
     // A stock worker asks for its successor before it lets go of the origin.
     "is already active for PID",
 ];
-
-/// PostgreSQL does not copy a table for a subscription that has `two_phase` on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// With `two_phase` and `disable_on_error`.
-    TwoPhase,
-    /// With neither, since stock's table sync workers have errors of their own after a fault.
-    TableSync,
-}
 
 pub struct Rig {
     load: Load,

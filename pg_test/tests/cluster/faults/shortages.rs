@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use pg_test::{Config, Pair, SqlState};
 
-use super::ledger;
-use super::rig::{Mode, Rig};
+use super::ledger::{self, Mode};
+use super::rig::Rig;
 use crate::support::{insert_items, streaming_publisher, with_items};
 
 #[test]

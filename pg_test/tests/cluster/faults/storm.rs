@@ -9,7 +9,8 @@ use fastrand::Rng;
 use pg_test::{Signal, is_soak, seeds};
 
 use super::fault::{Fault, Process};
-use super::rig::{Mode, Rig};
+use super::ledger::Mode;
+use super::rig::Rig;
 
 fn strike_each(mode: Mode, faults: &[Fault]) {
     let (rig, mut rng) = (Rig::start(mode, 0), Rng::with_seed(0));

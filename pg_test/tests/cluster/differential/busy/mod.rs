@@ -11,10 +11,11 @@ mod user;
 use fastrand::Rng;
 use pg_test::Config;
 
+use super::WORKER_COUNTS;
+use super::chance::{one_in, pick};
 use super::rig::Rig;
 use super::schema::Table;
 use super::workload::Workload;
-use super::{WORKER_COUNTS, one_in, pick};
 use crate::support::flush_wal;
 use sessions::Sessions;
 

@@ -8,8 +8,8 @@ use postgres::Error;
 
 use super::chore::Chore;
 use super::indexes;
+use crate::differential::chance::{one_in, pick};
 use crate::differential::schema::Table;
-use crate::differential::{one_in, pick};
 
 /// Marks the indexes that are no part of the schema.
 const IS_EXTRA: &str = "index.relname ~ '^extra_'";

@@ -1,10 +1,6 @@
 //! Steering and watching a subscription.
 
-mod builder;
-
 use std::fmt::Display;
-
-pub use builder::SubscriptionBuilder;
 
 use crate::{Database, assert_same_data, quote_ident, quote_literal, wait_until};
 
@@ -23,11 +19,6 @@ impl Subscription {
     /// Refers to a subscription that exists, or that the test creates by itself.
     pub fn named(name: &str, publisher: &Database, subscriber: &Database) -> Self {
         Self { name: name.to_owned(), publisher: publisher.clone(), subscriber: subscriber.clone() }
-    }
-
-    /// Begins to describe a new subscription. `name` must be unique on the publisher's server.
-    pub fn builder(name: &str, publisher: &Database, subscriber: &Database) -> SubscriptionBuilder {
-        SubscriptionBuilder::new(Self::named(name, publisher, subscriber))
     }
 
     /// Runs `ALTER SUBSCRIPTION name ...`.

@@ -2,8 +2,7 @@
 
 use std::fmt::Display;
 
-use super::Subscription;
-use crate::{quote_ident, quote_literal};
+use crate::{Database, Subscription, quote_ident, quote_literal};
 
 /// A subscription that is yet to be created: by default to all tables, with four workers.
 #[must_use]
@@ -16,9 +15,11 @@ pub struct SubscriptionBuilder {
     options: Vec<(String, String)>,
 }
 
-impl SubscriptionBuilder {
-    pub(super) fn new(subscription: Subscription) -> Self {
-        Self {
+impl Subscription {
+    /// Begins to describe a new subscription. `name` must be unique on the publisher's server.
+    pub fn builder(name: &str, publisher: &Database, subscriber: &Database) -> SubscriptionBuilder {
+        let subscription = Self::named(name, publisher, subscriber);
+        SubscriptionBuilder {
             publication: "FOR ALL TABLES".to_owned(),
             conninfo: subscription.publisher.conninfo(),
             parameters: vec!["enabled = false".to_owned()],
@@ -27,7 +28,9 @@ impl SubscriptionBuilder {
             subscription,
         }
     }
+}
 
+impl SubscriptionBuilder {
     /// Sets the rest of `CREATE PUBLICATION`. The publication has the subscription's name.
     pub fn publication(mut self, definition: &str) -> Self {
         definition.clone_into(&mut self.publication);

@@ -1,0 +1,67 @@
+//! Bugs that are planted between the scheduler and the model.
+
+use pgoutput::Lsn;
+use schedule::{Assignment, Mode, Positions, Turn};
+
+use crate::change::Remote;
+use crate::worker::Worker;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    WaitsForOneTurnTooFew,
+    WaitsForItsOwnTurn,
+    DefersAChangeButNotItsDependents,
+    FoldsOnAHash,
+    ForgetsWhatWasFolded,
+    ReversesASerialRun,
+    RunsTriggersBesideOthers,
+    ConfirmsWhatIsReceived,
+    ConfirmsWhatIsNotFlushed,
+    OmitsTheFirstTurn,
+    IgnoresTheOrigin,
+    GroupsNeverYield,
+    StreamsNeverYield,
+    BelievesWhatItFirstSees,
+}
+
+impl Bug {
+    pub fn corrupt_assignment(self, assignment: &mut Assignment<Remote<'_>>) {
+        let first = assignment.first();
+        let Assignment { mode, transactions, steps, .. } = assignment;
+        let waiting = steps.iter_mut().filter(|step| step.after != Turn::NONE);
+        match self {
+            Self::WaitsForOneTurnTooFew => {
+                waiting.for_each(|step| step.after = step.after.previous());
+            }
+            Self::WaitsForItsOwnTurn => waiting.for_each(|step| step.after = first),
+            Self::DefersAChangeButNotItsDependents if *mode == Mode::Merged => {
+                steps.sort_by_key(|step| step.after != Turn::NONE);
+            }
+            Self::ForgetsWhatWasFolded => steps.iter_mut().for_each(|step| step.folded = 0),
+            Self::ReversesASerialRun if *mode == Mode::Alone => {
+                let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();
+                for (transaction, payload) in transactions.iter_mut().rev().zip(payloads) {
+                    transaction.payload = payload;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn corrupt_feedback(self, positions: &mut Positions, received: Lsn) {
+        match self {
+            Self::ConfirmsWhatIsReceived => positions.applied = positions.applied.max(received),
+            Self::ConfirmsWhatIsNotFlushed => positions.flushed = positions.applied,
+            _ => {}
+        }
+    }
+
+    /// Whether the worker is left alone when it should be told to yield.
+    pub fn spares(self, worker: &Worker<'_>) -> bool {
+        match self {
+            Self::GroupsNeverYield => !worker.job.is_following(),
+            Self::StreamsNeverYield => worker.job.is_following(),
+            _ => false,
+        }
+    }
+}
