@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
-use schedule::{Blocked, Watched, WorkerId};
+use schedule::{Blocked, Turn, Watched, WorkerId};
 
 use super::tables::Tables;
 use super::workers::Workers;
@@ -29,7 +29,13 @@ impl LockWatch {
         self.blocked_since.get(&worker).is_some_and(|since| now - *since >= INTERVAL)
     }
 
-    pub fn look(&mut self, workers: &Workers, tables: &mut Tables, now: Instant) {
+    pub fn look(
+        &mut self,
+        workers: &Workers,
+        recalled: Option<Turn>,
+        tables: &mut Tables,
+        now: Instant,
+    ) {
         if !self.looks.is_due(now) {
             return;
         }
@@ -69,7 +75,7 @@ impl LockWatch {
             }
         });
         let watched: Vec<Watched> = watched.collect();
-        let yielding = schedule::must_yield(&watched);
+        let yielding = schedule::must_yield(&watched, recalled);
         for (_, process) in busy.iter().filter(|(worker, _)| yielding.contains(worker)) {
             signals::ask_to_yield(*process);
         }

@@ -8,11 +8,13 @@
 //! oldest -lock-> local session -lock-> later -turn-> oldest
 //! oldest -lock-> open stream -its commit, later in the stream-> oldest
 //! group  -lock-> local session -lock-> group      (stock would have committed in between)
+//! recalled -lock-> prepared transaction -its end, not assigned until the recall is over-> recalled
 //! oldest -lock-> anything else that waits unseen for a later worker
 //! ```
 //!
-//! The first four show in the lock manager and are broken at once. The last covers, for one, the
-//! workers of another subscription, and is broken by running out of patience.
+//! The first four show in the lock manager and are broken at once. So is the fifth, whoever holds
+//! the lock, since that wait would also hold up the earlier turns that were given back. The last
+//! covers, for one, the workers of another subscription, and is broken by running out of patience.
 
 use crate::ids::{Turn, WorkerId};
 
@@ -36,7 +38,12 @@ pub struct Blocked {
     pub overdue: bool,
 }
 
-pub fn must_yield(workers: &[Watched]) -> Vec<WorkerId> {
+/// `recalled` is the [first turn that is being given back](crate::CommitOrder::recalled).
+pub fn must_yield(workers: &[Watched], recalled: Option<Turn>) -> Vec<WorkerId> {
+    let holds_up_recall = |waiter: &Watched| {
+        waiter.blocked.is_some()
+            && recalled.zip(waiter.turn).is_some_and(|(first, own)| first <= own)
+    };
     let is_in_the_way = |holder: &Watched, waiter: &Watched| {
         let Some(blocked) = &waiter.blocked else { return false };
         let is_later = waiter.turn.is_some_and(|turn| holder.turn.is_none_or(|other| other > turn));
@@ -46,7 +53,9 @@ pub fn must_yield(workers: &[Watched]) -> Vec<WorkerId> {
     workers
         .iter()
         .filter(|holder| holder.can_yield)
-        .filter(|holder| workers.iter().any(|waiter| is_in_the_way(holder, waiter)))
+        .filter(|holder| {
+            holds_up_recall(holder) || workers.iter().any(|waiter| is_in_the_way(holder, waiter))
+        })
         .map(|holder| holder.worker)
         .collect()
 }

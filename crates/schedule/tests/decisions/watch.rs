@@ -24,7 +24,7 @@ fn unyielding(worker: Watched) -> Watched {
 }
 
 fn yielders(workers: &[Watched]) -> Vec<usize> {
-    must_yield(workers).into_iter().map(|worker| worker.0).collect()
+    must_yield(workers, None).into_iter().map(|worker| worker.0).collect()
 }
 
 #[test]
@@ -66,4 +66,12 @@ fn an_overdue_wait_clears_the_waiter_and_all_after_it() {
 fn a_worker_that_cannot_yield_is_never_told_to() {
     let oldest = unyielding(overdue(at_turn(0, 1)));
     assert_eq!(yielders(&[oldest, unyielding(at_turn(1, 2)), at_turn(2, 3)]), [2]);
+}
+
+#[test]
+fn a_blocked_worker_yields_at_once_if_its_turn_is_recalled() {
+    let stuck = |waiter| blocked(waiter, &[]);
+    let workers =
+        [stuck(at_turn(0, 1)), stuck(at_turn(1, 2)), at_turn(2, 3), stuck(open_stream(3))];
+    assert_eq!(must_yield(&workers, Some(Turn(2))), [WorkerId(1)]);
 }

@@ -227,7 +227,7 @@ impl<'a> Leader<'a> {
         positions
     }
 
-    pub fn watch(&mut self, overdue: bool, checkers: &mut Checkers<'_>) {
+    pub fn watch(&mut self, server: &Server, overdue: bool, checkers: &mut Checkers<'_>) {
         if self.workers.iter().flatten().all(|worker| worker.blocked_by.is_none()) {
             return;
         }
@@ -240,7 +240,7 @@ impl<'a> Leader<'a> {
                 blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
             })
             .collect();
-        for id in must_yield(&watched) {
+        for id in must_yield(&watched, server.order.recalled()) {
             let worker = self.workers[id.0].as_mut().expect("a watched worker is in the pool");
             if !overdue {
                 checkers.saw(Situation::WatchFoundCycle);

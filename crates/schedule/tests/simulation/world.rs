@@ -161,7 +161,7 @@ impl<'a> World<'a> {
                 checkers.feedback(server, positions);
                 self.confirmed = self.confirmed.max(positions.flushed);
             }
-            Move::Watch => leader.watch(false, checkers),
+            Move::Watch => leader.watch(server, false, checkers),
             Move::FlushLog if percent(rng, 25) => {
                 server.flushed = rng.usize(server.flushed..=server.log.len());
             }
@@ -191,7 +191,7 @@ impl<'a> World<'a> {
             Fault::SpuriousYield => victim.for_each(|worker| worker.told_to_yield = true),
             Fault::Deadlock => victim.for_each(|worker| worker.is_deadlock_victim = true),
             Fault::Meet(event) => victim.for_each(|worker| worker.interpose(event)),
-            Fault::OverdueWait => leader.watch(true, checkers),
+            Fault::OverdueWait => leader.watch(server, true, checkers),
             Fault::Overrun => victim.for_each(Worker::dawdle),
             Fault::StreamAbort => leader.abort_stream(server, checkers),
             Fault::Pause => leader.scheduler.paused ^= true,

@@ -3,7 +3,7 @@
 use pg_test::Pair;
 
 use super::{ITEMS, NAP, commit_quick_transactions};
-use crate::support::{as_backlog, commit_each};
+use crate::support::{as_backlog, commit_each, pair_with_deadlock_timeout, waits_of_workers};
 
 const TRANSACTIONS: u32 = 100;
 
@@ -53,4 +53,30 @@ fn slow_updates_after_quick_inserts_form_short_groups() {
 #[test]
 fn inserts_into_a_slow_index_form_short_groups() {
     assert_groups_stay_short("CREATE INDEX ON slow (nap(milliseconds))", INSERT);
+}
+
+#[test]
+fn work_that_is_given_back_does_not_wait_for_a_later_worker_that_is_blocked() {
+    let pair = pair_with_deadlock_timeout("1h");
+    pair.execute_on_both("CREATE TABLE slow (id int PRIMARY KEY, milliseconds int)");
+    pair.subscriber.execute(&format!("{NAP} {CHECK}"));
+    let subscription = pair.subscription().workers(2).with("two_phase = true").create();
+    commit_quick_transactions(&pair.publisher);
+    subscription.wait_for_catch_up();
+    let blocker = pair.subscriber.begin("SELECT FROM item FOR UPDATE");
+
+    as_backlog(&subscription, "other", |publisher| {
+        for busy in 1..=2 {
+            publisher.execute(&format!("INSERT INTO other VALUES (-{busy})"));
+            waits_of_workers(&pair.subscriber, busy);
+        }
+        commit_each(publisher, 4, "INSERT INTO slow VALUES (i, 200)");
+        // It joins no group, and so goes to the other worker.
+        publisher.execute("BEGIN; UPDATE item SET val = 1; PREPARE TRANSACTION 'later'");
+    });
+    pair.subscriber.wait_for("SELECT count(*) FROM slow", "4");
+
+    drop(blocker);
+    pair.publisher.execute("COMMIT PREPARED 'later'");
+    subscription.assert_converges();
 }
