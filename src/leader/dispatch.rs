@@ -264,7 +264,7 @@ impl Dispatcher {
 
     /// Has a worker roll back whose locks are in the way of an earlier one.
     pub fn break_lock_waits(&mut self, now: Instant) {
-        self.lock_watch.look(&self.workers, self.order.recalled(), self.intake.tables(), now);
+        self.lock_watch.look(&self.workers, self.order, self.intake.tables(), now);
     }
 
     fn hand_over(&mut self, assignment: Assignment<Body>) {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
-use schedule::{Blocked, Turn, Watched, WorkerId};
+use schedule::{Blocked, CommitOrder, Watched, WorkerId};
 
 use super::tables::Tables;
 use super::workers::Workers;
@@ -32,7 +32,7 @@ impl LockWatch {
     pub fn look(
         &mut self,
         workers: &Workers,
-        recalled: Option<Turn>,
+        order: &CommitOrder,
         tables: &mut Tables,
         now: Instant,
     ) {
@@ -75,7 +75,7 @@ impl LockWatch {
             }
         });
         let watched: Vec<Watched> = watched.collect();
-        let yielding = schedule::must_yield(&watched, recalled);
+        let yielding = schedule::must_yield(&watched, order);
         for (_, process) in busy.iter().filter(|(worker, _)| yielding.contains(worker)) {
             signals::ask_to_yield(*process);
         }

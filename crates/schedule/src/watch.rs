@@ -17,6 +17,7 @@
 //! covers, for one, the workers of another subscription, and is broken by running out of patience.
 
 use crate::ids::{Turn, WorkerId};
+use crate::order::CommitOrder;
 
 /// A worker that has work.
 #[derive(Clone, Debug)]
@@ -38,11 +39,9 @@ pub struct Blocked {
     pub overdue: bool,
 }
 
-/// `recalled` is the [first turn that is being given back](crate::CommitOrder::recalled).
-pub fn must_yield(workers: &[Watched], recalled: Option<Turn>) -> Vec<WorkerId> {
+pub fn must_yield(workers: &[Watched], order: &CommitOrder) -> Vec<WorkerId> {
     let holds_up_recall = |waiter: &Watched| {
-        waiter.blocked.is_some()
-            && recalled.zip(waiter.turn).is_some_and(|(first, own)| first <= own)
+        waiter.blocked.is_some() && waiter.turn.is_some_and(|turn| order.is_recalled(turn))
     };
     let is_in_the_way = |holder: &Watched, waiter: &Watched| {
         let Some(blocked) = &waiter.blocked else { return false };

@@ -1,6 +1,8 @@
 //! Who must yield.
 
-use schedule::{Blocked, Turn, Watched, WorkerId, must_yield};
+use schedule::{Blocked, CommitOrder, Mode, Turn, Watched, WorkerId, must_yield};
+
+use crate::fixture::{job, overrun};
 
 fn at_turn(worker: usize, turn: u64) -> Watched {
     Watched { turn: Some(Turn(turn)), ..open_stream(worker) }
@@ -24,7 +26,7 @@ fn unyielding(worker: Watched) -> Watched {
 }
 
 fn yielders(workers: &[Watched]) -> Vec<usize> {
-    must_yield(workers, None).into_iter().map(|worker| worker.0).collect()
+    must_yield(workers, &CommitOrder::default()).into_iter().map(|worker| worker.0).collect()
 }
 
 #[test]
@@ -70,8 +72,13 @@ fn a_worker_that_cannot_yield_is_never_told_to() {
 
 #[test]
 fn a_blocked_worker_yields_at_once_if_its_turn_is_recalled() {
+    let (order, mut group) = (CommitOrder::default(), job(Mode::Merged, &[2, 3]));
+    group.next(&order);
+    overrun(&mut group);
+    assert!(group.cut_short(&order));
+
     let stuck = |waiter| blocked(waiter, &[]);
     let workers =
         [stuck(at_turn(0, 1)), stuck(at_turn(1, 2)), at_turn(2, 3), stuck(open_stream(3))];
-    assert_eq!(must_yield(&workers, Some(Turn(2))), [WorkerId(1)]);
+    assert_eq!(must_yield(&workers, &order), [WorkerId(1)]);
 }

@@ -240,7 +240,7 @@ impl<'a> Leader<'a> {
                 blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
             })
             .collect();
-        for id in must_yield(&watched, server.order.recalled()) {
+        for id in must_yield(&watched, &server.order) {
             let worker = self.workers[id.0].as_mut().expect("a watched worker is in the pool");
             if !overdue {
                 checkers.saw(Situation::WatchFoundCycle);
