@@ -56,6 +56,8 @@ const ITEMS: &[&str] = &[
     "TimeoutId",
     "UserContext",
     "WalWriterDelay",
+    "datum_image_eq",
+    "datum_image_hash",
     "disable_timeout",
     "enable_timeout_after",
     "find_all_inheritors",

@@ -19,7 +19,7 @@ use crate::neighbours::Neighbours;
 use crate::replay::{Recording, Relay};
 use crate::server::{Server, Settings};
 use crate::sink::Source;
-use crate::variant::{NAME, Receiver, Variant};
+use crate::variant::{NAME, RETAIN, Receiver, Variant};
 use crate::{schema, usage};
 
 /// The error that polling adds to a time, against the CPU that it takes from the servers.
@@ -28,6 +28,7 @@ const END_POLL: Duration = Duration::from_millis(5);
 const PROGRESS_POLL: Duration = Duration::from_millis(200);
 
 const POSITION: &str = "SELECT pg_current_wal_insert_lsn() - '0/0'";
+const LOCAL_DELETE: &str = "INSERT INTO marker VALUES (0); DELETE FROM marker";
 const NO_WALSENDER: &str = "SELECT NOT bool_or(active) FROM pg_replication_slots";
 
 #[derive(Clone, Default)]
@@ -39,11 +40,15 @@ pub struct Recipe {
     pub subscriber_settings: Settings,
     /// They are at work before apply starts.
     pub neighbours: Neighbours,
+    /// Whether a local delete keeps retention's horizon from moving until the backlog is applied.
+    pub holds_horizon: bool,
     /// PL/pgSQL for one transaction. Each session numbers its own in `i`.
     pub transaction: String,
     pub transactions: u64,
     /// Whether two sessions can write them side by side.
     pub is_concurrent: bool,
+    /// Tables whose rows are updated over and over.
+    pub hot_tables: &'static [&'static str],
     /// Reading the memory maps takes time from the servers.
     pub samples_memory: bool,
 }
@@ -54,12 +59,15 @@ pub struct Drain {
     pub cpu_seconds: Option<f64>,
     pub peak_megabytes: Option<f64>,
     pub high_water_megabytes: Option<f64>,
+    /// Of the [`Recipe::hot_tables`], afterwards.
+    pub hot_kilobytes: Option<f64>,
 }
 
 impl fmt::Display for Drain {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{:6.2} s", self.seconds)?;
-        self.cpu_seconds.map_or(Ok(()), |cpu| write!(out, ", {cpu:.2} s of apply CPU"))
+        self.cpu_seconds.map_or(Ok(()), |cpu| write!(out, ", {cpu:.2} s of apply CPU"))?;
+        self.hot_kilobytes.map_or(Ok(()), |size| write!(out, ", {size} kB in hot tables"))
     }
 }
 
@@ -127,10 +135,19 @@ impl<'a> Backlog<'a> {
         server.restart_with(&settings.concat());
         let relay = variant.is_alone.then(|| Relay::start(self.source.port()));
         let route = relay.as_ref().map(Relay::conninfo).unwrap_or_default();
-        let subscription = variant.subscribe(&self.source, &target, &route, "streaming = parallel");
+        let parameters = "streaming = parallel, origin = none";
+        let subscription = variant.subscribe(&self.source, &target, &route, parameters);
+        if variant.has(RETAIN) {
+            subscription.wait_for_status("retention_active");
+            if self.recipe.holds_horizon {
+                target.execute(LOCAL_DELETE);
+            }
+        }
 
         let apply = || self.apply(server, &target, relay.as_ref(), progress);
-        let drain = self.recipe.neighbours.around(&target, apply);
+        let mut drain = self.recipe.neighbours.around(&target, apply);
+        let size = |table| target.value::<f64>(&format!("SELECT pg_table_size('{table}') / 1024"));
+        drain.hot_kilobytes = self.recipe.hot_tables.iter().map(size).reduce(|sum, one| sum + one);
 
         self.expected.assert_matches(&target);
         variant.assert_did_the_work(&subscription, self.recipe.transactions + 1);
@@ -242,6 +259,7 @@ impl<'a> Backlog<'a> {
             cpu_seconds: None,
             peak_megabytes: None,
             high_water_megabytes: None,
+            hot_kilobytes: None,
         }
     }
 }

@@ -142,6 +142,67 @@ pub fn orders_transaction(rows: u64) -> String {
     )
 }
 
+/// An order-entry application, whose every transaction updates one of a few counters.
+#[derive(Clone, Copy)]
+pub struct Shop {
+    pub products: u64,
+}
+
+impl Shop {
+    const STORES: u64 = 2;
+    const TILLS: u64 = 20;
+    const CUSTOMERS: u64 = 30_000;
+
+    pub fn tables(self) -> String {
+        let (stores, tills, customers) = (Self::STORES, Self::TILLS, Self::CUSTOMERS);
+        let products = self.products;
+        format!(
+            "CREATE TABLE store (id int PRIMARY KEY, name text, takings numeric(14, 2));
+             CREATE TABLE till (id int PRIMARY KEY, name text, takings numeric(14, 2), orders int);
+             CREATE TABLE customer (id int PRIMARY KEY, name text, balance numeric(12, 2));
+             CREATE TABLE stock (id int PRIMARY KEY, name text, quantity int, sold int);
+             CREATE TABLE sale (till int, id int, customer int, made_at timestamp,
+                                PRIMARY KEY (till, id));
+             CREATE TABLE sale_line (till int, sale int, line int, product int, quantity int,
+                                     amount numeric(8, 2), PRIMARY KEY (till, sale, line));
+             CREATE TABLE payment (customer int, till int, amount numeric(8, 2), made_at timestamp);
+             CREATE INDEX ON sale (customer);
+             INSERT INTO store SELECT n, 'store ' || n, 0 FROM generate_series(1, {stores}) n;
+             INSERT INTO till SELECT n, 'till ' || n, 0, 0 FROM generate_series(1, {tills}) n;
+             INSERT INTO customer SELECT n, md5(n::text), 0 FROM generate_series(1, {customers}) n;
+             INSERT INTO stock SELECT n, md5(n::text), 1000, 0 FROM generate_series(1, {products}) n"
+        )
+    }
+
+    /// In turn, an order of three to seven lines, and a payment.
+    pub fn transaction(self) -> String {
+        let [till, customer, product] = [Self::TILLS, Self::CUSTOMERS, self.products]
+            .map(|count| format!("1 + floor(random() * {count})::int"));
+        let stores = Self::STORES;
+        format!(
+            "DECLARE
+                 t int := {till}; c int := {customer}; paid numeric := (random() * 500)::numeric;
+                 lines int := 3 + floor(random() * 5); number int; p int;
+             BEGIN
+                 IF i % 2 = 0 THEN
+                     UPDATE till SET orders = orders + 1 WHERE id = t RETURNING orders INTO number;
+                     INSERT INTO sale VALUES (t, number, c, now());
+                     FOR n IN 1..lines LOOP
+                         p := {product};
+                         UPDATE stock SET quantity = quantity - n, sold = sold + n WHERE id = p;
+                         INSERT INTO sale_line VALUES (t, number, n, p, n, n * 9.95);
+                     END LOOP;
+                 ELSE
+                     UPDATE store SET takings = takings + paid WHERE id = 1 + t % {stores};
+                     UPDATE till SET takings = takings + paid WHERE id = t;
+                     UPDATE customer SET balance = balance - paid WHERE id = c;
+                     INSERT INTO payment VALUES (c, t, paid, now());
+                 END IF;
+             END"
+        )
+    }
+}
+
 pub const ITEMS: &str = "CREATE TABLE item (id int PRIMARY KEY, amount int, note text)";
 pub const UPDATE_ITEMS: &str = "UPDATE item SET amount = amount + 1";
 pub const DELETE_ITEMS: &str = "DELETE FROM item";

@@ -8,6 +8,9 @@ use crate::usage;
 /// The name of every publication, subscription and slot in use.
 pub const NAME: &str = "bench";
 
+/// The tag of a variant that retains dead tuples.
+pub const RETAIN: &str = "retain";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Receiver {
     /// PostgreSQL's own apply, on a server without the library.
@@ -61,6 +64,19 @@ impl Variant {
         self.option("group_transactions", "off").tagged("ungrouped")
     }
 
+    /// Retains dead tuples, with which `auto` forms no groups.
+    pub fn retaining(self) -> Self {
+        self.option("retain_dead_tuples", "on").tagged(RETAIN)
+    }
+
+    pub fn last_update_wins(self) -> Self {
+        self.retaining().option("conflict_resolution", "last_update_wins").tagged("wins")
+    }
+
+    pub fn grouped(self) -> Self {
+        self.option("group_transactions", "on").tagged("grouped")
+    }
+
     /// Sets one of the extension's options on the subscription.
     pub fn option(mut self, name: &'static str, value: &'static str) -> Self {
         self.options.push((name, value));
@@ -99,7 +115,8 @@ impl Variant {
         let preload = self.uses_extension().then_some(PRELOAD);
         // A recording answers no ping, and apply can go on for long after it has read the end.
         let patience = self.is_alone.then_some(("wal_receiver_timeout", "0"));
-        preload.into_iter().chain(patience).collect()
+        let commit_times = self.has(RETAIN).then_some(("track_commit_timestamp", "on"));
+        [preload, patience, commit_times].into_iter().flatten().collect()
     }
 
     /// Creates a disabled subscription to the slot and the publication that `from` has already.

@@ -12,6 +12,7 @@ use crate::pg::conflict_slot::{self, ConflictSlot, Found};
 use crate::pg::error::{self, Level, Report};
 use crate::pg::text::{Text, text};
 use crate::pg::{context, process, xact};
+use crate::shared::horizon::Keeping;
 use crate::shared::registry;
 use crate::shared::retention::{RetentionState, WaitingFor};
 
@@ -59,15 +60,13 @@ impl ConflictSlotKeeper {
         }
         let slot = self.slot.get_or_insert_with(|| acquire(retaining));
 
+        let keeping = Keeping::begin();
         for subscription in retaining {
             review(subscription, slot, process::now());
             warn_if_stuck(subscription, &mut self.next_warnings);
         }
-        let horizons =
-            retaining.iter().filter_map(|subscription| subscription.slot.retention.horizon());
-        match horizons.map(LocalXid).reduce(LocalXid::older) {
-            Some(least) => slot.advance(least),
-            None => slot.lift(),
+        if !keeping.follow_horizons() {
+            slot.lift();
         }
     }
 

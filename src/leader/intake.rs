@@ -216,6 +216,9 @@ impl Intake {
             let target = self.tables.target(&table, &change.row, &mut self.keys);
             open.try_reserve(self.keys.len()).unwrap_or_else(|_| memory::exhausted());
             open.push(target, &self.keys);
+            if table.needs_own_commits {
+                open.commit = Commit::Own;
+            }
         }
         self.push(subxid, &record, &[table]);
         self.pass_through_if_large(scheduler);

@@ -10,14 +10,15 @@ use schedule::retention::{Horizon, LocalXid, Round, Stage};
 use crate::pg::conflict_slot;
 use crate::pg::connection::Peer;
 use crate::pg::error::{Level, Report};
+use crate::pg::origin::OriginId;
 use crate::pg::process::{self, ExitStage};
 use crate::pg::text::{Text, text};
 use crate::publisher::connection::{Connection, Polled, Request};
 use crate::publisher::status::{Status, StatusQuestion};
-use crate::shared::registry;
 use crate::shared::retention::{PublisherPosition, WaitingFor};
 use crate::shared::slot::SubscriptionSlot;
 use crate::shared::view::SubscriptionView;
+use crate::shared::{horizon, registry};
 
 /// Not the subscription's name, by which the publisher and its users know the stream.
 const APPLICATION_NAME: &CStr = c"parallel_apply probe";
@@ -60,6 +61,7 @@ struct Fault(WaitingFor, Text);
 
 pub struct Probe {
     slot: &'static SubscriptionSlot,
+    origin: OriginId,
     publisher_system_id: u64,
     /// Open, and between two requests.
     idle: Option<Connection>,
@@ -82,10 +84,15 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(slot: &'static SubscriptionSlot, publisher_system_id: u64) -> Self {
+    pub fn new(
+        slot: &'static SubscriptionSlot,
+        origin: OriginId,
+        publisher_system_id: u64,
+    ) -> Self {
         process::at_exit(ExitStage::Late, || slot.retention.report(WaitingFor::Leader, None));
         Self {
             slot,
+            origin,
             publisher_system_id,
             idle: None,
             request: None,
@@ -122,6 +129,7 @@ impl Probe {
             return ProbeWants { wake_within: due - now, keepalive: false };
         }
 
+        horizon::pass_own(&self.slot.retention, self.origin);
         let retains = self.slot.retention.state().is_in_force();
         // After the local clock is set back, the publisher's might take as long to pass a candidate.
         self.round.take_if(|round| !retains || process::now() < round.candidate().time);

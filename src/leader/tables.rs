@@ -17,7 +17,7 @@ use crate::pg::text::text;
 use crate::pg::{Oid, SqlState, process, xact};
 use crate::shared::profile::{self, Profile};
 use crate::shared::record::{Declaration, Record, TableVersion};
-use crate::shared::remote_tables;
+use crate::shared::{remote_tables, rivals};
 
 /// A table that causes this many retries within `RETRY_WINDOW` runs in order for `DEMOTION`.
 const RETRIES: u32 = 3;
@@ -39,6 +39,8 @@ pub struct Description {
 pub struct Version {
     pub declared: Declaration,
     pub profile: Profile,
+    /// Whether it has [rivals](rivals::of).
+    pub needs_own_commits: bool,
     message: Rc<[u8]>,
     validity: Validity,
     /// Set if the table could not be read.
@@ -182,9 +184,13 @@ impl Tables {
         let declared =
             previous.map(|old| old.declared).filter(|old| Declaration { version, ..*old } == fresh);
         validity.depend_on(facts.iter().flat_map(|facts| facts.sources.iter().copied()));
+        let needs_own_commits = facts
+            .as_ref()
+            .is_some_and(|facts| !rivals::of(self.subscription, facts, &mut validity).is_empty());
         let version = Rc::new(Version {
             declared: declared.unwrap_or(fresh),
             profile,
+            needs_own_commits,
             message: Rc::clone(&description.message),
             validity,
             expires: facts.is_none().then(|| Instant::now() + SECOND_LOOK),

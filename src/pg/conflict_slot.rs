@@ -38,14 +38,46 @@ pub fn find() -> Found {
         sys::SpinLockRelease(&raw mut (*slot).mutex);
         data
     };
-    let is_ours = data.database == sys::Oid::INVALID
-        && data.restart_lsn == 0
-        && data.persistency == sys::ReplicationSlotPersistency::RS_PERSISTENT
-        && data.invalidated == sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE;
-    if is_ours {
+    if is_ours(&data) {
         Found::Ours { has_xmin: data.xmin != sys::TransactionId::INVALID }
     } else {
         Found::Foreign
+    }
+}
+
+fn is_ours(data: &sys::ReplicationSlotPersistentData) -> bool {
+    data.database == sys::Oid::INVALID
+        && data.restart_lsn == 0
+        && data.persistency == sys::ReplicationSlotPersistency::RS_PERSISTENT
+        && data.invalidated == sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE
+}
+
+/// Lets go of what was deleted before `xmin`, if the slot holds that. Any process may, since waking
+/// the slot's holder takes longer than a hot page takes to fill. It is saved at the next checkpoint:
+/// to fall back to an older value in a crash does no harm, since nothing in between is needed.
+pub fn advance(xmin: LocalXid) {
+    // SAFETY: the control lock keeps the slot from being dropped, and its mutex guards the fields.
+    let has_moved = unsafe {
+        sys::LWLockAcquire(control_lock(), sys::LWLockMode::LW_SHARED);
+        let slot = sys::SearchNamedReplicationSlot(NAME.as_ptr(), false);
+        let has_moved = !slot.is_null() && {
+            sys::SpinLockAcquire(&raw mut (*slot).mutex);
+            let current = (*slot).data.xmin;
+            let moves = is_ours(&(*slot).data)
+                && current != sys::TransactionId::INVALID
+                && LocalXid(current.into_inner()).precedes(xmin);
+            if moves {
+                ((*slot).data.xmin, (*slot).effective_xmin) = (xmin.0.into(), xmin.0.into());
+                ((*slot).just_dirtied, (*slot).dirty) = (true, true);
+            }
+            sys::SpinLockRelease(&raw mut (*slot).mutex);
+            moves
+        };
+        sys::LWLockRelease(control_lock());
+        has_moved
+    };
+    if has_moved {
+        recompute();
     }
 }
 
@@ -87,8 +119,8 @@ impl ConflictSlot {
     }
 
     pub fn xmin(&self) -> Option<LocalXid> {
-        // SAFETY: only the holder of a slot writes this field.
-        let xmin = unsafe { (*self.0.as_ptr()).data.xmin };
+        // SAFETY: this process holds the slot, and the field is written in one piece.
+        let xmin = unsafe { (&raw const (*self.0.as_ptr()).data.xmin).read_volatile() };
         (xmin != sys::TransactionId::INVALID).then(|| LocalXid(xmin.into_inner()))
     }
 
@@ -108,15 +140,6 @@ impl ConflictSlot {
         recompute();
         self.save();
         xmin
-    }
-
-    /// Lets go of what was deleted before `xmin`. It is saved at the next checkpoint: to fall back
-    /// to an older value in a crash does no harm, since nothing in between is needed.
-    pub fn advance(&mut self, xmin: LocalXid) {
-        if self.xmin().is_some_and(|current| current.precedes(xmin)) {
-            self.set_xmin(Some(xmin));
-            recompute();
-        }
     }
 
     /// Lets go of all. That is saved first, or a crash would bring back an `xmin` that has not held.
@@ -162,10 +185,15 @@ fn recompute() {
 /// Waits for any process that is working out the slots' least `xmin` from older values, so that
 /// its result cannot overwrite a newer one.
 fn await_slot_scans() {
-    // SAFETY: the offset is that of a lock in this array.
+    let lock = control_lock();
+    // SAFETY: the lock is initialised.
     unsafe {
-        let lock = sys::MainLWLockArray.add(sys::SLOT_CONTROL_LOCK_INDEX).cast();
         sys::LWLockAcquire(lock, sys::LWLockMode::LW_EXCLUSIVE);
         sys::LWLockRelease(lock);
     }
+}
+
+fn control_lock() -> *mut sys::LWLock {
+    // SAFETY: the offset is that of a lock in this array.
+    unsafe { sys::MainLWLockArray.add(sys::SLOT_CONTROL_LOCK_INDEX).cast() }
 }

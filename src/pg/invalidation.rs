@@ -10,7 +10,8 @@
 //! | whether all tables are READY | host, leader | [`Topic::TableStates`] |
 //! | a table's facts, and so its profile | leader, workers | the table, its partitions and indexes, and each type and function that the facts name |
 //! | which local table a name means | leader | those of its facts, and its row in `pg_subscription_rel` |
-//! | core's map entry, and the table's sync state | workers | the same |
+//! | which other subscriptions have a table | leader, workers | those of its facts, their rows in `pg_subscription_rel`, [`Topic::Subscription`] and [`Topic::Settings`] |
+//! | core's map entry, and the table's sync state | workers | those of its facts, and its row in `pg_subscription_rel` |
 //! | a `KeptTable`, or an open one: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
 //!
 //! A temporary table is none of these sources. It only helps to fill the record of changes, which
@@ -42,6 +43,8 @@ pub enum Topic {
     /// What decides, beside a table's own definition, who may do what and what an expression
     /// means: any role, membership, database owner, schema or function.
     Privileges,
+    /// The settings, as far as this process has [taken them in](note_new_settings).
+    Settings,
 }
 
 /// The system caches that are listened to, each with the topics that any of its rows belongs to.
@@ -95,7 +98,7 @@ impl Source {
 #[derive(Default)]
 struct Changes {
     all: Epoch,
-    topics: [Epoch; 3],
+    topics: [Epoch; 4],
     others: HashMap<Source, Epoch>,
 }
 
@@ -208,6 +211,11 @@ pub fn accept() {
 pub fn discard_all() {
     // SAFETY: takes no pointers.
     unsafe { sys::InvalidateSystemCaches() };
+}
+
+/// A reload comes with no invalidation.
+pub fn note_new_settings() {
+    CHANGES.with_borrow_mut(|changes| changes.note(Some(Source::Topic(Topic::Settings))));
 }
 
 /// When the topic last changed. After [`listen`], this never equals `Epoch::default()`.

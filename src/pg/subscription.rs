@@ -222,19 +222,23 @@ pub struct Listed {
     pub name: Text,
 }
 
-/// The subscriptions of all databases, unless reading them or their options would mean waiting for
-/// a lock. Unlike [`Subscription::read`] it uses no index, and so works
-/// without a database.
+/// As [`list_all`], unless reading them or their options would mean waiting for a lock.
 pub fn try_list_all() -> Option<Vec<Listed>> {
     xact::assert_open();
     let catalogs = [sys::SubscriptionRelationId, sys::SharedSecLabelRelationId].map(Oid::from);
+    // SAFETY: takes no pointers.
+    let lock = |oid| unsafe { sys::ConditionalLockRelationOid(oid, sys::AccessShareLock as i32) };
+    catalogs.into_iter().all(lock).then(list_all)
+}
+
+/// The subscriptions of all databases. Unlike [`Subscription::read`] it uses no index, and so works
+/// without a database.
+pub fn list_all() -> Vec<Listed> {
+    xact::assert_open();
+    let lock = sys::AccessShareLock as i32;
     // SAFETY: the catalog is locked, and each tuple is read before the next is fetched.
     unsafe {
-        let lock = |catalog| sys::ConditionalLockRelationOid(catalog, sys::AccessShareLock as i32);
-        if !catalogs.into_iter().all(lock) {
-            return None;
-        }
-        let catalog = sys::table_open(catalogs[0], sys::NoLock as i32);
+        let catalog = sys::table_open(sys::SubscriptionRelationId.into(), lock);
         let scan = sys::table_beginscan_catalog(catalog, 0, std::ptr::null_mut());
         let next = || {
             let row = sys::heap_getnext(scan, sys::ScanDirection::ForwardScanDirection);
@@ -247,8 +251,8 @@ pub fn try_list_all() -> Option<Vec<Listed>> {
         };
         let all = std::iter::from_fn(next).collect();
         sys::heap_endscan(scan);
-        sys::table_close(catalog, sys::NoLock as i32);
-        Some(all)
+        sys::table_close(catalog, lock);
+        all
     }
 }
 

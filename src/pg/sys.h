@@ -20,6 +20,7 @@
 #include "replication/logicallauncher.h"
 #include "replication/logicalrelation.h"
 #include "replication/worker_internal.h"
+#include "utils/datum.h"
 #include "utils/timeout.h"
 #include "utils/usercontext.h"
 

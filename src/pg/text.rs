@@ -30,6 +30,10 @@ impl Text {
         self.0.is_empty()
     }
 
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
     pub fn to_c_string(&self) -> CString {
         let bytes = self.0.split(|byte| *byte == 0).next().unwrap_or_default();
         CString::new(bytes).expect("the bytes end before the first NUL")

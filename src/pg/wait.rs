@@ -21,6 +21,7 @@ pub enum WaitEvent {
     WorkerInput,
     Dependency,
     CommitOrder,
+    RowLock,
     WaitForLsn,
     ClockSkew,
 }
@@ -42,6 +43,7 @@ impl WaitEvent {
             Self::WorkerInput => c"ParallelApplyWorkerInput",
             Self::Dependency => c"ParallelApplyDependency",
             Self::CommitOrder => c"ParallelApplyCommitOrder",
+            Self::RowLock => c"ParallelApplyRowLock",
             Self::WaitForLsn => c"ParallelApplyWaitForLsn",
             Self::ClockSkew => c"ParallelApplyClockSkew",
         }

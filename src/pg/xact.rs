@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pgoutput::{Lsn, Timestamp};
+use schedule::retention::LocalXid;
 
 use super::hold::Hold;
 use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_LOCAL_FLUSH, SYNCHRONOUS_COMMIT_OFF};
-use super::{signals, sys};
+use super::{context, signals, sys};
 
 /// Whether [`ensure`] has begun a transaction that is yet to end.
 static IS_ENSURING: AtomicBool = AtomicBool::new(false);
@@ -136,4 +137,23 @@ pub fn tracks_commit_timestamps() -> bool {
 pub fn is_prepared(gid: &CStr, remote_end: Lsn, remote_time: Timestamp) -> bool {
     // SAFETY: the name is only read.
     unsafe { sys::LookupGXact(gid.as_ptr(), remote_end.0, remote_time.0) }
+}
+
+/// The full ID of a transaction that has begun.
+pub(super) fn with_epoch(xid: LocalXid) -> u64 {
+    // SAFETY: takes no pointers.
+    let next = unsafe { sys::ReadNextFullTransactionId() }.value;
+    next - u64::from((next as u32).wrapping_sub(xid.0))
+}
+
+/// Whether a transaction that has begun is known to have been rolled back, or cut off by a crash.
+pub fn has_aborted(xid: LocalXid) -> bool {
+    // SAFETY: the function takes an `xid8`, and returns NULL or text in the scratch context. Unlike
+    // the functions beneath it, it is safe from the truncation of the commit log.
+    context::with_scratch_memory(|| unsafe {
+        let xid = Some(with_epoch(xid).into());
+        pgrx::direct_function_call_as_datum(sys::pg_xact_status, &[xid]).is_some_and(|status| {
+            CStr::from_ptr(sys::text_to_cstring(status.cast_mut_ptr())) == c"aborted"
+        })
+    })
 }

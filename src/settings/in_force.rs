@@ -90,11 +90,6 @@ impl Settings {
                 "Give the subscription workers with parallel_apply.set_workers(), or turn \
                  \"retain_dead_tuples\" off first.",
             ),
-            (
-                self.group_transactions != Grouping::On,
-                "\"retain_dead_tuples\" cannot be used while \"group_transactions\" is on",
-                "Set \"group_transactions\" to \"auto\" or \"off\".",
-            ),
         ];
         unmet(self.retain_dead_tuples, requirements)
     }
@@ -133,9 +128,6 @@ impl Settings {
     pub fn why_not_grouping(&self) -> Option<&'static str> {
         match self.group_transactions {
             Grouping::Off => Some("group_transactions is off"),
-            _ if self.conflict_resolution == Resolution::LastUpdateWins => {
-                Some("last_update_wins needs each commit's own time")
-            }
             Grouping::On => None,
             Grouping::Auto if xact::tracks_commit_timestamps() => {
                 Some("track_commit_timestamp is on")
@@ -149,9 +141,9 @@ impl Settings {
 }
 
 /// Each requirement is whether it is met, a message and a hint.
-fn unmet(
+fn unmet<const N: usize>(
     is_wanted: bool,
-    requirements: [(bool, &'static str, &'static str); 3],
+    requirements: [(bool, &'static str, &'static str); N],
 ) -> impl Iterator<Item = Report> {
     let unmet = requirements.into_iter().filter(move |(is_met, ..)| is_wanted && !is_met);
     unmet.map(|(_, message, hint)| Report::unfit(message).hint(hint))

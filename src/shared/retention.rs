@@ -1,8 +1,8 @@
 //! How far back a subscription needs deleted rows to be kept.
 //!
 //! The launcher alone starts and stops retention, since only it knows what the conflict slot
-//! protects. The leader proves that the horizon may move, and only ever moves it forward. So the
-//! slot's `xmin`, which follows the least horizon, never passes one that a worker can read.
+//! protects. The leader and the workers only ever move the horizon forward. So the slot's `xmin`,
+//! which follows the least horizon, never passes one that a worker can read.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -199,7 +199,7 @@ impl Retention {
         (locked.waiting_for, locked.publisher) = (waiting_for, publisher);
     }
 
-    /// For the leader, at the end of a round.
+    /// For the end of a round, or a horizon that has passed what needs none.
     pub fn advance(&self, proven: Horizon) {
         self.update(|state| match state {
             RetentionState::Active(horizon) => RetentionState::Active(horizon.advanced_to(proven)),

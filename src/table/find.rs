@@ -1,12 +1,22 @@
 //! Finding the row that an update or a delete means, alive or dead.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
+use schedule::Places;
 use schedule::retention::LocalXid;
 
 use super::stamp::Stamp;
 use crate::pg::Oid;
 use crate::pg::executor::{Comparison, Cursor, Place, ResultRelation, Row, Search, StoredSlot};
+
+thread_local! {
+    static PLACES: RefCell<Places<Place>> = RefCell::default();
+}
+
+/// Takes the memory for the places of hot rows, which does not grow.
+pub fn reserve_places() {
+    PLACES.with(|_| {});
+}
 
 /// Each method takes the search that [`Finder::new`] has opened.
 pub struct Finder {
@@ -17,10 +27,20 @@ pub struct Finder {
     found: StoredSlot,
     other: StoredSlot,
     walk: Cell<Walk>,
+    last: Cell<Option<Sighting>>,
+}
+
+/// Where the row is that the change under way has found.
+#[derive(Clone, Copy)]
+struct Sighting {
+    key: u64,
+    place: Place,
+    /// Whether it was found by way of its remembered place.
+    is_hot: bool,
 }
 
 /// A bulk statement changes rows in the order in which they are stored, which is often the same
-/// here. Since the key is unique, a live row that has it needs no index to confirm it.
+/// here.
 #[derive(Clone, Copy, Default)]
 struct Walk {
     /// The place after that of the last row found.
@@ -40,32 +60,82 @@ impl Finder {
             let sendable = relation.columns().filter(|column| !column.is_generated);
             relation.comparison(sendable.map(|column| column.position))
         };
-        let (found, other, walk) = Default::default();
-        Self { by_key, identity, found, other, walk }
+        let (found, other, walk, last) = Default::default();
+        Self { by_key, identity, found, other, walk, last }
     }
 
     /// The current version of the row that `like` identifies, once no other transaction is writing
-    /// it. It is not locked.
+    /// it, or sooner if it `will_do` whatever becomes of it. It is not locked.
     #[inline]
-    pub fn find<'c>(&self, search: &'c Search, like: Row<'c>) -> Option<Row<'c>> {
-        let Walk { next, is_under_way } = self.walk.get();
-        let guessed = is_under_way.then(|| search.fetch(next, &self.found)).flatten();
-        let mut seen = guessed.filter(|row| search.have_same_key(*row, like));
-        let found = loop {
-            if let Some(row) = seen.filter(|_| !search.snapshot().await_writer()) {
-                break row;
-            }
-            search.clear(&self.found);
-            seen = self.next_match(&search.start(like), like, &self.found);
-            if seen.is_none() && !self.exists(search, like) {
-                return None;
-            }
+    pub fn find<'c>(
+        &self,
+        search: &'c Search,
+        like: Row<'c>,
+        will_do: impl Fn(Row<'_>) -> bool,
+    ) -> Option<Row<'c>> {
+        let is_settled = |row: &Row<'_>| {
+            let snapshot = search.snapshot();
+            !snapshot.saw_writer() || will_do(*row) || !snapshot.await_writer()
         };
-        if self.by_key && search.is_in_heap() {
+        let has_places = self.by_key && search.is_in_heap();
+        let Walk { next, is_under_way } = self.walk.get();
+        let walked = is_under_way.then(|| self.at(search, next, like)).flatten().filter(is_settled);
+        let key = (has_places && walked.is_none()).then(|| search.hash_key(like));
+        let (found, is_hot) = match walked {
+            Some(row) => (row, false),
+            None => loop {
+                search.clear(&self.found);
+                let remembered = key.and_then(|key| self.remembered(search, key, like));
+                let seen =
+                    remembered.or_else(|| self.next_match(&search.start(like), like, &self.found));
+                match seen {
+                    Some(row) if is_settled(&row) => break (row, remembered.is_some()),
+                    None if !self.exists(search, like) => return None,
+                    _ => {}
+                }
+            },
+        };
+        if has_places {
             let place = found.place();
             self.walk.set(Walk { next: place.next(), is_under_way: place == next });
+            self.last.set(key.map(|key| Sighting { key, place, is_hot }));
         }
         Some(found)
+    }
+
+    /// Whether `found` has been written before, and so may have many dead versions.
+    #[inline]
+    pub fn is_hot(&self, found: Row<'_>) -> bool {
+        self.last.get().is_some_and(|last| last.is_hot && last.place == found.place())
+    }
+
+    /// Records that an update has put a new version of `found` in `place`.
+    #[inline]
+    pub fn moved(&self, found: Row<'_>, place: Place) {
+        let last = self.last.get().filter(|last| last.place == found.place());
+        self.last.set(last.map(|last| Sighting { place, ..last }));
+    }
+
+    #[inline]
+    fn remembered<'c>(&self, search: &'c Search, key: u64, like: Row<'_>) -> Option<Row<'c>> {
+        let place = PLACES.with_borrow(|places| places.get(key))?;
+        search.prune(place);
+        self.at(search, place, like).or_else(|| {
+            let latest = Some(search.follow(place)).filter(|latest| *latest != place)?;
+            search.prune(latest);
+            self.at(search, latest, like)
+        })
+    }
+
+    /// A place may have been given to any other row since. But the key is unique, so a live row
+    /// that has it needs no index to confirm it.
+    #[inline]
+    fn at<'c>(&self, search: &'c Search, place: Place, like: Row<'_>) -> Option<Row<'c>> {
+        let row = search.fetch(place, &self.found).filter(|row| search.have_same_key(*row, like));
+        if row.is_none() {
+            search.clear(&self.found);
+        }
+        row
     }
 
     /// A dirty scan misses a row if an update commits after it has passed the place of the new
@@ -96,15 +166,19 @@ impl Finder {
         !self.by_key || self.identity.are_equal(left, right)
     }
 
-    /// Unpins the last row found, so that others can prune its page.
+    /// Remembers where the last row found is now, and unpins it, so that its page can be pruned.
     #[inline]
     pub fn let_go(&self, search: &Search) {
+        if let Some(Sighting { key, place, .. }) = self.last.take() {
+            PLACES.with_borrow_mut(|places| places.set(key, place));
+        }
         search.clear(&self.found);
         search.let_go();
     }
 
-    /// A page is known to exist only as long as the table has been locked since a row was on it.
-    pub fn forget_places(&self) {
+    /// From one transaction to the next, it is hot rows that follow each other, and a walk would
+    /// never prune their pages.
+    pub fn end_walk(&self) {
         self.walk.take();
     }
 

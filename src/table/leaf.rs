@@ -95,9 +95,9 @@ impl<'c> Leaf<'c> {
 
     /// See [`Finder::find`].
     #[inline]
-    pub fn find(self, like: Row<'c>) -> Option<Row<'c>> {
+    pub fn find(self, like: Row<'c>, will_do: impl Fn(Row<'_>) -> bool) -> Option<Row<'c>> {
         let (finder, search) = self.finder();
-        finder.find(search, like)
+        finder.find(search, like, will_do)
     }
 
     /// See [`Finder::find_deleted`].

@@ -15,6 +15,7 @@ mod stamp;
 mod unique;
 mod write;
 
+pub use find::reserve_places;
 pub use incoming::{Incoming, Side};
 pub use leaf::Leaf;
 pub use open::{KeptTable, Table};

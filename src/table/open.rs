@@ -62,7 +62,7 @@ impl<'x> Table<'x> {
         }
         for leaf in self.leaves() {
             leaf.end_run();
-            leaf.state.finder.get().into_iter().for_each(|finder| finder.forget_places());
+            leaf.state.finder.get().into_iter().for_each(|finder| finder.end_walk());
         }
         Some(KeptTable { executor: self.executor.suspend()?, state: self.state })
     }

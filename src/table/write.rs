@@ -19,10 +19,12 @@ impl<'c> Leaf<'c> {
         goes_ahead
     }
 
-    /// Inserts a prepared row.
-    pub fn insert(self, row: Row<'c>, settle: impl FnOnce()) {
+    /// Inserts a prepared row, and tells `examine` whether it may have a duplicate.
+    pub fn insert(self, row: Row<'c>, examine: impl FnOnce(bool)) {
         self.state.is_in_run.set(true);
-        self.finish_insert(self.relation.insert(row), settle);
+        let written = self.relation.insert(row);
+        examine(written.may_clash);
+        self.relation.after_insert(written);
     }
 
     /// Inserts a prepared row, and keeps it only if its key is free and `confirm`, which must not
@@ -83,7 +85,10 @@ impl<'c> Leaf<'c> {
             return true;
         }
         self.relation.complete(new, is_update);
-        let Some(written) = self.relation.update(found, new) else { return false };
+        let finder = self.state.finder.get();
+        let is_hot = finder.is_some_and(|finder| finder.is_hot(found));
+        let Some(written) = self.relation.update(found, new, is_hot) else { return false };
+        finder.into_iter().for_each(|finder| finder.moved(found, new.place()));
         if written.may_clash {
             settle();
         }

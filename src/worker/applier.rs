@@ -71,12 +71,16 @@ impl<'x> Applier<'x> {
         let change = Change::parse(kind, body).expect("the scanner has checked it");
         let Some(position) = self.open_table(open, version, &change) else { return };
         let Worker { attempt, tally, .. } = self.worker;
-        let LocalTable { relid, is_serial, is_as_scheduled, .. } = *self.tables.get(position).local;
+        let LocalTable { relid, is_serial, is_as_scheduled, needs_own_commits, .. } =
+            *self.tables.get(position).local;
         if is_serial {
             attempt.meet(Event::NeedsTurn, "the table cannot be changed ahead of the commit");
         }
         if !is_as_scheduled {
             attempt.meet(Event::StalePlan, "the table was altered after it was scheduled");
+        }
+        if needs_own_commits {
+            attempt.meet(Event::NeedsOwnCommit, "another subscription has the table too");
         }
 
         if is_serial {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use pgoutput::{Lsn, Xid};
+use pgoutput::{Lsn, Timestamp, Xid};
 use schedule::failure::{ErrorKind, Response};
 use schedule::resolution::Resolution;
 use schedule::{Command, Effort, Event, Job, Reaction, Task, Turn, Wait};
@@ -16,7 +16,7 @@ use crate::pg::error::Report;
 use crate::pg::text::Text;
 use crate::pg::transaction::{Open, Transaction};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, compat, origin, process, signals, xact};
+use crate::pg::{Oid, SqlState, compat, locks, origin, process, row_wait, signals, xact};
 use crate::shared::pool::{WorkerSlot, WorkerState};
 use crate::shared::session::SessionHandle;
 use crate::shared::slot::SubscriptionSlot;
@@ -24,6 +24,9 @@ use crate::shared::view::SubscriptionView;
 
 /// Waits end by the latch. This only bounds the harm of a lost wake-up.
 const NAP: Duration = Duration::from_secs(1);
+
+/// No group is too old to go on before this, however short `deadlock_timeout` is.
+const YOUNG_GROUP: Duration = Duration::from_millis(100);
 
 pub struct Attempt {
     pub session: SessionHandle,
@@ -38,6 +41,8 @@ pub struct Attempt {
     held: Vec<(Finding, Location)>,
     effort: Effort,
     step_began: Instant,
+    /// The attempt took no lock before this.
+    began: Instant,
 }
 
 impl Attempt {
@@ -53,6 +58,7 @@ impl Attempt {
             held: Vec::new(),
             effort: Effort::ZERO,
             step_began: Instant::now(),
+            began: Instant::now(),
         }
     }
 
@@ -93,6 +99,8 @@ impl Attempt {
     /// Call it where errors are caught, as a request to yield is one.
     pub fn start(&mut self) {
         self.held.clear();
+        self.began = self.step_began;
+        row_wait::set_patience(self.job.patience().map(|patience| (patience, &self.slot().order)));
         self.allow_yield(self.job.is_tentative());
     }
 
@@ -142,7 +150,9 @@ impl Attempt {
 
     /// Logs and counts a conflict, once it is known to be real.
     pub fn report(&mut self, finding: Finding, is_folded: bool) {
-        self.meet(Event::Conflict { is_folded }, "the transaction meets conflicts");
+        let hides_others = is_folded && self.resolution().reports_each_conflict();
+        let event = Event::Conflict { hides_others, bytes: finding.bytes() };
+        self.meet(event, "the transaction meets conflicts");
         if self.job.is_tentative() {
             self.held.push((finding, Location::clone(&self.location)));
         } else {
@@ -177,7 +187,8 @@ impl Attempt {
         self.job.failed(kind, &self.slot().order)
     }
 
-    /// Gives a group back if it has overrun.
+    /// Gives a group back if it has overrun. One that has held its locks for long goes on singly: a
+    /// local session may be about to look for a deadlock, which a wait for a table would complete.
     #[inline]
     pub fn keep_time(&mut self) {
         if self.job.is_timed() {
@@ -186,7 +197,29 @@ impl Attempt {
                 self.slot().pool.wake_all_waiters();
                 self.start_over("the group takes too long");
             }
+            let age = self.step_began - self.began;
+            if age > YOUNG_GROUP && age > locks::deadlock_timeout() / 2 {
+                self.start_over("the group has held its locks for too long");
+            }
         }
+    }
+
+    /// Under `last_update_wins`, whatever is written locally after a transaction must count as
+    /// later than its commit `time`. Call it before the first change.
+    pub fn await_clock(&mut self, time: Timestamp) {
+        if self.resolution() != Resolution::LastUpdateWins {
+            return;
+        }
+        self.meet(Event::NeedsTurn, "conflicts are resolved by commit time");
+        if process::now() > time {
+            return;
+        }
+        self.enter(WorkerState::Clock);
+        while process::now() <= time {
+            wait::wait(WaitEvent::ClockSkew, time.since(process::now()).min(NAP));
+        }
+        self.enter(WorkerState::Applying);
+        (self.began, self.step_began) = (Instant::now(), Instant::now());
     }
 
     #[track_caller]

@@ -8,10 +8,6 @@ use super::writer::RowWriter;
 use crate::table::{Clash, Leaf, Row};
 
 impl<'a> RowWriter<'a> {
-    pub fn insert_now(&mut self, leaf: Leaf<'a>, row: Row<'a>) {
-        leaf.insert(row, || self.settle_clashes(leaf, row, None));
-    }
-
     /// False if `found` is no longer current. Unless `is_update`, the change was an insert.
     #[inline]
     pub fn overwrite(

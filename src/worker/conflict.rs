@@ -4,7 +4,7 @@ use schedule::resolution::{ConflictKind, Outcome, Resolution};
 
 use crate::pg::error::{Level, Report};
 use crate::pg::origin::OriginId;
-use crate::pg::text::{FixedText, Text, text};
+use crate::pg::text::{Text, text};
 use crate::pg::{SqlState, compat, process};
 use crate::shared::conflicts::{self, KEY_BYTES, ROW_BYTES};
 use crate::shared::record::Begin;
@@ -39,6 +39,14 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let Self { report, entry } = self;
+        let texts =
+            [&report.message, &report.detail, &entry.key, &entry.local_row, &entry.remote_row];
+        size_of::<Self>() + texts.map(Text::capacity).iter().sum::<usize>()
+    }
+
     pub fn log(&self, slot: &SubscriptionSlot) {
         self.record(slot);
         self.report.log(Level::Log);
@@ -68,9 +76,8 @@ impl Conflict<'_> {
                 (Some(all[0].holder), Some(Stamp::of(all[0].holder)), all.first())
             }
         };
-        let row_json = |row: Option<Row<'_>>| {
-            FixedText::new(&row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default())
-        };
+        let row_json =
+            |row: Option<Row<'_>>| row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default();
         let key = clash
             .map(|clash| clash.holder)
             .or(self.search)
@@ -84,7 +91,7 @@ impl Conflict<'_> {
             remote_lsn: transaction.final_lsn,
             remote_commit_time: transaction.time,
             local_commit_time: stamp.and_then(|stamp| stamp.commit).map(|(time, _)| time),
-            key: FixedText::new(&key.unwrap_or_default()),
+            key: key.unwrap_or_default(),
             local_row: row_json(local_row),
             remote_row: row_json(self.remote),
         };

@@ -7,10 +7,16 @@ use pgoutput::{Ending, Finish, Lsn, Timestamp, Xid};
 use super::state::Worker;
 use crate::failpoint;
 use crate::pg::error::{Level, Report};
+use crate::pg::origin::OriginId;
 use crate::pg::text::text;
 use crate::pg::transaction::{Snapshot, Transaction};
 use crate::pg::{origin, xact};
+use crate::shared::horizon;
 use crate::shared::pool::WorkerState;
+
+/// The horizon follows after this many rows. A hot row stays on its page only if its old versions
+/// can be pruned by the time that the page is full.
+const MOST_WRITES_RETAINED: u64 = 32;
 
 /// What one ending covers.
 #[derive(Clone, Copy)]
@@ -53,6 +59,11 @@ impl Worker {
         slot.counters.streams_applied_early.add(was_followed.into());
         me.transactions.add(covered.transactions);
         me.changes.add(tally.changes);
+        self.writes_retained += tally.changes - tally.folded;
+        if self.writes_retained >= MOST_WRITES_RETAINED {
+            self.writes_retained = 0;
+            horizon::pass_own(&slot.retention, OriginId::current());
+        }
     }
 
     /// Waits, outside the commit order, for what `synchronous_commit` asks for. So one flush and

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use pgoutput::Finish;
+use schedule::resolution::clock_to_pass;
 use schedule::{Event, Job, Mode, Step, Task, Turn};
 
 use super::applier::Applier;
@@ -84,6 +85,7 @@ impl<'a> Group<'a> {
     ) {
         let members = &self.members[..count];
         worker.begin(members[0].finish.into());
+        worker.attempt.await_clock(clock_to_pass(members.iter().map(|member| member.finish.time)));
         let mut applier = Applier::new(worker, transaction);
         for step in steps.iter().take_while(|step| (step.transaction as usize) < count) {
             let member = &members[step.transaction as usize];

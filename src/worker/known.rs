@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Instant;
 
 use hashbrown::HashMap;
 use pgoutput::{Relation, RelationId};
@@ -15,6 +16,7 @@ use crate::pg::subscription::{Readiness, Subscription};
 use crate::pg::transaction::Open;
 use crate::shared::profile::Profile;
 use crate::shared::record::{Declaration, TableVersion};
+use crate::shared::rivals;
 use crate::table::{self, Target};
 
 /// How many declarations to keep beyond one for each table.
@@ -62,6 +64,10 @@ pub struct LocalTable {
     pub is_serial: bool,
     /// Whether its rows run no code but that of types and built-in functions.
     pub is_inert: bool,
+    /// Whether it has [rivals](rivals::of).
+    pub needs_own_commits: bool,
+    /// When a group last found the key of one of its inserts to be in conflict.
+    pub contested_at: Cell<Option<Instant>>,
     /// Whether this worker has seen to the warning that the table is not subscribed.
     pub has_warned: Cell<bool>,
     ancestors: Vec<Oid>,
@@ -93,6 +99,7 @@ impl LocalTable {
             own => own,
         };
         failpoint::may_invalidate("after_describe");
+        let needs_own_commits = !rivals::of(subscription.oid, &facts, &mut validity).is_empty();
         let partitions = if facts.is_partitioned() { facts.leaves } else { Vec::new() };
         validity.depend_on(facts.sources);
         validity.depend_on([Source::of_sync_state(subscription.oid, relid)]);
@@ -103,6 +110,8 @@ impl LocalTable {
             is_as_scheduled: profile.fingerprint == remote.declared.fingerprint,
             is_serial: profile.target.class == Class::Serial,
             is_inert: !facts.evaluates_rows && !facts.has_user_code,
+            needs_own_commits,
+            contested_at: Cell::new(None),
             has_warned: Cell::new(false),
             ancestors: facts.ancestors,
             partitions,

@@ -1,16 +1,20 @@
 //! What happens when the local rows are not as the publisher's change expects.
 
+use std::time::{Duration, Instant};
+
 use schedule::Event;
-use schedule::resolution::{Challenger, ConflictKind, Outcome, Resolution, Writer};
+use schedule::resolution::{ConflictKind, Outcome, Resolution};
 use schedule::retention::LocalXid;
 
 use super::conflict::{Conflict, Local};
+use super::referee::Referee;
 use super::writer::RowWriter;
 use crate::pg::error::{Level, Report};
-use crate::pg::origin::OriginId;
-use crate::pg::process;
 use crate::pg::text::text;
 use crate::table::{Clash, Incoming, Leaf, Row, Stamp};
+
+/// For this long after a group has had to take an insert back, that table's are all upserts.
+const WARINESS: Duration = Duration::from_secs(10);
 
 /// An update, decoded and in the format of the leaf where its row should be.
 #[derive(Clone, Copy)]
@@ -41,11 +45,11 @@ impl<'a> RowWriter<'a> {
         remote: Option<Row<'a>>,
     ) -> Option<bool> {
         let foreign = Stamp::if_foreign(found);
-        if (foreign.is_some() || leaf.has_triggers()) && !leaf.lock(found) {
+        let wins = foreign.is_none_or(|stamp| self.overrides(stamp));
+        if wins && (foreign.is_some() || leaf.has_triggers()) && !leaf.lock(found) {
             return None;
         }
         let Some(stamp) = foreign else { return Some(true) };
-        let wins = self.overrides(stamp);
         let kind = if remote.is_some() {
             ConflictKind::UpdateOriginDiffers
         } else {
@@ -188,20 +192,39 @@ impl<'a> RowWriter<'a> {
             || self.overwrite(leaf, existing.holder, leaf.merge(existing.holder, row, None), false)
     }
 
+    /// Whether an insert may be made as if there were no conflicts to resolve, and be
+    /// [vetted](Self::vet) afterwards. That is far cheaper than an [upsert](Self::upsert), but only a
+    /// group can take it back.
+    #[inline]
+    pub fn may_insert_first(&self, leaf: Leaf<'a>) -> bool {
+        let is_calm = || self.local.contested_at.get().is_none_or(|at| at.elapsed() > WARINESS);
+        !self.attempt.resolution().upserts()
+            || !leaf.has_key()
+            || (self.attempt.job().is_merged() && is_calm())
+    }
+
+    /// Deals with whatever is in the way of a row that was inserted first.
+    #[inline]
+    pub fn vet(&mut self, leaf: Leaf<'a>, row: Row<'_>, may_clash: bool) {
+        let resolution = self.attempt.resolution();
+        if resolution.upserts() && leaf.has_key() {
+            let is_timed = resolution == Resolution::LastUpdateWins;
+            if may_clash || (is_timed && self.find_deleted(leaf, row).is_some()) {
+                self.local.contested_at.set(Some(Instant::now()));
+                self.attempt.start_over("the key of an insert is in conflict");
+            }
+        } else if may_clash {
+            self.settle_clashes(leaf, row, None);
+        }
+    }
+
     fn find_deleted(&self, leaf: Leaf<'a>, search: Row<'_>) -> Option<Stamp> {
         let horizon = self.attempt.slot().retention.horizon()?;
         leaf.find_deleted(search, LocalXid(horizon)).filter(Stamp::is_foreign)
     }
 
-    /// Whether the publisher's change replaces what a foreign transaction did.
     fn overrides(&self, stamp: Stamp) -> bool {
-        let resolution = self.attempt.resolution();
-        resolution != Resolution::LastUpdateWins || {
-            let time = self.attempt.location.transaction.get().time;
-            let wins_ties =
-                self.attempt.slot().publisher_system_id() > process::system_identifier();
-            resolution.overrides(Challenger { time, wins_ties }, writer(stamp))
-        }
+        Referee::of(self.attempt).overrides(stamp)
     }
 }
 
@@ -223,12 +246,4 @@ impl Revival {
 
 fn outcome(wins: bool) -> Outcome {
     if wins { Outcome::Applied } else { Outcome::Skipped }
-}
-
-fn writer(stamp: Stamp) -> Writer {
-    match stamp.commit {
-        Some((time, OriginId::LOCAL)) => Writer::Local(time),
-        Some((time, origin)) if !origin.is_table_sync() => Writer::Peer(time),
-        _ => Writer::Upstream,
-    }
 }

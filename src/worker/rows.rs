@@ -42,10 +42,10 @@ impl<'a> RowWriter<'a> {
         if self.table.is_partitioned() && !self.attempt.is_grouping {
             self.end_other_runs(leaf);
         }
-        if self.attempt.resolution().upserts() {
+        if !self.may_insert_first(leaf) {
             self.upsert(leaf, row, None);
         } else if self.local.is_serial || !leaf.takes_batches() {
-            self.insert_now(leaf, row);
+            leaf.insert(row, |may_clash| self.vet(leaf, row, may_clash));
         } else if leaf.stage(row, bytes) {
             self.write_batch(leaf);
         }
@@ -53,9 +53,7 @@ impl<'a> RowWriter<'a> {
 
     fn write_batch(&mut self, leaf: Leaf<'a>) {
         leaf.insert_staged(|row, may_clash| {
-            if may_clash {
-                self.settle_clashes(leaf, row, None);
-            }
+            self.vet(leaf, row, may_clash);
             self.attempt.keep_time();
         });
     }
@@ -125,7 +123,7 @@ impl<'a> RowWriter<'a> {
             if self.attempt.resolution().upserts() {
                 self.upsert(leaf, row, None);
             } else {
-                self.insert_now(leaf, row);
+                leaf.insert(row, |may_clash| self.vet(leaf, row, may_clash));
             }
         }
         true

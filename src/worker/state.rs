@@ -1,20 +1,15 @@
 //! What a worker carries from one change, and from one transaction, to the next.
 
-use std::time::Duration;
-
 use hashbrown::HashSet;
 use pgoutput::Lsn;
 use schedule::Event;
-use schedule::resolution::Resolution;
 
 use super::attempt::Attempt;
 use super::known::KnownTables;
 use super::tables::KeptTables;
 use crate::pg::error::{Level, Report};
 use crate::pg::text::text;
-use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, invalidation, process};
-use crate::shared::pool::WorkerState;
+use crate::pg::{Oid, invalidation};
 use crate::shared::record::Begin;
 
 /// What has gone into the local transaction.
@@ -33,6 +28,8 @@ pub struct Worker {
     pub tally: Tally,
     /// The end of the commit record with which the last turn ended, if it wrote one.
     pub last_commit: Option<Lsn>,
+    /// The rows that it has written since it last had the horizon follow.
+    pub writes_retained: u64,
     pub known: KnownTables,
     pub kept: KeptTables,
 }
@@ -40,7 +37,7 @@ pub struct Worker {
 impl Worker {
     pub fn new(attempt: Attempt) -> Self {
         let (tally, known, kept) = Default::default();
-        Self { attempt, tally, last_commit: None, known, kept }
+        Self { attempt, tally, last_commit: None, writes_retained: 0, known, kept }
     }
 
     pub fn begin_job(&mut self) {
@@ -77,24 +74,6 @@ impl Worker {
                 .log(Level::Log);
             }
         }
-        if self.attempt.resolution() == Resolution::LastUpdateWins {
-            self.attempt.meet(Event::NeedsCommitTime, "conflicts are resolved by commit time");
-            self.await_clock(begin);
-        }
-    }
-
-    /// Whatever is written locally after this transaction must count as later than it.
-    fn await_clock(&mut self, begin: Begin) {
-        if process::now() > begin.time {
-            return;
-        }
-        self.attempt.enter(WorkerState::Clock);
-        while process::now() <= begin.time {
-            wait::wait(
-                WaitEvent::ClockSkew,
-                begin.time.since(process::now()).min(Duration::from_secs(1)),
-            );
-        }
-        self.attempt.enter(WorkerState::Applying);
+        self.attempt.await_clock(begin.time);
     }
 }

@@ -5,9 +5,10 @@ use schedule::Event;
 use super::attempt::Attempt;
 use super::conflict::{Conflict, Finding};
 use super::known::LocalTable;
+use super::referee::Referee;
 use crate::failpoint;
 use crate::pg::invalidation::Source;
-use crate::table::{Incoming, Leaf, Row, Side, Table};
+use crate::table::{Incoming, Leaf, Row, Side, Stamp, Table};
 
 /// Makes one change to an open table.
 pub struct RowWriter<'a> {
@@ -32,9 +33,12 @@ impl<'a> RowWriter<'a> {
         leaf.prepare_insert(row).then_some((leaf, row))
     }
 
+    /// A version that wins over the change is not waited for: whatever replaces it is later still.
     #[inline]
     pub fn find(&mut self, leaf: Leaf<'a>, search: Row<'a>) -> Option<Row<'a>> {
-        self.attempt.believe(|| leaf.find(search), Option::is_none)
+        let referee = Referee::of(self.attempt);
+        let wins = |row: Row<'_>| Stamp::if_foreign(row).is_some_and(|by| !referee.overrides(by));
+        self.attempt.believe(|| leaf.find(search, wins), Option::is_none)
     }
 
     /// The leaf in which to look for a row, and the row in its format.

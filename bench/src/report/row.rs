@@ -14,12 +14,13 @@ pub enum Unit {
     PerSecond,
     CpuSeconds,
     Megabytes,
+    Kilobytes,
 }
 
 impl Unit {
     /// A cost is stated as a share of the baseline's, and anything else as a speed-up.
     fn is_cost(self) -> bool {
-        matches!(self, Self::CpuSeconds | Self::Megabytes)
+        matches!(self, Self::CpuSeconds | Self::Megabytes | Self::Kilobytes)
     }
 
     fn ratio(self, ratio: f64) -> String {
@@ -32,6 +33,7 @@ impl Unit {
             Self::Seconds | Self::CpuSeconds => (2, "s"),
             Self::PerSecond => (0, "TPS"),
             Self::Megabytes => (0, "MB"),
+            Self::Kilobytes => (0, "kB"),
         };
         let middle = format!("{:.digits$} {unit}", median(samples));
         match samples {

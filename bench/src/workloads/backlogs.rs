@@ -18,7 +18,7 @@ pub fn pgbench(scale: Scale, branches: u64, transactions: u64) -> Recipe {
     transfers(Bank { branches, accounts_per_branch: scale.at_most(100_000) }, transactions)
 }
 
-fn transfers(bank: Bank, transactions: u64) -> Recipe {
+pub(super) fn transfers(bank: Bank, transactions: u64) -> Recipe {
     Recipe {
         tables: bank.tables(),
         transaction: bank.transaction(),
@@ -33,7 +33,7 @@ pub(super) fn drain(lab: &Lab, recipe: Recipe, variants: &[Variant]) -> Vec<Vec<
     lab.alternate(variants, |variant| backlog.drain(variant))
 }
 
-fn time(case: &str, stock: &[Drain], ours: &[Drain]) -> Row {
+pub(super) fn time(case: &str, stock: &[Drain], ours: &[Drain]) -> Row {
     Row::new(case, Unit::Seconds, stock, ours, |drain| Some(drain.seconds))
 }
 
@@ -41,7 +41,7 @@ fn cpu(stock: &[Drain], ours: &[Drain]) -> Row {
     Row::new("4 workers, apply CPU", Unit::CpuSeconds, stock, ours, |drain| drain.cpu_seconds)
 }
 
-fn rate(case: &str, baseline: &[Drain], ours: &[Drain]) -> Row {
+pub(super) fn rate(case: &str, baseline: &[Drain], ours: &[Drain]) -> Row {
     Row::new(case, Unit::PerSecond, baseline, ours, |drain| Some(drain.per_second))
 }
 
@@ -64,14 +64,10 @@ pub fn ten_branches(lab: &Lab) -> Vec<Row> {
 }
 
 pub fn apply_alone(lab: &Lab) -> Vec<Row> {
-    let variants = [Variant::stock(), Variant::workers(4), Variant::workers(4).ungrouped()];
+    let variants = [Variant::stock(), Variant::workers(4)];
     let recipe = pgbench(lab.scale, 10, lab.scale.of(TRANSACTIONS));
     let runs = drain(lab, recipe, &variants.map(Variant::alone));
-    vec![
-        time(PLAIN, &runs[0], &runs[1]).target(2.5),
-        cpu(&runs[0], &runs[1]).target(0.5),
-        time(UNGROUPED, &runs[0], &runs[2]).target(1.0),
-    ]
+    vec![time(PLAIN, &runs[0], &runs[1]).target(2.5), cpu(&runs[0], &runs[1]).target(0.5)]
 }
 
 /// Each update walks all the versions of its row, so stock's time grows with the square of the

@@ -8,9 +8,8 @@ use crate::lab::Lab;
 use crate::live::{Clients, Live, Load, Templates, Topology};
 use crate::report::{Row, Unit};
 use crate::schema::{self, Bank};
-use crate::variant::Variant;
+use crate::variant::{RETAIN, Variant};
 
-const RETAIN: &str = "retain";
 const STATUS_POLL: Duration = Duration::from_millis(100);
 
 struct Run {
@@ -29,9 +28,7 @@ impl fmt::Display for Run {
 
 /// The variant without retention, and with it. The limit is shorter than a run, so it can trip.
 fn off_and_on(variant: Variant) -> [Variant; 2] {
-    let retaining =
-        variant.clone().option("retain_dead_tuples", "on").option("max_retention_duration", "3s");
-    [variant, retaining.tagged(RETAIN)]
+    [variant.clone(), variant.retaining().option("max_retention_duration", "3s")]
 }
 
 fn topology() -> Topology {

@@ -6,8 +6,8 @@
 use crate::ids::Turn;
 use crate::order::{CommitOrder, Wait};
 
-/// How many conflicts an attempt may hold back until they are known to be real.
-const MAX_HELD_CONFLICTS: usize = 256;
+/// The memory for conflicts that an attempt holds back until they are known to be real.
+const MAX_HELD_BYTES: usize = 2 << 20;
 
 /// What an attempt meets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,14 +16,16 @@ pub enum Event {
     Dependency(Turn),
     /// A row is missing, or a unique value is taken.
     Surprise,
-    /// A conflict is to be reported. `is_folded` says that its change stands in for others.
-    Conflict { is_folded: bool },
+    /// A conflict is to be reported, which takes `bytes` to hold back. `hides_others` says that its
+    /// change stands in for others whose conflicts [must be reported
+    /// too](crate::resolution::Resolution::reports_each_conflict).
+    Conflict { hides_others: bool, bytes: usize },
     /// A table is not as it was when the leader planned its changes.
     StalePlan,
     /// What comes next is for an attempt in order alone, such as resolving a duplicate key.
     NeedsOrder,
-    /// What comes next depends on the transaction's own commit time.
-    NeedsCommitTime,
+    /// The row that comes next must carry its own transaction's commit time.
+    NeedsOwnCommit,
     /// What comes next cannot be done for a stream that has not ended, such as firing a trigger.
     NeedsTurn,
     /// All is applied, and the commit is next.
@@ -62,12 +64,12 @@ pub(crate) struct Attempt {
     predecessor: Option<Turn>,
     /// Whether the commit has begun, after which a redo could double the work.
     pub(crate) is_sealed: bool,
-    held_conflicts: usize,
+    held_bytes: usize,
 }
 
 impl Attempt {
     pub(crate) fn new(manner: Manner, count: usize, predecessor: Option<Turn>) -> Self {
-        Self { manner, count, predecessor, is_sealed: false, held_conflicts: 0 }
+        Self { manner, count, predecessor, is_sealed: false, held_bytes: 0 }
     }
 
     pub(crate) fn is_tentative(&self) -> bool {
@@ -90,14 +92,12 @@ impl Attempt {
             },
 
             // The conflicts of the changes that were folded away would go unreported.
-            (Event::Conflict { is_folded: true }, manner) => {
+            (Event::Conflict { hides_others: true, .. }, manner) => {
                 assert_eq!(manner, Merged, "only a merged attempt folds changes");
                 Reaction::StartOver
             }
-            (Event::Conflict { .. }, Ahead | Merged)
-                if self.held_conflicts < MAX_HELD_CONFLICTS =>
-            {
-                self.held_conflicts += 1;
+            (Event::Conflict { bytes, .. }, Ahead | Merged) if self.held_bytes < MAX_HELD_BYTES => {
+                self.held_bytes += bytes;
                 Reaction::Proceed
             }
 
@@ -110,8 +110,8 @@ impl Attempt {
                 Reaction::StartOver
             }
 
-            (Event::NeedsCommitTime, InOrder | Ahead) => Reaction::Proceed,
-            (Event::NeedsCommitTime, Merged | Following) => Reaction::StartOver,
+            (Event::NeedsOwnCommit, InOrder | Ahead | Following) => Reaction::Proceed,
+            (Event::NeedsOwnCommit, Merged) => Reaction::StartOver,
 
             (Event::NeedsTurn, InOrder | Ahead | Merged) => Reaction::Proceed,
             (Event::NeedsTurn, Following) => Reaction::StartOver,

@@ -19,6 +19,7 @@ use crate::failure::{self, ErrorKind, Response, Stage};
 use crate::ids::Turn;
 use crate::order::{CommitOrder, Wait};
 use crate::pace::{Effort, Overrun};
+use crate::patience::Patience;
 
 /// How often an attempt in order is repeated for an error that may pass.
 const REDOS_IN_ORDER: u8 = 2;
@@ -204,6 +205,12 @@ impl Job {
             order.recall(self.turns[0]);
         }
         is_over
+    }
+
+    /// For a merged attempt, which must not wait for a row in any other way.
+    pub fn patience(&self) -> Option<Patience> {
+        let wait = || Wait { turn: self.turns[0].previous(), has_turn: true };
+        self.is_merged().then(|| Patience::new(wait()))
     }
 
     pub fn last_finished(&self) -> Option<Turn> {

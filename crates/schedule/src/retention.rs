@@ -9,11 +9,20 @@
 //!    transactions that can have committed earlier.
 //! 3. Once all of those have ended, the publisher's insert position bounds their commit records.
 //! 4. Once that position is durable here, with no table left to table sync, the candidate holds.
+//!
+//! Only what others wrote can be in conflict with the stream, so the horizon
+//! [passes](Horizon::past) all other transactions without a round.
 
 use pgoutput::{Lsn, Timestamp};
 
 /// No page header is longer, and no record that starts on a page ends this early on it.
 const LONGEST_PAGE_HEADER: u64 = 40;
+
+/// The transaction IDs before this one are special, and are passed over when IDs wrap around.
+const FIRST_NORMAL_XID: u32 = 3;
+
+/// How many transactions a horizon passes at a time, so that its caller is never held up for long.
+const MOST_PASSED: usize = 1 << 14;
 
 /// A transaction of the subscriber. These wrap around, so they have no total order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,20 +36,44 @@ impl LocalXid {
     pub fn older(self, other: Self) -> Self {
         if other.precedes(self) { other } else { self }
     }
+
+    fn next(self) -> Self {
+        Self(self.0.wrapping_add(1).max(FIRST_NORMAL_XID))
+    }
 }
 
 /// Rows deleted by transactions before `xid` are not needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Horizon {
     pub xid: LocalXid,
-    /// When the round that proved it began, or else when retention did.
+    /// When it was last known to hold nothing back, or else when retention began.
     pub time: Timestamp,
 }
 
 impl Horizon {
     /// A round may have begun before retention did, when older rows were not being kept.
     pub fn advanced_to(self, proven: Self) -> Self {
-        if proven.xid.precedes(self.xid) { self } else { proven }
+        if proven.xid.precedes(self.xid) {
+            return self;
+        }
+        Self { xid: proven.xid, time: self.time.max(proven.time) }
+    }
+
+    /// Moves towards `oldest_running`, as far as the first transaction that `is_foreign`: one that
+    /// may have written a subscribed table, and was committed by any but this subscription.
+    pub fn past(self, oldest_running: Self, mut is_foreign: impl FnMut(LocalXid) -> bool) -> Self {
+        let mut xid = self.xid;
+        for _ in 0..MOST_PASSED {
+            if !xid.precedes(oldest_running.xid) || is_foreign(xid) {
+                break;
+            }
+            xid = xid.next();
+        }
+        if xid == oldest_running.xid && xid != self.xid {
+            oldest_running
+        } else {
+            Self { xid, ..self }
+        }
     }
 }
 

@@ -118,12 +118,24 @@ fn ungrouped(subject: &Subject) -> Option<Finding> {
     let settings = &subject.settings;
     let why =
         settings.why_not_grouping().filter(|_| settings.group_transactions == Grouping::Auto)?;
+    let statement = subject.set_option("group_transactions", "on");
     let hint = if settings.retain_dead_tuples {
-        text!["No action is needed: retention needs a commit for each transaction."]
+        let folded = match subject.is_active_active() {
+            true => ", and of its updates of one row only the last is counted as a conflict",
+            false => "",
+        };
+        text![
+            "Run ",
+            statement,
+            ", which catches up faster and retains far fewer dead rows. In return, a group's ",
+            "transactions share one commit time and are decoded as one",
+            folded,
+            "."
+        ]
     } else {
         text![
             "If consecutive transactions may share a commit time, and be decoded as one, run ",
-            subject.set_option("group_transactions", "on"),
+            statement,
             "."
         ]
     };

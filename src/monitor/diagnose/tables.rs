@@ -6,9 +6,11 @@ use super::finding::{Finding, Severity, Subject, join};
 use crate::monitor::tables::{Table, subscribed_tables};
 use crate::pg::catalog::TableFacts;
 use crate::pg::compat;
+use crate::pg::invalidation::Validity;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
 use crate::shared::remote_tables::Identity;
+use crate::shared::rivals;
 
 pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -18,6 +20,7 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
         let is_full =
             table.remote.map_or(facts.full_identity, |remote| remote.identity == Identity::Full);
         findings.extend(class(&table));
+        findings.extend(shared(subject, &table, facts));
         if is_full {
             findings.extend(unindexed(&table, facts));
         } else if subject.is_active_active() {
@@ -52,6 +55,24 @@ fn class(table: &Table) -> Option<Finding> {
         ),
     };
     Some(Finding::new(severity, text!["table ", table.name, effect, table.reason], hint))
+}
+
+fn shared(subject: &Subject, table: &Table, facts: &TableFacts) -> Option<Finding> {
+    if subject.settings.why_not_grouping().is_some() {
+        return None;
+    }
+    let rival = rivals::of(subject.subscription.oid, facts, &mut Validity::begin()).pop()?;
+    Some(Finding::new(
+        Severity::Info,
+        text![
+            "transactions that change table ",
+            table.name,
+            " are not grouped, because subscription \"",
+            rival.name,
+            "\" has it too, and last_update_wins compares the commit times of the two"
+        ],
+        "To have them grouped, keep the table in one subscription.",
+    ))
 }
 
 /// Apply can use an index that is not partial, and whose first key is a column that the publisher

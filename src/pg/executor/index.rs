@@ -4,7 +4,7 @@ use super::row::{Format, Loan, Row};
 use super::scan::{Cursor, DirtySnapshot, Keys, index_column};
 use crate::pg::catalog::relation_name;
 use crate::pg::text::Text;
-use crate::pg::{Oid, context, sys};
+use crate::pg::{Oid, compat, context, sys};
 
 const MAX_KEYS: usize = sys::INDEX_MAX_KEYS as usize;
 
@@ -58,6 +58,54 @@ impl<'c> Index<'c> {
     fn key_count(self) -> usize {
         // SAFETY: `info` describes the index.
         unsafe { (*self.info).ii_NumIndexKeyAttrs as usize }
+    }
+
+    /// Whether `new`, which has just replaced `old`, cannot be a duplicate here, and cannot be missed
+    /// by whoever is inserting one.
+    ///
+    /// `old` has the same value, and holds it for as long as this transaction lasts. Another's check
+    /// goes through equal entries in the order of their places, and a check of our own would wait
+    /// for that to end. Without one, `new` must come later: the other then either meets `old` in
+    /// time to wait for us, or goes on to an entry that is there already.
+    pub(super) fn takes_over(self, old: Row<'_>, new: Row<'_>) -> bool {
+        self.format.found(old);
+        self.format.values(new);
+        // SAFETY: `info` describes the index, and both values are of their column's type.
+        self.format.state.per_change(|_| unsafe {
+            let is_same = |column| match (old.get(column), new.get(column)) {
+                (Some(old), Some(new)) => {
+                    let attribute = compat::attribute((*self.format.relation).rd_att, column);
+                    sys::datum_image_eq(old, new, attribute.attbyval, attribute.attlen.into())
+                }
+                (old, new) => old == new,
+            };
+            self.reports_duplicates()
+                && self.is_valid()
+                && (*self.info).ii_Expressions.is_null()
+                && (*self.info).ii_Predicate.is_null()
+                && new.place().page() > old.place().page()
+                && self.columns().all(is_same)
+        })
+    }
+
+    /// Enters a row that has just been stored, and that [takes over](Self::takes_over) its value.
+    pub(super) fn insert_unchecked(self, row: Row<'_>) {
+        let Entry { mut values, mut nulls, .. } = self.entry(row).expect("it is not partial");
+        let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
+        let (table, check) = (self.format.relation, sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
+        // SAFETY: the values are the index's, and the row has its place in the table.
+        unsafe {
+            sys::index_insert(
+                self.relation,
+                values,
+                nulls,
+                row.tid(),
+                table,
+                check,
+                true,
+                self.info,
+            )
+        };
     }
 
     /// `None` if the index is partial and leaves the row out.

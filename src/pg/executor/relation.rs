@@ -31,6 +31,7 @@ pub struct ResultRelation {
     has_triggers: bool,
     pub(super) search: OnceCell<Search>,
     pub(super) written: StoredSlot,
+    pub(super) locked: StoredSlot,
     /// The OIDs of the indexes that report duplicates.
     pub(super) arbiters: OnceCell<*mut sys::List>,
     /// Whether the executor has found that updates recompute no generated column.
@@ -92,6 +93,7 @@ impl ResultRelation {
                 has_triggers,
                 search: OnceCell::new(),
                 written: StoredSlot::default(),
+                locked: StoredSlot::default(),
                 arbiters: OnceCell::new(),
                 updates_generate_nothing: Cell::new(false),
             }

@@ -213,9 +213,14 @@ impl Place {
         Self { offset: self.offset + 1, ..self }
     }
 
-    /// A row that was never stored is on none, and to read its page would add one to the table.
-    pub(super) fn is_on_a_page(self) -> bool {
-        self.block != [u16::MAX; 2]
+    #[inline]
+    pub(super) fn page(self) -> sys::BlockNumber {
+        u32::from(self.block[0]) << 16 | u32::from(self.block[1])
+    }
+
+    #[inline]
+    pub(super) fn from_tid(tid: sys::ItemPointerData) -> Self {
+        Self { block: [tid.ip_blkid.bi_hi, tid.ip_blkid.bi_lo], offset: tid.ip_posid }
     }
 
     pub(super) fn to_tid(self) -> sys::ItemPointerData {
@@ -229,8 +234,7 @@ impl Row<'_> {
     #[inline]
     pub fn place(self) -> Place {
         // SAFETY: the slot is live.
-        let tid = unsafe { *self.tid() };
-        Place { block: [tid.ip_blkid.bi_hi, tid.ip_blkid.bi_lo], offset: tid.ip_posid }
+        Place::from_tid(unsafe { *self.tid() })
     }
 
     /// The transaction that wrote a row that was found.

@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use schedule::retention::LocalXid;
 
 use super::compare::is_true;
-use super::row::{Format, Kind, Loan, Place, Row, StoredSlot};
-use crate::pg::{compat, context, signals, sys};
+use super::row::{Format, Kind, Loan, Row, StoredSlot};
+use crate::pg::{compat, context, row_wait, signals, sys};
 
 const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirection;
 
@@ -181,7 +181,7 @@ impl<'c> Cursor<'_, 'c> {
 }
 
 #[inline]
-fn keep_if(is_found: bool, row: Row<'_>) -> Option<Row<'_>> {
+pub(super) fn keep_if(is_found: bool, row: Row<'_>) -> Option<Row<'_>> {
     if !is_found {
         row.clear();
     }
@@ -201,18 +201,22 @@ impl DirtySnapshot {
         self.0.get()
     }
 
-    /// If the row last seen is being written by another transaction, waits for that to end and
-    /// returns true: the scan must then start over.
+    /// Whether the row last seen is being written by another transaction.
+    #[inline]
+    pub fn saw_writer(&self) -> bool {
+        self.writer().is_some()
+    }
+
+    /// If so, waits for that to end, or at least for a while, and returns true: the scan must then
+    /// start over.
     #[inline]
     pub fn await_writer(&self) -> bool {
-        // SAFETY: no scan is running, so nothing else is using the snapshot.
+        let Some((writer, token)) = self.writer() else { return false };
+        // SAFETY: the row to name in an error is optional.
         unsafe {
-            let sys::SnapshotData { xmin, xmax, speculativeToken: token, .. } = *self.as_ptr();
-            let writer = if xmin != sys::InvalidTransactionId { xmin } else { xmax };
-            if writer == sys::InvalidTransactionId {
-                return false;
-            }
-            if token != 0 {
+            if !row_wait::may_queue() {
+                row_wait::pause();
+            } else if token != 0 {
                 sys::SpeculativeInsertionWait(writer, token);
             } else {
                 sys::XactLockTableWait(writer, null_mut(), null_mut(), sys::XLTW_Oper::XLTW_None);
@@ -220,12 +224,21 @@ impl DirtySnapshot {
         }
         true
     }
+
+    /// With the token of its insert, if that is speculative.
+    #[inline]
+    fn writer(&self) -> Option<(sys::TransactionId, u32)> {
+        // SAFETY: no scan is running, so nothing else is using the snapshot.
+        let sys::SnapshotData { xmin, xmax, speculativeToken, .. } = unsafe { *self.as_ptr() };
+        let writer = if xmin != sys::InvalidTransactionId { xmin } else { xmax };
+        (writer != sys::InvalidTransactionId).then_some((writer, speculativeToken))
+    }
 }
 
 /// Looks for rows like a given one: by the plain columns of an index, or else among all rows.
 /// Its scan stays open from one change to the next.
 pub struct Search {
-    format: Format,
+    pub(super) format: Format,
     keys: Option<Keys>,
     snapshot: DirtySnapshot,
     scan: Scan,
@@ -263,7 +276,7 @@ impl Search {
         self.is_in_heap
     }
 
-    /// That of [`start`](Self::start) and [`fetch`](Self::fetch).
+    /// That of [`start`](Self::start), and of rows that are fetched by their place.
     #[inline]
     pub fn snapshot(&self) -> &DirtySnapshot {
         &self.snapshot
@@ -274,19 +287,6 @@ impl Search {
         self.aim(like);
         self.scan.restart(self.keys.as_ref(), Some(like.lend()));
         Cursor { scan: &self.scan, format: &self.format }
-    }
-
-    /// The live row at a place in a heap. It is an error if there is no such page.
-    #[inline]
-    pub fn fetch(&self, place: Place, slot: &StoredSlot) -> Option<Row<'_>> {
-        assert!(self.is_in_heap && place.is_on_a_page());
-        let (row, snapshot) = (self.format.receive(slot, Kind::Found), self.snapshot.as_ptr());
-        let (table, tid) = (self.format.relation, &mut place.to_tid());
-        // SAFETY: a heap accepts any offset, and the slot is for its rows.
-        keep_if(
-            unsafe { sys::table_tuple_fetch_row_version(table, tid, snapshot, row.slot()) },
-            row,
-        )
     }
 
     /// Whether there is an index, and it takes the rows as equal, with no NULL in its columns.

@@ -2,12 +2,17 @@
 
 use std::ptr::null_mut;
 
+use super::index::Index;
 use super::relation::ResultRelation;
 use super::row::{Format, FormatId, Kind, Loan, Row, StoredSlot};
 use crate::pg::error::Report;
 use crate::pg::sys::unguarded;
 use crate::pg::text::text;
-use crate::pg::{Oid, SqlState, sys};
+use crate::pg::{Oid, SqlState, row_wait, sys};
+
+type LockMode = sys::LockTupleMode::Type;
+
+const EXCLUSIVE: LockMode = sys::LockTupleMode::LockTupleExclusive;
 
 /// A row that has just been written.
 pub struct Written<'c> {
@@ -135,28 +140,34 @@ impl ResultRelation {
         }
     }
 
-    /// `None` if `old` is no longer the current version.
+    /// `None` if `old` is no longer the current version. `is_hot` says that the row may have many
+    /// dead versions.
     #[inline]
-    pub fn update<'c>(&'c self, old: Row<'_>, new: Row<'c>) -> Option<Written<'c>> {
+    pub fn update<'c>(&'c self, old: Row<'_>, new: Row<'c>, is_hot: bool) -> Option<Written<'c>> {
         let (place, command) = (self.place_of(old), self.command_after(old));
-        let (mut failure, mut lock, mut indexes) = Default::default();
-        // SAFETY: `old` was found in this relation, and `new` has its format.
-        let result = self.store(new, |slot| unsafe {
-            let (snapshot, crosscheck) = (unguarded::GetActiveSnapshot(), null_mut());
-            sys::table_tuple_update(
-                self.format.relation,
-                place,
-                slot,
-                command,
-                snapshot,
-                crosscheck,
-                true,
-                &mut failure,
-                &mut lock,
-                &mut indexes,
-            )
+        let mut indexes = Default::default();
+        let is_updated = self.change(old, |may_wait, mode| {
+            // SAFETY: `old` was found in this relation, and `new` has its format.
+            self.store(new, |slot| unsafe {
+                let (snapshot, crosscheck) = (unguarded::GetActiveSnapshot(), null_mut());
+                sys::table_tuple_update(
+                    self.format.relation,
+                    place,
+                    slot,
+                    command,
+                    snapshot,
+                    crosscheck,
+                    may_wait,
+                    &mut Default::default(),
+                    mode,
+                    &mut indexes,
+                )
+            })
         });
-        succeeded(result).then(|| self.index(new, Some(indexes)))
+        is_updated.then(|| match is_hot && indexes == sys::TU_UpdateIndexes::TU_All {
+            true => self.index_hot_row(old, new),
+            false => self.index(new, Some(indexes)),
+        })
     }
 
     /// False if `old` is no longer the current version.
@@ -164,28 +175,62 @@ impl ResultRelation {
     pub fn delete(&self, old: Row<'_>) -> bool {
         let (place, command) = (self.place_of(old), self.command_after(old));
         // SAFETY: `old` was found in this relation.
-        succeeded(unsafe {
+        self.change(old, |may_wait, _| unsafe {
             let (snapshot, failure) = (unguarded::GetActiveSnapshot(), &mut Default::default());
             let (table, crosscheck) = (self.format.relation, null_mut());
             sys::table_tuple_delete(
-                table, place, command, snapshot, crosscheck, true, failure, false,
+                table, place, command, snapshot, crosscheck, may_wait, failure, false,
             )
         })
     }
 
     /// False if `row` is no longer the current version.
     pub fn lock(&self, row: Row<'_>) -> bool {
-        let (table, slot) = (self.format.relation, self.format.found(row));
-        let (tid, command) = (&mut row.place().to_tid(), self.command_after(row));
-        let (mode, wait) =
-            (sys::LockTupleMode::LockTupleExclusive, sys::LockWaitPolicy::LockWaitBlock);
-        row.end_loans();
-        // SAFETY: `row` was found in this relation, and gets the version that is locked.
-        row.set_locked(succeeded(unsafe {
-            let (snapshot, failure) = (unguarded::GetActiveSnapshot(), &mut Default::default());
-            sys::table_tuple_lock(table, tid, snapshot, slot, command, mode, wait, 0, failure)
-        }));
-        row.is_locked()
+        let is_locked = self.lock_into(row, EXCLUSIVE, row);
+        row.set_locked(is_locked);
+        is_locked
+    }
+
+    /// Has `write` update or delete a row. It is told whether it may wait, and may name a weaker
+    /// lock that it needs. If it may not, it gives up at any lock on the row, even a harmless one.
+    #[inline]
+    fn change(
+        &self,
+        old: Row<'_>,
+        mut write: impl FnMut(bool, &mut LockMode) -> sys::TM_Result::Type,
+    ) -> bool {
+        let mut mode = EXCLUSIVE;
+        match write(old.is_locked() || row_wait::may_queue(), &mut mode) {
+            sys::TM_Result::TM_BeingModified => {
+                let copy = self.format.receive(&self.locked, Kind::Found);
+                let is_locked = self.lock_into(old, mode, copy);
+                copy.clear();
+                is_locked && succeeded(write(true, &mut mode))
+            }
+            result => succeeded(result),
+        }
+    }
+
+    /// Locks a row that was found, and reads it again into `copy`.
+    fn lock_into(&self, row: Row<'_>, mode: LockMode, copy: Row<'_>) -> bool {
+        use sys::LockWaitPolicy::{LockWaitBlock, LockWaitSkip};
+        // SAFETY: the slot is live.
+        let (tid, command) = (unsafe { *self.place_of(row) }, self.command_after(row));
+        let (table, slot) = (self.format.relation, copy.slot());
+        let wait = if row_wait::may_queue() { LockWaitBlock } else { LockWaitSkip };
+        copy.end_loans();
+        loop {
+            // SAFETY: `row` was found in this relation, and the slot is for its rows.
+            let result = unsafe {
+                let (snapshot, failure) = (unguarded::GetActiveSnapshot(), &mut Default::default());
+                let tid = &mut tid.clone();
+                sys::table_tuple_lock(table, tid, snapshot, slot, command, mode, wait, 0, failure)
+            };
+            if result != sys::TM_Result::TM_WouldBlock {
+                return succeeded(result);
+            }
+            row_wait::pause();
+        }
     }
 
     /// Whether this transaction has left alone a row that it has locked.
@@ -244,6 +289,33 @@ impl ResultRelation {
         }
     }
 
+    /// A check for duplicates visits every dead version of the row. It is left out where the row
+    /// [keeps its value](Index::takes_over).
+    fn index_hot_row<'c>(&'c self, old: Row<'_>, new: Row<'c>) -> Written<'c> {
+        self.arbiters();
+        let unchecked: Vec<Index<'_>> =
+            self.indexes().filter(|index| index.takes_over(old, new)).collect();
+        // SAFETY: the descriptions are this executor's own, which an error puts an end to.
+        let set_ready = |is_ready| unsafe {
+            unchecked.iter().for_each(|index| (*index.info).ii_ReadyForInserts = is_ready);
+        };
+        unchecked.iter().for_each(|index| index.insert_unchecked(new));
+        set_ready(false);
+        let written = self.index(new, Some(sys::TU_UpdateIndexes::TU_All));
+        set_ready(true);
+        written
+    }
+
+    #[inline]
+    fn arbiters(&self) -> *mut sys::List {
+        *self.arbiters.get_or_init(|| {
+            self.format.state.enter();
+            let reporting = self.indexes().filter(|index| index.reports_duplicates());
+            // SAFETY: the list is made in the state's memory.
+            reporting.fold(null_mut(), |list, index| unsafe { sys::lappend_oid(list, index.oid()) })
+        })
+    }
+
     /// Indexes a row that has just been stored. For an update, the table says which indexes need it.
     #[inline]
     fn index<'c>(
@@ -256,10 +328,7 @@ impl ResultRelation {
         unsafe {
             if (*self.info).ri_NumIndices > 0 && update != Some(sys::TU_UpdateIndexes::TU_None) {
                 self.format.state.enter();
-                let arbiters = *self.arbiters.get_or_init(|| {
-                    let reporting = self.indexes().filter(|index| index.reports_duplicates());
-                    reporting.fold(null_mut(), |list, index| sys::lappend_oid(list, index.oid()))
-                });
+                let arbiters = self.arbiters();
                 recheck = sys::ExecInsertIndexTuples(
                     self.info,
                     row.slot(),

@@ -4,7 +4,7 @@ use schedule::{CommitOrder, Event, Job, Mode, Reaction, Turn};
 
 use crate::fixture::{finish, job, order_after, overrun};
 
-const CONFLICT: Event = Event::Conflict { is_folded: false };
+const CONFLICT: Event = Event::Conflict { hides_others: false, bytes: 8 << 10 };
 
 fn started(mut job: Job, order: &CommitOrder) -> Job {
     job.next(order);
@@ -35,7 +35,7 @@ fn each_manner_has_its_reaction_to_each_event() {
         (CONFLICT, ["go", "go", "go", "redo"]),
         (Event::StalePlan, ["go", "wait", "redo", "go"]),
         (Event::NeedsOrder, ["go", "wait", "redo", "redo"]),
-        (Event::NeedsCommitTime, ["go", "go", "redo", "redo"]),
+        (Event::NeedsOwnCommit, ["go", "go", "redo", "go"]),
         (Event::NeedsTurn, ["go", "go", "go", "redo"]),
     ];
     let order = order_after(1);
@@ -81,7 +81,8 @@ fn only_so_many_conflicts_are_held_back() {
 fn the_conflict_of_a_folded_change_is_met_again_unfolded() {
     let order = order_after(1);
     let [_, _, mut merged, _] = manners(&order);
-    assert_eq!(merged.meet(Event::Conflict { is_folded: true }, &order), Reaction::StartOver);
+    let conflict = Event::Conflict { hides_others: true, bytes: 1 };
+    assert_eq!(merged.meet(conflict, &order), Reaction::StartOver);
 }
 
 #[test]

@@ -245,7 +245,7 @@ impl<'a> Worker<'a> {
         let event = match action {
             Action::Meet(event) => event,
             Action::Doubt(..) => Event::Surprise,
-            Action::Report(row) => Event::Conflict { is_folded: row.is_folded },
+            Action::Report(row) => Event::Conflict { hides_others: row.is_folded, bytes: 8 << 10 },
             Action::Apply(row) => return self.apply(row, server, checkers),
             Action::Raise(index) => {
                 return self.fail(ErrorKind::Other, Failure::In(index), server, checkers);

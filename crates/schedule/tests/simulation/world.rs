@@ -134,7 +134,7 @@ impl<'a> World<'a> {
             Deadlock,
             Meet(Event::StalePlan),
             Meet(Event::NeedsOrder),
-            Meet(Event::NeedsCommitTime),
+            Meet(Event::NeedsOwnCommit),
         ];
         [
             weigh(&mut self.rng, &[Crash, LostConnection], &[0, 1]),

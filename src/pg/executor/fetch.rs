@@ -1,0 +1,89 @@
+//! Fetches rows from a heap by their place, with no index.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::row::{Kind, Place, Row, StoredSlot};
+use super::scan::{Search, keep_if};
+use crate::pg::{compat, sys};
+
+const MAIN_FORK: sys::ForkNumber::Type = sys::ForkNumber::MAIN_FORKNUM;
+
+impl Search {
+    /// The live row at a place, if there is one.
+    #[inline]
+    pub fn fetch(&self, place: Place, slot: &StoredSlot) -> Option<Row<'_>> {
+        if !self.has_page(place) {
+            return None;
+        }
+        let (row, snapshot) = (self.format.receive(slot, Kind::Found), self.snapshot().as_ptr());
+        let (table, tid) = (self.format.relation, &mut place.to_tid());
+        // SAFETY: the page exists, a heap accepts any offset, and the slot is for its rows.
+        keep_if(
+            unsafe { sys::table_tuple_fetch_row_version(table, tid, snapshot, row.slot()) },
+            row,
+        )
+    }
+
+    /// Makes room on a page if that is needed, as an index scan would on its way to a row.
+    #[inline]
+    pub fn prune(&self, place: Place) {
+        if self.has_page(place) {
+            // SAFETY: the page exists. Nothing is pruned if this process has another pin on it.
+            unsafe {
+                let buffer = sys::ReadBuffer(self.format.relation, place.page());
+                sys::heap_page_prune_opt(self.format.relation, buffer);
+                sys::ReleaseBuffer(buffer);
+            }
+        }
+    }
+
+    /// Where committed updates, and this transaction's, have taken the row that was at a place.
+    pub fn follow(&self, place: Place) -> Place {
+        let mut tid = place.to_tid();
+        if self.has_page(place) {
+            // SAFETY: the page exists, and the snapshot is static.
+            self.format.state.per_change(|_| unsafe {
+                let snapshot = &raw mut sys::SnapshotSelfData;
+                let scan = sys::table_beginscan_tid(self.format.relation, snapshot);
+                sys::table_tuple_get_latest_tid(scan, &mut tid);
+                sys::table_endscan(scan);
+            });
+        }
+        Place::from_tid(tid)
+    }
+
+    /// Covers the table, and the bytes of a row's values in the index's columns.
+    #[inline]
+    pub fn hash_key(&self, row: Row<'_>) -> u64 {
+        self.format.readable(row);
+        let table = self.format.relation;
+        // SAFETY: the relation is open, and each value is of its column's type.
+        unsafe {
+            self.columns().fold((*table).rd_id.to_u32().into(), |hash, column| {
+                let attribute = compat::attribute((*table).rd_att, column);
+                let word = row.get(column).map_or(0, |value| match attribute.attbyval {
+                    true => value.value(),
+                    false => self.format.state.per_change(|_| {
+                        sys::datum_image_hash(value, false, attribute.attlen.into()) as usize
+                    }),
+                });
+                xxh3_64_with_seed(&word.to_ne_bytes(), hash)
+            })
+        }
+    }
+
+    /// The size that this process last saw is forgotten when the table is truncated or rewritten,
+    /// and neither can happen while it is locked. So only a page beyond that needs a system call.
+    #[inline]
+    fn has_page(&self, place: Place) -> bool {
+        assert!(self.is_in_heap());
+        let table = self.format.relation;
+        // SAFETY: the relation is open, and its file handle is null or live.
+        unsafe {
+            let seen =
+                (*table).rd_smgr.as_ref().map(|file| file.smgr_cached_nblocks[MAIN_FORK as usize]);
+            seen.is_some_and(|pages| pages != sys::InvalidBlockNumber && place.page() < pages)
+                || place.page() < sys::RelationGetNumberOfBlocksInFork(table, MAIN_FORK)
+        }
+    }
+}
