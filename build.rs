@@ -40,6 +40,7 @@ const ITEMS: &[&str] = &[
     "MyLogicalRepWorker",
     "MySubscription",
     "PQcommMethods",
+    "PgStat_SubXactStatus",
     "PortSocketOffset",
     "PqCommMethods",
     "RegisterTimeout",
@@ -72,6 +73,7 @@ const ITEMS: &[&str] = &[
     "max_logical_replication_workers",
     "max_sync_workers_per_subscription",
     "maybe_reread_subscription",
+    "pgstat_get_xact_stack_level",
     "process_syncing_tables",
     "timeout_handler_proc",
 ];

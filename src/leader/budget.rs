@@ -4,12 +4,17 @@
 //! workers' copies of them. The rest covers the queues, the transaction that is arriving, and
 //! copies that are on their way.
 
+use std::sync::LazyLock;
+
 use schedule::{Limits, Scheduler};
 
 use super::body::Body;
 use crate::pg::locks;
 use crate::settings::Settings;
 use crate::shared::job::FRAGMENT_BYTES;
+
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -38,6 +43,7 @@ impl Budget {
                 group_bytes,
                 group_locks: locks::budget() / workers as u32,
                 pool_locks: locks::budget(),
+                cores: *CORES,
             },
             large_bytes: limit / 16,
             large_change_bytes: (limit / 64).max(1 << 20).min(limit / 16),

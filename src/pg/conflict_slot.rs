@@ -126,7 +126,8 @@ impl ConflictSlot {
 
     /// Gives the slot an `xmin` if it has none. Nothing deleted from that on has been removed.
     pub fn protect(&mut self) -> LocalXid {
-        if let Some(xmin) = self.xmin() {
+        // One that was saved before the log was flushed can be ahead of the IDs that a crash leaves.
+        if let Some(xmin) = self.xmin().filter(|xmin| !oldest_running_xid().precedes(*xmin)) {
             return xmin;
         }
         // Core does this under locks whose protocol has changed between minor releases. Two steps

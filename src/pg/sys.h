@@ -21,6 +21,7 @@
 #include "replication/logicalrelation.h"
 #include "replication/worker_internal.h"
 #include "utils/datum.h"
+#include "utils/pgstat_internal.h"
 #include "utils/timeout.h"
 #include "utils/usercontext.h"
 

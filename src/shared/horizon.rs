@@ -6,13 +6,13 @@ use super::registry;
 use super::retention::{Retention, RetentionState};
 use crate::pg::origin::{self, OriginId};
 use crate::pg::shmem::{SharedGuard, SharedMutex, SharedSlice};
-use crate::pg::{autovacuum, conflict_slot, process, xact};
+use crate::pg::{catalog_commits, conflict_slot, process, xact};
 
 static KEEPING: SharedSlice<SharedMutex<()>> = SharedSlice::new(c"parallel_apply horizon", || 1);
 
 pub(super) fn reserve() {
     KEEPING.reserve();
-    autovacuum::watch();
+    catalog_commits::watch(|| horizons().next().is_some());
 }
 
 /// The right to change the conflict slot's `xmin`, and to start or stop retention. So the slot never
@@ -26,8 +26,7 @@ impl Keeping {
 
     /// Moves the conflict slot up to the least horizon, and says whether there is any.
     pub fn follow_horizons(&self) -> bool {
-        let horizons = registry::slots().iter().filter_map(|slot| slot.retention.horizon());
-        horizons.map(LocalXid).reduce(LocalXid::older).map(conflict_slot::advance).is_some()
+        horizons().reduce(LocalXid::older).map(conflict_slot::advance).is_some()
     }
 }
 
@@ -39,7 +38,7 @@ pub fn pass_own(retention: &Retention, own: OriginId) {
     let keeping = Keeping::begin();
     let RetentionState::Active(horizon) = retention.state() else { return };
     let is_foreign = |xid| match origin::commit_of(xid) {
-        Some((_, origin)) => origin != own && !autovacuum::has_committed(xid),
+        Some((_, origin)) => origin != own && !catalog_commits::includes(xid),
         None => !xact::has_aborted(xid),
     };
     let oldest_running = Horizon { xid: conflict_slot::oldest_running_xid(), time: process::now() };
@@ -48,4 +47,8 @@ pub fn pass_own(retention: &Retention, own: OriginId) {
         retention.advance(passed);
         keeping.follow_horizons();
     }
+}
+
+fn horizons() -> impl Iterator<Item = LocalXid> {
+    registry::slots().iter().filter_map(|slot| slot.retention.horizon()).map(LocalXid)
 }

@@ -156,7 +156,7 @@ impl Finder {
         search.scan_all(like, search.index_predates(horizon), |versions| {
             std::iter::from_fn(|| self.next_match(versions, like, &self.other))
                 .filter_map(|version| version.retained_deleter(horizon))
-                .map(Stamp::of_transaction)
+                .map(Stamp::of_delete)
                 .max_by_key(|stamp| stamp.commit.map(|(time, _)| time))
         })
     }

@@ -12,16 +12,18 @@ pub struct Stamp {
     pub xid: LocalXid,
     /// Unknown without `track_commit_timestamp`, before the commit, and long after it.
     pub commit: Option<(Timestamp, OriginId)>,
+    pub is_delete: bool,
 }
 
 impl Stamp {
-    pub(super) fn of_transaction(xid: LocalXid) -> Self {
-        Self { xid, commit: origin::commit_of(xid) }
+    pub(super) fn of_delete(xid: LocalXid) -> Self {
+        Self { xid, commit: origin::commit_of(xid), is_delete: true }
     }
 
     /// Who wrote a row that was found in the table.
     pub fn of(found: Row<'_>) -> Self {
-        Self::of_transaction(found.writer())
+        let xid = found.writer();
+        Self { xid, commit: origin::commit_of(xid), is_delete: false }
     }
 
     /// The same, if it [is foreign](Self::is_foreign).

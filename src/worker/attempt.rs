@@ -25,6 +25,11 @@ use crate::shared::view::SubscriptionView;
 /// Waits end by the latch. This only bounds the harm of a lost wake-up.
 const NAP: Duration = Duration::from_secs(1);
 
+/// How long a hand of a deal spins at most, and how often it looks before it offers its core to
+/// others. To sleep and be woken takes longer than a short transaction does.
+const SPIN: Duration = Duration::from_micros(300);
+const LOOKS: u32 = 128;
+
 /// No group is too old to go on before this, however short `deadlock_timeout` is.
 const YOUNG_GROUP: Duration = Duration::from_millis(100);
 
@@ -180,6 +185,7 @@ impl Attempt {
     pub fn committed(&mut self, local_end: Lsn) {
         let turn = self.job.committed(local_end, &self.slot().order);
         self.slot().pool.wake_waiters(turn);
+        self.job.turn().into_iter().for_each(|next| self.me.reach_turn(next));
         self.end_step();
     }
 
@@ -265,6 +271,9 @@ impl Attempt {
             WaitEvent::CommitOrder
         };
         let order = &self.slot().order;
+        if self.job.is_in_a_deal() && spin_until(|| wait.is_over(order)) {
+            return;
+        }
         self.me.set_awaited(Some(wait.turn));
         self.wait_until(state, event, || wait.is_over(order));
         self.me.set_awaited(None);
@@ -290,7 +299,9 @@ impl Attempt {
     }
 
     pub fn enter(&mut self, state: WorkerState) {
-        if let (WorkerState::Applying, spent) = self.me.enter(state, process::now()) {
+        let (left, spent) = self.me.enter(state, process::now());
+        let was_waiting = matches!(left, WorkerState::Dependency | WorkerState::CommitOrder);
+        if left == WorkerState::Applying || (was_waiting && self.job.is_in_a_deal()) {
             self.effort += spent;
         }
     }
@@ -300,4 +311,18 @@ impl Attempt {
         self.me.finish_job(std::mem::take(&mut self.effort));
         self.slot().wake_leader();
     }
+}
+
+fn spin_until(is_over: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while began.elapsed() < SPIN {
+        for _ in 0..LOOKS {
+            if is_over() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        std::thread::yield_now();
+    }
+    false
 }

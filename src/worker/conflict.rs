@@ -183,7 +183,7 @@ impl Conflict<'_> {
     }
 }
 
-fn by_whom(Stamp { xid, commit }: Stamp, other_origin: &str) -> Text {
+fn by_whom(Stamp { xid, commit, .. }: Stamp, other_origin: &str) -> Text {
     let Some((time, origin)) = commit else { return text!["in transaction ", xid.0] };
     let who = match (origin != OriginId::LOCAL).then(|| origin.name()) {
         None => text!["locally"],

@@ -41,7 +41,11 @@ pub fn apply(
     let group = Group::read(worker, bytes);
     driver::run(worker, transaction, Job::new(mode, turns, steps), |worker, transaction, task| {
         match task {
-            Task::Planned { count } => group.follow_plan(worker, transaction, steps, count),
+            Task::Planned { count } => group.follow_plan(worker, transaction, steps, 0..count),
+            Task::Ahead { index } => {
+                let steps = &steps[group.members[index].changes.clone()];
+                group.follow_plan(worker, transaction, steps, index..index + 1);
+            }
             Task::InOrder { index } => group.apply_one(worker, transaction, index),
             Task::Follow => unreachable!("a group is no stream"),
         }
@@ -75,20 +79,20 @@ impl<'a> Group<'a> {
         worker.end(transaction, finish, Covered::one(finish));
     }
 
-    /// Applies the first `count` transactions as the leader planned, and ends them as one.
+    /// Applies some of the transactions as the leader planned, and ends them as one.
     fn follow_plan(
         &self,
         worker: &mut Worker,
         transaction: &mut Transaction,
         steps: &[Step],
-        count: usize,
+        members: Range<usize>,
     ) {
-        let members = &self.members[..count];
+        let members = &self.members[members];
         worker.begin(members[0].finish.into());
         worker.attempt.await_clock(clock_to_pass(members.iter().map(|member| member.finish.time)));
         let mut applier = Applier::new(worker, transaction);
-        for step in steps.iter().take_while(|step| (step.transaction as usize) < count) {
-            let member = &members[step.transaction as usize];
+        for step in steps {
+            let member = &self.members[step.transaction as usize];
             let Record::Change { table, kind, body } =
                 self.changes[member.changes.start + step.change as usize]
             else {
@@ -105,7 +109,7 @@ impl<'a> Group<'a> {
             applier.change(table, kind, body, step.folded);
         }
         let covered = members.iter().map(|member| Covered::one(&member.finish).transactions).sum();
-        let finish = &members[count - 1].finish;
+        let finish = &members[members.len() - 1].finish;
         applier.finish();
         worker.end(transaction, finish, Covered { transactions: covered, ..Covered::one(finish) });
     }

@@ -37,7 +37,9 @@ impl Referee {
 fn writer(stamp: Stamp) -> Writer {
     match stamp.commit {
         Some((time, OriginId::LOCAL)) => Writer::Local(time),
-        Some((time, origin)) if !origin.is_table_sync() => Writer::Peer(time),
-        _ => Writer::Upstream,
+        Some((_, origin)) if origin.is_table_sync() => Writer::Upstream,
+        Some((time, _)) if stamp.is_delete => Writer::DeletingPeer(time),
+        Some((time, _)) => Writer::Peer(time),
+        None => Writer::Upstream,
     }
 }

@@ -7,8 +7,7 @@ use crate::transaction::Transaction;
 pub struct Assignment<P> {
     pub worker: WorkerId,
     pub mode: Mode,
-    /// At least one, in commit order. Each has its own [turn](Transaction::turn). The scheduler
-    /// leaves no gaps between them, but a [`Job`](crate::Job) needs that only for a merged commit.
+    /// At least one, in commit order. Their [turns](Transaction::turn) have gaps only in a deal.
     pub transactions: Vec<Transaction<P>>,
     pub steps: Vec<Step>,
 }
@@ -33,6 +32,9 @@ pub enum Mode {
     Merged,
     /// Follow the steps, and end each transaction by itself.
     Separate,
+    /// The same, for one hand of a deal: the turns in between are with other workers, which all
+    /// start once `after` has finished.
+    Dealt { after: Turn },
     /// There are no steps. Apply the transactions in order, each by itself; nothing later is
     /// assigned until they are done.
     Alone,
@@ -45,7 +47,7 @@ pub struct Step {
     pub transaction: u32,
     /// The change's index in the transaction.
     pub change: u32,
-    /// The turn of an earlier group that must have finished first.
+    /// The turn of an earlier group, or of another hand, that must have finished first.
     pub after: Turn,
     /// How many earlier changes this one stands in for.
     pub folded: u32,

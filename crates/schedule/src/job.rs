@@ -2,7 +2,8 @@
 //!
 //! Its driver asks a [`Job`] for the [next](Job::next) command. During an attempt it reports what
 //! it [meets](Job::meet), and in the end that it has [committed](Job::committed) or
-//! [failed](Job::failed). A job makes at most one tentative attempt, which is its first:
+//! [failed](Job::failed). A job makes at most one tentative attempt, which is its first, unless it
+//! is a hand of a [deal](Mode::Dealt), which may make one at each transaction:
 //!
 //! ```text
 //! start ──► tentative attempt ──fails───► wait to be the oldest ──recalled──► done
@@ -43,8 +44,10 @@ pub enum Command {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
-    /// Follow the steps of the first `count` transactions, and end them as one.
+    /// Follow the steps of all `count` transactions, and end them as one.
     Planned { count: usize },
+    /// Follow the steps of the transaction at `index`, which are in its own order, and end it.
+    Ahead { index: usize },
     /// Apply the transaction at `index`, change by change, and end it.
     InOrder { index: usize },
     /// Apply a stream as it arrives.
@@ -59,6 +62,9 @@ pub struct Job {
     finished: usize,
     /// The manner of its tentative attempt, if that has yet to be made.
     head_start: Option<Manner>,
+    is_dealt: bool,
+    /// The turn before its deal, until that has finished.
+    gate: Option<Turn>,
     attempt: Option<Attempt>,
     /// Whether the leader has kept the transactions, and can assign them again.
     can_be_given_back: bool,
@@ -80,10 +86,19 @@ impl Job {
             Mode::Merged | Mode::Separate => {
                 (first_steps() * WORTH_A_HEAD_START >= steps.len()).then_some(Manner::Ahead)
             }
+            Mode::Dealt { .. } => Some(Manner::Ahead),
             Mode::Alone => None,
         };
-        let can_be_given_back = mode != Mode::Alone;
-        Self { turns, head_start, can_be_given_back, redos_left: REDOS_IN_ORDER, ..Self::default() }
+        let gate = if let Mode::Dealt { after } = mode { Some(after) } else { None };
+        Self {
+            turns,
+            head_start,
+            is_dealt: gate.is_some(),
+            gate,
+            can_be_given_back: mode != Mode::Alone,
+            redos_left: REDOS_IN_ORDER,
+            ..Self::default()
+        }
     }
 
     /// A transaction whose changes pass by only once, so that it cannot be redone.
@@ -98,7 +113,8 @@ impl Job {
 
     pub fn next(&mut self, order: &CommitOrder) -> Command {
         assert!(self.attempt.is_none(), "an attempt commits or fails before the next command");
-        let head_start = self.head_start.take();
+        self.gate.take_if(|gate| order.has_finished(*gate));
+        let head_start = self.head_start.take_if(|_| self.gate.is_none());
         if head_start == Some(Manner::Following) {
             return self.start(Attempt::new(Manner::Following, 1, None), Task::Follow);
         }
@@ -109,14 +125,17 @@ impl Job {
             self.give_up();
             return Command::GiveBack;
         }
-        let wait = Wait { turn: turn.previous(), has_turn: true };
-        match (head_start, order.has_finished(wait.turn)) {
-            (Some(manner @ Manner::Merged), _) | (Some(manner), false) => {
-                let count = if manner == Manner::Merged { self.turns.len() } else { 1 };
+        let wait = Wait { turn: self.gate.unwrap_or(turn.previous()), has_turn: true };
+        let index = self.finished;
+        match (head_start, self.gate.is_none() && order.has_finished(wait.turn)) {
+            (Some(manner @ Manner::Merged), _) => {
+                let count = self.turns.len();
                 self.start(Attempt::new(manner, count, Some(wait.turn)), Task::Planned { count })
             }
+            (Some(manner), false) => {
+                self.start(Attempt::new(manner, 1, Some(wait.turn)), Task::Ahead { index })
+            }
             (_, true) => {
-                let index = self.finished;
                 self.start(Attempt::new(Manner::InOrder, 1, None), Task::InOrder { index })
             }
             (None, false) if wait.is_in_vain(order) => {
@@ -160,6 +179,7 @@ impl Job {
         order.finish(first..=last, local_end);
         self.finished += count;
         self.redos_left = REDOS_IN_ORDER;
+        self.head_start = self.is_dealt.then_some(Manner::Ahead);
         last
     }
 
@@ -171,7 +191,7 @@ impl Job {
                 if attempt.manner == Manner::Following {
                     self.give_up();
                 }
-                let is_recalled = self.turns.first().is_some_and(|turn| order.is_recalled(*turn));
+                let is_recalled = self.turn().is_some_and(|turn| order.is_recalled(turn));
                 if is_recalled { Stage::Recalled } else { Stage::Tentative }
             }
             Some(attempt) if !attempt.is_sealed && self.redos_left > 0 => {
@@ -211,6 +231,19 @@ impl Job {
     pub fn patience(&self) -> Option<Patience> {
         let wait = || Wait { turn: self.turns[0].previous(), has_turn: true };
         self.is_merged().then(|| Patience::new(wait()))
+    }
+
+    /// The first of its turns that has not finished.
+    #[inline]
+    pub fn turn(&self) -> Option<Turn> {
+        self.turns.get(self.finished).copied()
+    }
+
+    /// Whether it is a hand of a deal that has begun, so that its waits are for workers that are
+    /// running, and short enough to spin through.
+    #[inline]
+    pub fn is_in_a_deal(&self) -> bool {
+        self.is_dealt && self.gate.is_none()
     }
 
     pub fn last_finished(&self) -> Option<Turn> {

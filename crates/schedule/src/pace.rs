@@ -12,11 +12,11 @@ const OVERRUN: Duration = Duration::from_millis(80);
 /// Less work than this is not worth waking another worker for.
 const SMALLEST_SHARE: Duration = Duration::from_millis(2);
 
-/// Transactions that commit one by one overlap only if each goes to a worker of its own, which
-/// pays off only if they take at least this long.
+/// A transaction that commits by itself gets an assignment of its own if it takes this long.
 const WORTH_A_HANDOVER: Duration = Duration::from_micros(300);
 
-/// What a worker spent on an assignment, not counting waits for other workers.
+/// What a worker spent on an assignment. Waits for other workers count only within a
+/// [deal](crate::Mode::Dealt).
 pub type Effort = Duration;
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl Pace {
         self.nanos_per_change = slower.max(Self::default().nanos_per_change);
     }
 
-    fn work_in(&self, time: Duration) -> u64 {
+    pub(crate) fn work_in(&self, time: Duration) -> u64 {
         (time.as_nanos() as f64 / self.nanos_per_change) as u64
     }
 
@@ -53,6 +53,11 @@ impl Pace {
     pub(crate) fn share(&self, backlog: u64, idle: usize) -> u64 {
         let fair = backlog.div_ceil(idle as u64);
         fair.clamp(self.work_in(SMALLEST_SHARE), self.work_in(LONGEST_GROUP))
+    }
+
+    /// Whether a backlog gives each of so many workers enough to be worth waking it.
+    pub(crate) fn is_worth_sharing(&self, backlog: u64, workers: usize) -> bool {
+        backlog >= self.work_in(SMALLEST_SHARE) * workers as u64
     }
 
     pub(crate) fn is_worth_a_handover(&self, work: u64) -> bool {

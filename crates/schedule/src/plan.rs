@@ -209,6 +209,11 @@ impl Planner {
         self.steps.push((step, if defer { Place::Last } else { Place::InOrder }));
     }
 
+    /// Ends a group of one transaction, which was not reordered, and adds its steps to `steps`.
+    pub(crate) fn finish_into(&mut self, steps: &mut Vec<Step>) {
+        steps.extend(self.steps.drain(..).map(|(step, _)| step));
+    }
+
     pub(crate) fn finish(&mut self) -> Vec<Step> {
         let (planned, mut steps) =
             (std::mem::take(&mut self.steps), std::mem::take(&mut self.plan));

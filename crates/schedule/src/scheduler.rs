@@ -1,4 +1,4 @@
-//! Hands runs of consecutive transactions to workers.
+//! Hands runs of consecutive transactions to workers: each to one, or dealt out to several.
 //!
 //! Assignments are made in turn order and a worker has one at a time, so the oldest unfinished
 //! turn always has a worker, and that worker waits for no other. To keep that true, work is given
@@ -7,14 +7,17 @@
 use std::collections::VecDeque;
 
 use crate::assignment::{Assignment, Mode};
+use crate::deal::Deal;
+use crate::dealer::Dealer;
 use crate::ids::{Turn, WorkerId};
 use crate::pace::{Effort, Pace};
 use crate::plan::{Planner, Rewrites};
 use crate::transaction::{Commit, Footprint, Payload, Source, Transaction};
 
 /// A transaction that need not run alone joins a serial run if another that must follows within
-/// this many: stopping and starting the pool around it would cost more than it gains.
-const SERIAL_LOOKAHEAD: usize = 8;
+/// this many: stopping and starting the pool around it would cost more than it gains. The same goes
+/// for one that need not commit by itself.
+const LOOKAHEAD: usize = 8;
 
 /// A group is closed once it has rewritten one row this often. No version can be pruned before the
 /// commit, so each write steps over all the earlier ones.
@@ -32,6 +35,9 @@ const MOST_NEEDING_ROOM: usize = 8;
 const WORTH_THE_VERSIONS: usize = 80;
 const SINGLE_COMMITS: usize = 4096;
 
+/// A deal with fewer transactions for each hand is over before the workers have woken.
+const FEWEST_IN_A_HAND: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Whether a group may be one local commit.
@@ -42,6 +48,8 @@ pub struct Limits {
     pub group_locks: u32,
     /// All assignments together may take this many, unless there is only one transaction in them.
     pub pool_locks: u32,
+    /// How many processes can run at once. No deal goes to more workers.
+    pub cores: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,12 +57,17 @@ enum Worker {
     Absent,
     Idle,
     Lent,
-    /// `work` is unknown for a transaction whose changes the scheduler has not seen.
-    Busy {
-        bytes: usize,
-        locks: u32,
-        work: Option<u64>,
-    },
+    Busy { bytes: usize, locks: u32, measure: Measure },
+}
+
+/// What a worker's effort tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Measure {
+    Nothing,
+    /// How long one worker takes for this much work.
+    Own(u64),
+    /// How long a whole deal takes, since the worker has its last turn.
+    Deal(u64),
 }
 
 #[derive(Debug)]
@@ -80,6 +93,9 @@ pub struct Scheduler<P> {
     singly_until: Turn,
     planner: Planner,
     pace: Pace,
+    dealer: Dealer,
+    /// The hands of the last deal that the caller has yet to fetch.
+    hands: VecDeque<Assignment<P>>,
 }
 
 impl<P: Payload> Scheduler<P> {
@@ -101,6 +117,8 @@ impl<P: Payload> Scheduler<P> {
             singly_until: Turn::NONE,
             planner: Planner::default(),
             pace: Pace::default(),
+            dealer: Dealer::default(),
+            hands: VecDeque::new(),
         }
     }
 
@@ -177,11 +195,14 @@ impl<P: Payload> Scheduler<P> {
     /// Records that a worker is through with its assignment, or with what it was lent for.
     pub fn done(&mut self, worker: WorkerId, effort: Effort) {
         match std::mem::replace(&mut self.workers[worker.0], Worker::Idle) {
-            Worker::Busy { bytes, locks, work } => {
+            Worker::Busy { bytes, locks, measure } => {
                 self.assigned_bytes -= bytes;
                 self.assigned_locks -= locks;
-                if let Some(work) = work.filter(|_| !self.is_recalling) {
-                    self.pace.observe(work, effort);
+                match measure {
+                    _ if self.is_recalling => {}
+                    Measure::Nothing => {}
+                    Measure::Own(work) => self.pace.observe(work, effort),
+                    Measure::Deal(work) => self.dealer.observe(work, effort, &self.pace),
                 }
             }
             Worker::Lent => {}
@@ -196,18 +217,20 @@ impl<P: Payload> Scheduler<P> {
         self.is_recalling = true;
     }
 
-    /// Queues again, for smaller groups, those of `assigned` that have not finished. They come in
-    /// commit order, and none that is unfinished may be missing.
-    pub fn take_back(&mut self, assigned: impl DoubleEndedIterator<Item = Transaction<P>>) {
+    /// Queues again, for smaller groups, those of `assigned` that have not finished. None
+    /// that is unfinished may be missing.
+    pub fn take_back(&mut self, assigned: impl Iterator<Item = Transaction<P>>) {
         assert!(self.is_recalling && !self.has_busy_worker(), "a worker may still commit");
-        for transaction in assigned.rev().take_while(|next| next.turn > self.finished) {
-            assert_eq!(transaction.turn, self.assigned, "turns come back without a gap");
+        let queued = self.queue.len();
+        for transaction in assigned.filter(|next| next.turn > self.finished) {
             self.queued_bytes += transaction.bytes();
             self.queued_work += transaction.work();
             self.queue.push_front(transaction);
-            self.assigned = self.assigned.previous();
         }
-        assert_eq!(self.assigned, self.finished, "each turn is finished or taken back");
+        let taken = self.queue.len() - queued;
+        assert_eq!(self.finished.plus(taken), self.assigned, "each turn is finished or taken back");
+        self.queue.make_contiguous()[..taken].sort_unstable_by_key(Transaction::turn);
+        self.assigned = self.finished;
         self.planner = Planner::default();
         self.pace.distrust();
         self.is_recalling = false;
@@ -217,14 +240,17 @@ impl<P: Payload> Scheduler<P> {
         self.workers.iter().any(|worker| matches!(worker, Worker::Busy { .. }))
     }
 
-    /// The next assignment, if one can be made now. It never waits for a group to fill.
+    /// The next assignment, if one can be made now. It never waits for a group to fill. Call it
+    /// until there is none, since the hands of a deal wait for each other.
     pub fn assign(&mut self) -> Option<Assignment<P>> {
+        if let Some(hand) = self.hands.pop_front() {
+            return Some(hand);
+        }
         let Transaction { commit, footprint, source, turn, locks, .. } = *self.queue.front()?;
         if self.paused || self.is_recalling || self.is_serial() {
             return None;
         }
-        let first_idle = self.workers.iter().position(|worker| *worker == Worker::Idle);
-        let first_idle = first_idle.map(WorkerId);
+        let first_idle = self.idle_workers().next();
         let (worker, mode, transactions) = match (footprint, source) {
             (Footprint::Named, _) => {
                 let may_lock = self.assigned_locks == 0 || self.has_locks_for(locks);
@@ -235,6 +261,13 @@ impl<P: Payload> Scheduler<P> {
                     // What runs alone needs no plan.
                     self.queue[0].run_alone();
                     return self.assign();
+                }
+                if !merge && let Some(hands) = self.hands_to_deal() {
+                    self.deal(hands);
+                    return self.hands.pop_front();
+                }
+                if !merge {
+                    self.dealer.count_run();
                 }
                 (worker, if merge { Mode::Merged } else { Mode::Separate }, self.take_group(merge))
             }
@@ -251,14 +284,33 @@ impl<P: Payload> Scheduler<P> {
         if mode == Mode::Alone {
             self.barrier = self.assigned;
         }
-        let bytes = transactions.iter().map(Transaction::bytes).sum();
-        let work =
-            (source == Source::Memory).then(|| transactions.iter().map(Transaction::work).sum());
+        let measure = match source {
+            Source::Memory => Measure::Own(transactions.iter().map(Transaction::work).sum()),
+            Source::Stream | Source::Follower(_) => Measure::Nothing,
+        };
         let locks = if mode == Mode::Alone { 0 } else { self.planner.locks() };
+        let assignment = Assignment { worker, mode, transactions, steps: self.planner.finish() };
+        self.book(&assignment, locks, measure);
+        Some(assignment)
+    }
+
+    fn book(&mut self, assignment: &Assignment<P>, locks: u32, measure: Measure) {
+        let bytes = assignment.transactions.iter().map(Transaction::bytes).sum();
         self.assigned_bytes += bytes;
         self.assigned_locks += locks;
-        self.workers[worker.0] = Worker::Busy { bytes, locks, work };
-        Some(Assignment { worker, mode, transactions, steps: self.planner.finish() })
+        self.workers[assignment.worker.0] = Worker::Busy { bytes, locks, measure };
+    }
+
+    fn idle_workers(&self) -> impl Iterator<Item = WorkerId> + use<'_, P> {
+        (0..self.workers.len()).map(WorkerId).filter(|id| self.workers[id.0] == Worker::Idle)
+    }
+
+    /// Whether a queued transaction belongs in a run of short ones that commit one by one.
+    fn is_in_run(&self, position: usize) -> bool {
+        let is_single = |next: &Transaction<P>| !self.may_merge(next.commit);
+        let is_named = |next: &&Transaction<P>| next.footprint == Footprint::Named;
+        self.queue.get(position).is_some_and(|next| !self.pace.is_worth_a_handover(next.work()))
+            && self.queue.range(position..).take(LOOKAHEAD).take_while(is_named).any(is_single)
     }
 
     fn may_merge(&self, commit: Commit) -> bool {
@@ -279,7 +331,7 @@ impl<P: Payload> Scheduler<P> {
     }
 
     fn take_group(&mut self, merge: bool) -> Vec<Transaction<P>> {
-        let idle = self.workers.iter().filter(|worker| **worker == Worker::Idle).count();
+        let idle = self.idle_workers().count();
         let share = self.pace.share(self.queued_work, if self.is_catching_up { 1 } else { idle });
         let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
         let mut group = Vec::new();
@@ -296,10 +348,9 @@ impl<P: Payload> Scheduler<P> {
                 return group;
             }
             let Some(next) = self.queue.front() else { return group };
-            let belongs = match next.footprint {
-                Footprint::Named if self.may_merge(next.commit) => merge,
-                Footprint::Named => !merge && !self.pace.is_worth_a_handover(next.work()),
-                Footprint::Anything => false,
+            let belongs = match merge {
+                true => next.footprint == Footprint::Named && self.may_merge(next.commit),
+                false => self.is_in_run(0),
             };
             if !belongs
                 || work_before - self.queued_work + next.work() > share
@@ -310,6 +361,49 @@ impl<P: Payload> Scheduler<P> {
             {
                 return group;
             }
+        }
+    }
+
+    /// Among how many workers the next run is to be dealt, if it is to be.
+    fn hands_to_deal(&self) -> Option<usize> {
+        let is_in_pool = |worker: &&Worker| matches!(worker, Worker::Idle | Worker::Busy { .. });
+        let hands = self.workers.iter().filter(is_in_pool).count().min(self.limits.cores);
+        let is_due = hands > 1
+            && self.dealer.is_on()
+            && self.pace.is_worth_sharing(self.queued_work, hands)
+            && (0..hands * FEWEST_IN_A_HAND).all(|position| self.is_dealable(position, hands));
+        is_due.then_some(hands)
+    }
+
+    /// Each hand holds the locks of one transaction at a time.
+    fn is_dealable(&self, position: usize, hands: usize) -> bool {
+        self.is_in_run(position)
+            && self.has_locks_for(self.queue[position].locks.saturating_mul(hands as u32))
+    }
+
+    /// Does nothing until that many workers are idle.
+    fn deal(&mut self, hands: usize) {
+        if self.idle_workers().count() < hands {
+            return;
+        }
+        let mut deal = Deal::new(self.idle_workers().take(hands), self.assigned);
+        let most_work = self.pace.share(self.queued_work, 1) * hands as u64;
+        let (mut work, mut bytes, mut locks) = (0, 0, 0);
+        while work <= most_work
+            && bytes / hands < self.limits.group_bytes
+            && self.is_dealable(0, hands)
+            && (deal.make_room(&self.queue[0], &mut self.planner) || work == 0)
+        {
+            let next = self.take();
+            (work, bytes, locks) =
+                (work + next.work(), bytes + next.bytes(), next.locks.max(locks));
+            deal.add(next, &mut self.planner, self.finished);
+        }
+        self.dealer.count_deal();
+        for hand in deal.into_hands() {
+            let is_last = hand.last() == self.assigned;
+            self.book(&hand, locks, if is_last { Measure::Deal(work) } else { Measure::Nothing });
+            self.hands.push_back(hand);
         }
     }
 
@@ -327,7 +421,7 @@ impl<P: Payload> Scheduler<P> {
     }
 
     fn serial_run_goes_on(&self) -> bool {
-        let mut ahead = self.queue.iter().take(SERIAL_LOOKAHEAD);
+        let mut ahead = self.queue.iter().take(LOOKAHEAD);
         ahead.find(|next| next.footprint == Footprint::Anything).is_some_and(Transaction::is_serial)
     }
 }

@@ -23,7 +23,7 @@ use crate::order::CommitOrder;
 #[derive(Clone, Debug)]
 pub struct Watched {
     pub worker: WorkerId,
-    /// The first turn of its assignment, or `None` for a stream that has not ended.
+    /// The turn that it is at, or `None` for a stream that has not ended.
     pub turn: Option<Turn>,
     /// Whether it can roll back and redo its work as stock apply would have done it.
     pub can_yield: bool,

@@ -41,13 +41,11 @@ impl Search {
     pub fn follow(&self, place: Place) -> Place {
         let mut tid = place.to_tid();
         if self.has_page(place) {
-            // SAFETY: the page exists, and the snapshot is static.
-            self.format.state.per_change(|_| unsafe {
-                let snapshot = &raw mut sys::SnapshotSelfData;
-                let scan = sys::table_beginscan_tid(self.format.relation, snapshot);
-                sys::table_tuple_get_latest_tid(scan, &mut tid);
-                sys::table_endscan(scan);
-            });
+            // To begin a real scan would take a system call, and far longer than the walk.
+            let (rs_rd, rs_snapshot) = (self.format.relation, &raw mut sys::SnapshotSelfData);
+            let mut scan = sys::TableScanDescData { rs_rd, rs_snapshot, ..Default::default() };
+            // SAFETY: the page exists, and the function reads only those two fields.
+            unsafe { sys::heap_get_latest_tid(&mut scan, &mut tid) };
         }
         Place::from_tid(tid)
     }

@@ -242,6 +242,8 @@ pub struct Search {
     keys: Option<Keys>,
     snapshot: DirtySnapshot,
     scan: Scan,
+    /// Whether the scan has been started since it was last unpinned.
+    is_started: Cell<bool>,
     is_in_heap: bool,
 }
 
@@ -258,7 +260,7 @@ impl Search {
             let scan = Scan::begin(format.relation, keys.as_ref(), snapshot.as_ptr());
             let slots = sys::table_slot_callbacks(format.relation);
             let is_in_heap = std::ptr::eq(slots, &raw const sys::TTSOpsBufferHeapTuple);
-            Self { format: *format, keys, snapshot, scan, is_in_heap }
+            Self { format: *format, keys, snapshot, scan, is_started: false.into(), is_in_heap }
         }
     }
 
@@ -285,6 +287,7 @@ impl Search {
     #[inline]
     pub fn start<'c>(&'c self, like: Row<'c>) -> Cursor<'c, 'c> {
         self.aim(like);
+        self.is_started.set(true);
         self.scan.restart(self.keys.as_ref(), Some(like.lend()));
         Cursor { scan: &self.scan, format: &self.format }
     }
@@ -359,8 +362,9 @@ impl Search {
     /// Ends the scan that was started, and unpins the table's page.
     #[inline]
     pub fn let_go(&self) {
-        self.scan.sought.take();
-        if let Descriptor::Index(scan) = self.scan.descriptor {
+        if let (Some(_), &Descriptor::Index(scan)) =
+            (self.scan.sought.take(), &self.scan.descriptor)
+        {
             // SAFETY: the scan is live, and is restarted before its next use.
             unsafe { sys::table_index_fetch_reset((*scan).xs_heapfetch) };
         }
@@ -368,8 +372,10 @@ impl Search {
 
     /// Unpins the index's page too.
     pub(super) fn unpin(&self) {
-        self.keys.iter().for_each(|keys| keys.set(|_| None));
-        self.scan.restart(self.keys.as_ref(), None);
+        if self.is_started.take() {
+            self.keys.iter().for_each(|keys| keys.set(|_| None));
+            self.scan.restart(self.keys.as_ref(), None);
+        }
     }
 
     pub(super) fn index(&self) -> Option<sys::Relation> {

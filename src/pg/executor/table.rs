@@ -14,13 +14,15 @@ use super::target::Target;
 use crate::pg::hold::Hold;
 use crate::pg::invalidation::{Source, Topic, Validity};
 use crate::pg::sys::unguarded;
-use crate::pg::{compat, sys};
+use crate::pg::{Oid, compat, sys};
 
 /// One query, for part of a transaction. With each relation that it opens it keeps a `T` for its
 /// user. It needs a snapshot, and is [closed](Self::close) or else left to the abort.
 pub struct Executor<'x, T> {
     pub(super) target: Target<'x>,
     pub(super) parts: Parts<T>,
+    /// As of when it was last suspended.
+    pub(super) held: Option<Held>,
 }
 
 /// All that can outlast the transaction.
@@ -37,6 +39,19 @@ pub(super) struct Parts<T> {
     defaults: OnceCell<Vec<(usize, *mut sys::ExprState)>>,
     /// Only ever added to, so that references to them last as long as the executor.
     relations: RefCell<Vec<Rc<(ResultRelation, T)>>>,
+}
+
+/// What an executor has references to. Slots and the search are added as they are first needed.
+pub(super) struct Held {
+    pub(super) indexes: Vec<HeldIndex>,
+    pub(super) slots: Vec<*mut sys::TupleTableSlot>,
+    pub(super) has_search: bool,
+}
+
+pub(super) struct HeldIndex {
+    pub(super) oid: Oid,
+    pub(super) relation: sys::Relation,
+    pub(super) references: usize,
 }
 
 /// # Safety
@@ -97,7 +112,7 @@ impl<'x, T: Default> Executor<'x, T> {
             (*parts.format.state.0).es_output_cid = unguarded::GetCurrentCommandId(true);
             sys::AfterTriggerBeginQuery();
         }
-        Self { target, parts }
+        Self { target, parts, held: None }
     }
 
     /// Fires AFTER triggers.

@@ -8,8 +8,13 @@ use schedule::{
     Scheduler, Scope, Source, Step, TableId, Target, Transaction, Turn, WorkerId,
 };
 
-pub const MERGING: Limits =
-    Limits { merge: true, group_bytes: usize::MAX, group_locks: u32::MAX, pool_locks: u32::MAX };
+pub const MERGING: Limits = Limits {
+    merge: true,
+    group_bytes: usize::MAX,
+    group_locks: u32::MAX,
+    pool_locks: u32::MAX,
+    cores: 1,
+};
 pub const NOT_MERGING: Limits = Limits { merge: false, ..MERGING };
 
 /// Fast enough that only a limit under test closes a group.

@@ -37,6 +37,7 @@ pub fn limits(rng: &mut Rng) -> Limits {
         group_bytes: pick(rng, &[1, 2_000, usize::MAX, usize::MAX]),
         group_locks: pick(rng, &[2, 6, u32::MAX, u32::MAX]),
         pool_locks: pick(rng, &[4, 12, u32::MAX, u32::MAX]),
+        cores: pick(rng, &[1, 2, 2, 3]),
     }
 }
 
