@@ -1,8 +1,7 @@
-//! Seeded models of the retention cycle, and of two nodes that resolve each other's conflicts.
+//! A seeded model of the retention cycle.
 //!
 //! `PARALLEL_APPLY_SEED=n` replays that seed alone, and `PARALLEL_APPLY_SOAK=1` runs many more.
 
-mod resolution;
 mod retention;
 
 use std::env;

@@ -254,14 +254,3 @@ fn each_step_of_a_round_is_needed() {
         assert!(some_seed_fails(|seed| simulate(seed, Some(bug))), "{bug:?} went unnoticed");
     }
 }
-
-#[test]
-fn a_horizon_never_moves_back_across_wraparound() {
-    let at = |xid, time| Horizon { xid: LocalXid(xid), time: Timestamp(time) };
-    let (before, after) = (at(u32::MAX - 1, 1), at(5, 2));
-    assert_eq!(before.advanced_to(after), after);
-    assert_eq!(after.advanced_to(before), after);
-    assert_eq!(after.advanced_to(at(5, 3)), at(5, 3));
-    assert_eq!(after.xid.older(before.xid), before.xid);
-    assert_eq!(before.xid.older(after.xid), before.xid);
-}

@@ -1,0 +1,24 @@
+//! Bugs that are planted between the real rules and the model.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    RemoteAlwaysWins,
+    BothWinTies,
+    ComparesWithTheGroupsTime,
+    FoldHasTheTimeOfTheFirst,
+    ReportsTheGroupsPosition,
+    IgnoresTheClock,
+    StartsLevelWithTheClock,
+    WaitsForTheLastTime,
+    GroupsASharedTable,
+    AutoGroups,
+    GroupQueues,
+    GroupNeverGivesWay,
+    TrustsThePlacesKey,
+    TrustsThePlacesLiveness,
+    HorizonPassesLocalWrites,
+    HorizonPassesPeers,
+    HorizonWaitsForRounds,
+    VacuumIgnoresHorizons,
+    VacuumFollowsTheFirstHorizon,
+}

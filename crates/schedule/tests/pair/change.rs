@@ -1,0 +1,106 @@
+//! Rows, their changes, and transactions as a subscription receives them.
+
+use pgoutput::{Lsn, Timestamp};
+use schedule::{Commit, Key, Payload, Scope, Source, TableId, Target, Transaction};
+
+use crate::settings::Settings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowKey {
+    pub table: u8,
+    pub id: u8,
+}
+
+impl RowKey {
+    pub fn hash(self, hashes: u64) -> u64 {
+        (u64::from(self.id) % hashes) << 8 | u64::from(self.table)
+    }
+}
+
+/// Tells a change from all others of the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ChangeId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub key: RowKey,
+    /// The column that a row filter may look at.
+    pub side: bool,
+    pub value: ChangeId,
+}
+
+/// An insert has no old row, and a delete no new one.
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub id: ChangeId,
+    pub old: Option<Row>,
+    pub new: Option<Row>,
+}
+
+impl Change {
+    /// An update that crosses the filter becomes an insert or a delete.
+    pub fn filtered(self, filter: impl Fn(&Row) -> bool) -> Option<Self> {
+        let (old, new) = (self.old.filter(&filter), self.new.filter(&filter));
+        old.or(new).map(|_| Self { old, new, ..self })
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = RowKey> {
+        let new = self.new.filter(|_| self.updated_key().is_none());
+        self.old.into_iter().chain(new).map(|row| row.key)
+    }
+
+    pub fn table(self) -> u8 {
+        self.old.or(self.new).expect("a change has a row").key.table
+    }
+
+    /// The key, if it is an update that keeps it.
+    pub fn updated_key(self) -> Option<RowKey> {
+        self.old.zip(self.new).filter(|(old, new)| old.key == new.key).map(|(old, _)| old.key)
+    }
+}
+
+/// When and where a transaction committed on its publisher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Finish {
+    pub time: Timestamp,
+    pub end: Lsn,
+}
+
+#[derive(Clone, Debug)]
+pub struct Remote {
+    pub finish: Finish,
+    pub changes: Vec<Change>,
+}
+
+impl Payload for Remote {
+    fn supersedes(&self, later: usize, other: &Self, earlier: usize) -> bool {
+        let key = self.changes[later].updated_key();
+        key.is_some() && key == other.changes[earlier].updated_key()
+    }
+
+    fn inserts(&self, change: usize) -> bool {
+        self.changes[change].old.is_none()
+    }
+}
+
+impl Remote {
+    pub fn describe(self, commit: Commit, settings: &Settings) -> Transaction<Self> {
+        let changes = self.changes.clone();
+        let mut transaction = Transaction::new(commit, Source::Memory, self);
+        for change in changes {
+            let table = change.table();
+            let target = Target {
+                scope: Scope(table.into()),
+                table: TableId(table.into()),
+                class: settings.classes[usize::from(table)],
+                signature: 0,
+                needs_room: false,
+                locks_per_change: 0,
+                locks_at_most: 0,
+            };
+            let keys: Vec<_> = change.keys().map(|key| Key(key.hash(settings.hashes))).collect();
+            transaction.push(target, &keys);
+        }
+        transaction
+    }
+}
