@@ -18,9 +18,11 @@
 //! | `accept` | takes in the invalidations that are pending |
 //! | `gate` | does so once advisory lock 0 is free; ending a `hold` takes a reload, which drops what is kept |
 //! | `discard` | does so too, and now and then invalidates everything |
+//!
+//! With `deal=always`, the leader deals out whatever it can, however fast that measures.
 
 #[cfg(feature = "failpoints")]
-pub use armed::{define, may_invalidate, reach};
+pub use armed::{define, is_armed, may_invalidate, reach};
 
 #[cfg(not(feature = "failpoints"))]
 pub fn define() {}
@@ -32,6 +34,11 @@ pub fn reach(_point: &str) {}
 #[cfg(not(feature = "failpoints"))]
 #[inline(always)]
 pub fn may_invalidate(_point: &str) {}
+
+#[cfg(not(feature = "failpoints"))]
+pub fn is_armed(_point: &str) -> bool {
+    false
+}
 
 #[cfg(feature = "failpoints")]
 mod armed {
@@ -73,6 +80,10 @@ mod armed {
             }
             next(panic);
         }));
+    }
+
+    pub fn is_armed(point: &str) -> bool {
+        action_at(point).is_some()
     }
 
     pub fn may_invalidate(point: &str) {

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use schedule::{Limits, Scheduler};
 
 use super::body::Body;
+use crate::failpoint;
 use crate::pg::locks;
 use crate::settings::Settings;
 use crate::shared::job::FRAGMENT_BYTES;
@@ -44,6 +45,7 @@ impl Budget {
                 group_locks: locks::budget() / workers as u32,
                 pool_locks: locks::budget(),
                 cores: *CORES,
+                always_deals: failpoint::is_armed("deal"),
             },
             large_bytes: limit / 16,
             large_change_bytes: (limit / 64).max(1 << 20).min(limit / 16),

@@ -34,7 +34,7 @@ impl Memory {
     /// `context` is live, and nothing else will delete it.
     pub(super) unsafe fn adopt(context: sys::MemoryContext) -> Self {
         // SAFETY: by the caller's promise.
-        unsafe { sys::MemoryContextSetParent(context, sys::TopMemoryContext) };
+        unsafe { sys::unguarded::MemoryContextSetParent(context, sys::TopMemoryContext) };
         Self(context)
     }
 
@@ -46,7 +46,7 @@ impl Memory {
     pub(super) fn give_to_transaction(self) {
         let context = std::mem::ManuallyDrop::new(self).0;
         // SAFETY: `self` owned the context.
-        unsafe { sys::MemoryContextSetParent(context, sys::CurTransactionContext) };
+        unsafe { sys::unguarded::MemoryContextSetParent(context, sys::CurTransactionContext) };
     }
 }
 

@@ -3,16 +3,28 @@
 pub use generated::*;
 pub use pgrx::pg_sys::*;
 
-/// Functions that are called for each row and raise no error, without the cost of pgrx's guard.
+/// Functions that are called for each row or transaction, without the cost of pgrx's guard.
 pub mod unguarded {
-    use super::{CommandId, Snapshot, TransactionId, TupleTableSlot};
+    use super::{
+        CommandId, LOCKMODE, MemoryContext, Relation, Snapshot, TransactionId, TupleDesc,
+        TupleTableSlot,
+    };
 
+    // These raise no error.
     unsafe extern "C-unwind" {
+        pub fn AfterTriggerBeginQuery();
+        pub fn MemoryContextSetParent(context: MemoryContext, parent: MemoryContext);
         pub fn ExecStoreVirtualTuple(slot: *mut TupleTableSlot) -> *mut TupleTableSlot;
         pub fn GetActiveSnapshot() -> Snapshot;
         /// It raises one only in a worker of a parallel query.
         pub fn GetCurrentCommandId(used: bool) -> CommandId;
         pub fn TransactionIdIsCurrentTransactionId(xid: TransactionId) -> bool;
+    }
+
+    // Their caller has one guard around several.
+    unsafe extern "C-unwind" {
+        pub fn DecrTupleDescRefCount(descriptor: TupleDesc);
+        pub fn index_close(index: Relation, lock: LOCKMODE);
     }
 }
 

@@ -15,14 +15,14 @@ const MAX_CHANGES_KEPT: u32 = 1 << 14;
 /// It needs a snapshot, and is [closed](Self::close) or [kept](Self::keep), or else left to the abort.
 pub struct Table<'x> {
     executor: Executor<'x, LeafState>,
-    state: TableState,
+    state: Box<TableState>,
 }
 
 /// A closed table that is cheap to open again, even in another transaction. Setting one up afresh
 /// costs more than applying a row.
 pub struct KeptTable {
     executor: Suspended<LeafState>,
-    state: TableState,
+    state: Box<TableState>,
 }
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl<'x> Table<'x> {
                 Err(unused) => target = unused,
             }
         }
-        Self { executor: Executor::new(target), state: TableState::default() }
+        Self { executor: Executor::new(target), state: Box::default() }
     }
 
     /// Fires AFTER triggers.

@@ -12,7 +12,7 @@ use crate::failpoint;
 use crate::pg::transaction::{Open, Snapshot, Transaction};
 use crate::pg::{invalidation, locks, memory, signals, xact};
 use crate::shared::record::{Record, TableVersion};
-use crate::table::{self, Target};
+use crate::table::{self, Purpose};
 
 /// A table, with its TOAST table and the index of that, stays locked until the commit.
 const LOCKS_PER_TABLE: usize = 3;
@@ -97,6 +97,18 @@ impl<'x> Applier<'x> {
         }
     }
 
+    /// Finds the row of an update or a delete, so that it is at hand when the change is made.
+    pub fn look_up(&mut self, version: TableVersion, kind: ChangeKind, body: &[u8]) {
+        signals::check_for_interrupts();
+        let open = self.worker.attempt.open(self.transaction);
+        let change = Change::parse(kind, body).expect("the scanner has checked it");
+        let Some(position) = self.open_table(open, version, &change) else { return };
+        if self.tables.get(position).local.is_as_scheduled {
+            let attempt = &mut self.worker.attempt;
+            self.tables.write(attempt, position, kind, |writer| writer.look_up(&change));
+        }
+    }
+
     pub fn write_staged(&mut self) {
         self.tables.write_all_staged(&mut self.worker.attempt);
     }
@@ -142,7 +154,7 @@ impl<'x> Applier<'x> {
         attempt.location.at(change.row.kind().name(), None);
         // Finding the table is the subscription owner's business.
         self.tables.run_as(None);
-        let (local, target) = locking::lock(attempt, known, open, version, Target::for_rows)?;
+        let (local, target) = locking::lock(attempt, known, open, version, Purpose::Rows)?;
         if self.tables.is_in_the_way(&local) {
             self.close_tables();
         }
@@ -160,8 +172,7 @@ impl<'x> Applier<'x> {
         attempt.location.at("TRUNCATE", None);
         xact::begin_statement();
         let snapshot = Snapshot::take(open);
-        let lock =
-            |version: &_| locking::lock(attempt, known, open, *version, Target::for_truncate);
+        let lock = |version: &_| locking::lock(attempt, known, open, *version, Purpose::Truncate);
         let targets = versions.iter().filter_map(lock).map(|(_, target)| target).collect();
         let as_table_owner = !attempt.view.subscription.run_as_owner;
         table::truncate(&snapshot, targets, restart_identity, as_table_owner);

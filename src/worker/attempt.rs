@@ -94,6 +94,10 @@ impl Attempt {
         loop {
             match self.job.next(&self.slot().order) {
                 Command::Await(wait) => self.sleep_through(wait, WorkerState::CommitOrder),
+                Command::Attempt(task @ Task::ReadAhead) => {
+                    self.enter(WorkerState::CommitOrder);
+                    return Some(task);
+                }
                 Command::Attempt(task) => return Some(task),
                 Command::GiveBack => self.slot().pool.wake_all_waiters(),
                 Command::Done => return None,
@@ -172,6 +176,17 @@ impl Attempt {
 
     pub fn drop_stream(&mut self) {
         self.job.drop_stream();
+    }
+
+    pub fn has_time_to_read(&self) -> bool {
+        self.job.has_time_to_read(&self.slot().order)
+    }
+
+    /// The time that it took says nothing of how long the job will.
+    pub fn has_read(&mut self) {
+        self.job.has_read();
+        self.enter(WorkerState::Applying);
+        self.step_began = Instant::now();
     }
 
     /// Waits for the attempt's turn, and makes all that it has met final.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pgoutput::Finish;
+use pgoutput::{ChangeKind, Finish};
 use schedule::resolution::clock_to_pass;
 use schedule::{Event, Job, Mode, Step, Task, Turn};
 
@@ -16,7 +16,14 @@ use crate::pg::transaction::Transaction;
 use crate::pg::wait::WaitEvent;
 use crate::shared::job::Message;
 use crate::shared::pool::WorkerState;
-use crate::shared::record::{Record, records};
+use crate::shared::record::{Record, TableVersion, records};
+
+/// How many rows one transaction looks up. Its snapshot keeps the worker whose turn it is from
+/// pruning, and its locks are in the way of DDL.
+const LOOKUPS_AT_ONCE: usize = 16;
+
+/// A longer change costs more to decode twice than looking it up early saves.
+const LONGEST_LOOKED_UP: usize = 1024;
 
 struct Group<'a> {
     members: Vec<Member>,
@@ -47,6 +54,7 @@ pub fn apply(
                 group.follow_plan(worker, transaction, steps, index..index + 1);
             }
             Task::InOrder { index } => group.apply_one(worker, transaction, index),
+            Task::ReadAhead => group.read_ahead(worker, transaction, steps),
             Task::Follow => unreachable!("a group is no stream"),
         }
     });
@@ -79,6 +87,34 @@ impl<'a> Group<'a> {
         worker.end(transaction, finish, Covered::one(finish));
     }
 
+    #[inline]
+    fn change(&self, step: &Step) -> (&Member, TableVersion, ChangeKind, &'a [u8]) {
+        let member = &self.members[step.transaction as usize];
+        match self.changes[member.changes.start + step.change as usize] {
+            Record::Change { table, kind, body } => (member, table, kind, body),
+            _ => unreachable!("a transaction that truncates runs alone"),
+        }
+    }
+
+    fn read_ahead(&self, worker: &mut Worker, transaction: &mut Transaction, steps: &[Step]) {
+        let firsts = steps.iter().filter(|step| step.is_first).map(|step| self.change(step));
+        let mut wanted = firsts
+            .filter(|(_, _, kind, body)| {
+                *kind != ChangeKind::Insert && body.len() <= LONGEST_LOOKED_UP
+            })
+            .peekable();
+        while wanted.peek().is_some() && worker.attempt.has_time_to_read() {
+            let mut applier = Applier::new(worker, transaction);
+            for (member, table, kind, body) in wanted.by_ref().take(LOOKUPS_AT_ONCE) {
+                applier.attempt().location.transaction.set(member.finish.into());
+                applier.look_up(table, kind, body);
+            }
+            applier.finish();
+            transaction.commit();
+        }
+        worker.attempt.has_read();
+    }
+
     /// Applies some of the transactions as the leader planned, and ends them as one.
     fn follow_plan(
         &self,
@@ -92,12 +128,7 @@ impl<'a> Group<'a> {
         worker.attempt.await_clock(clock_to_pass(members.iter().map(|member| member.finish.time)));
         let mut applier = Applier::new(worker, transaction);
         for step in steps {
-            let member = &self.members[step.transaction as usize];
-            let Record::Change { table, kind, body } =
-                self.changes[member.changes.start + step.change as usize]
-            else {
-                unreachable!("a transaction that truncates runs alone");
-            };
+            let (member, table, kind, body) = self.change(step);
             applier.attempt().keep_time();
             applier.attempt().location.transaction.set(member.finish.into());
             if !applier.attempt().slot().order.has_finished(step.after) {

@@ -17,13 +17,10 @@ use crate::pg::transaction::Open;
 use crate::shared::profile::Profile;
 use crate::shared::record::{Declaration, TableVersion};
 use crate::shared::rivals;
-use crate::table::{self, Target};
+use crate::table::{self, MapEntry, Purpose, Target};
 
 /// How many declarations to keep beyond one for each table.
 const SPARE_DECLARATIONS: usize = 1024;
-
-/// Opens a table with the lock for what is to be done to it.
-pub type Lock<'x> = fn(Open<'x>, RelationId) -> Target<'x>;
 
 /// The publisher's table, as the leader declared it.
 pub struct RemoteTable {
@@ -70,24 +67,25 @@ pub struct LocalTable {
     pub contested_at: Cell<Option<Instant>>,
     /// Whether this worker has seen to the warning that the table is not subscribed.
     pub has_warned: Cell<bool>,
+    entry: MapEntry,
     ancestors: Vec<Oid>,
     partitions: Vec<Rc<LeafFacts>>,
 }
 
 impl LocalTable {
-    /// Puts the table into core's map afresh, and locks it with `lock`.
+    /// Puts the table into core's map afresh, and locks it.
     fn read<'x>(
         open: Open<'x>,
         remote: Rc<RemoteTable>,
         subscription: &Subscription,
         partitions: &[Rc<LeafFacts>],
-        lock: Lock<'x>,
+        purpose: Purpose,
     ) -> (Self, Target<'x>) {
         let mut validity = Validity::begin();
         let relation = remote.relation();
         // Core marks its entry as valid only after building it, and so can miss an invalidation.
         table::define(open, &remote.message, remote.former_namespace(&relation, subscription.oid));
-        let target = lock(open, remote.id);
+        let target = Target::open(open, remote.id, purpose);
         let relid = target.relid();
         let facts = catalog::describe_locked(relid, partitions).expect("the table is open");
         let profile = Profile::new(&facts, &relation, subscription.binary);
@@ -113,6 +111,7 @@ impl LocalTable {
             needs_own_commits,
             contested_at: Cell::new(None),
             has_warned: Cell::new(false),
+            entry: target.entry(),
             ancestors: facts.ancestors,
             partitions,
             remote,
@@ -154,13 +153,13 @@ impl KnownTables {
         self.remote[&version].id
     }
 
-    /// Locks a table with `lock`. No version of it may be open.
+    /// Locks a table. No version of it may be open.
     pub fn lock<'x>(
         &mut self,
         open: Open<'x>,
         version: TableVersion,
         subscription: &Subscription,
-        lock: Lock<'x>,
+        purpose: Purpose,
     ) -> (Rc<LocalTable>, Target<'x>) {
         let remote = &self.remote[&version];
         // It is taken out meanwhile, since an error may leave core's entry marked as open.
@@ -171,9 +170,9 @@ impl KnownTables {
             local.remote.declared.version == version && local.validity.is_current()
         };
         let reused = known.as_ref().filter(is_good).and_then(|local| {
-            let target = lock(open, remote.id);
+            let target = Target::reopen(open, local.entry, purpose)?;
             failpoint::may_invalidate("after_lock");
-            if local.validity.is_current() && target.relid() == local.relid {
+            if local.validity.is_current() {
                 return Some((Rc::clone(local), target));
             }
             target.pass_over();
@@ -182,7 +181,7 @@ impl KnownTables {
         let (local, target) = reused.unwrap_or_else(|| {
             let partitions = known.as_ref().map_or(&[][..], |local| &local.partitions);
             let (local, target) =
-                LocalTable::read(open, Rc::clone(remote), subscription, partitions, lock);
+                LocalTable::read(open, Rc::clone(remote), subscription, partitions, purpose);
             (Rc::new(local), target)
         });
         *place = Some(Rc::clone(&local));

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use schedule::Event;
 
 use super::attempt::Attempt;
-use super::known::{KnownTables, LocalTable, Lock};
+use super::known::{KnownTables, LocalTable};
 use crate::pg::error::{Level, Report};
 use crate::pg::query;
 use crate::pg::subscription::Readiness;
 use crate::pg::text::text;
 use crate::pg::transaction::Open;
 use crate::shared::record::TableVersion;
-use crate::table::Target;
+use crate::table::{Purpose, Target};
 
 /// `None` if the table is left to table sync, or is not subscribed.
 pub fn lock<'x>(
@@ -20,9 +20,9 @@ pub fn lock<'x>(
     known: &mut KnownTables,
     open: Open<'x>,
     version: TableVersion,
-    lock: Lock<'x>,
+    purpose: Purpose,
 ) -> Option<(Rc<LocalTable>, Target<'x>)> {
-    let (local, target) = known.lock(open, version, &attempt.view.subscription, lock);
+    let (local, target) = known.lock(open, version, &attempt.view.subscription, purpose);
     if matches!(local.readiness, Readiness::From(_) | Readiness::Syncing) {
         attempt.meet(Event::NeedsTurn, "the table is being synchronised");
     }

@@ -31,6 +31,13 @@ impl<'a> RowWriter<'a> {
         }
     }
 
+    pub fn look_up(mut self, change: &Change<'_>) {
+        let tuple = change.row.old_tuple().or(change.row.new_tuple()).expect("a change has a row");
+        let (leaf, search) = self.aim(self.decode(Side::Old, tuple.into()));
+        leaf.find(search, |_| true);
+        leaf.let_go();
+    }
+
     pub fn write_batches(mut self) {
         self.table.leaves().for_each(|leaf| self.write_batch(leaf));
     }

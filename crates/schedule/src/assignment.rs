@@ -51,4 +51,7 @@ pub struct Step {
     pub after: Turn,
     /// How many earlier changes this one stands in for.
     pub folded: u32,
+    /// Whether it has keys that no unfinished change before it has, so that its row can be
+    /// [looked up](crate::Task::ReadAhead) at any time.
+    pub is_first: bool,
 }

@@ -53,6 +53,8 @@ pub(crate) enum Manner {
     Merged,
     /// A stream, ahead of its commit on the publisher.
     Following,
+    /// Looking rows up while it waits for its turn. It writes nothing, and gives up at anything.
+    Reading,
 }
 
 #[derive(Clone, Debug)]
@@ -79,9 +81,11 @@ impl Attempt {
     /// `has_turn` is false while it follows a stream that has not ended.
     #[inline]
     pub(crate) fn meet(&mut self, event: Event, has_turn: bool, order: &CommitOrder) -> Reaction {
-        use Manner::{Ahead, Following, InOrder, Merged};
+        use Manner::{Ahead, Following, InOrder, Merged, Reading};
         debug_assert!(!self.is_sealed, "{event:?} was met after the commit had begun");
         match (event, self.manner) {
+            (_, Reading) => Reaction::StartOver,
+
             (Event::Dependency(turn), _) => after(Wait { turn, has_turn }, order),
 
             (Event::Surprise, _) if !has_turn => Reaction::StartOver,

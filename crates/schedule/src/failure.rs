@@ -37,6 +37,8 @@ pub enum Stage {
     Tentative,
     /// The same, when the work is on its way back to the leader.
     Recalled,
+    /// Looking up rows that are to be changed later.
+    ReadingAhead,
     /// Applying as stock would, with the means to try again.
     InOrder,
     /// Making the leader's first try to connect.
@@ -70,7 +72,7 @@ pub enum Response {
 pub fn respond(kind: ErrorKind, stage: Stage) -> Response {
     use {ErrorKind::*, Response::*, Stage::*};
     match (kind, stage) {
-        (_, Recalled) => Discard,
+        (_, Recalled | ReadingAhead) => Discard,
         // The other party may be a later worker, if `deadlock_timeout` is too short for that to
         // have yielded. Without a pause, the redo would take its locks back before that has woken.
         (Deadlock, Tentative | InOrder) => RedoAfterPause,

@@ -50,6 +50,10 @@ pub enum Task {
     Ahead { index: usize },
     /// Apply the transaction at `index`, change by change, and end it.
     InOrder { index: usize },
+    /// Look up the rows of the steps that are [first](Step::is_first), for as long as there
+    /// [is time](Job::has_time_to_read), and then [say so](Job::has_read). Finding a row, with the
+    /// reading and pruning of its pages, is the part of a transaction that needs no turn.
+    ReadAhead,
     /// Apply a stream as it arrives.
     Follow,
 }
@@ -84,7 +88,10 @@ impl Job {
                 Some(Manner::Merged)
             }
             Mode::Merged | Mode::Separate => {
-                (first_steps() * WORTH_A_HEAD_START >= steps.len()).then_some(Manner::Ahead)
+                match first_steps() * WORTH_A_HEAD_START >= steps.len() {
+                    true => Some(Manner::Ahead),
+                    false => steps.iter().any(|step| step.is_first).then_some(Manner::Reading),
+                }
             }
             Mode::Dealt { .. } => Some(Manner::Ahead),
             Mode::Alone => None,
@@ -132,6 +139,9 @@ impl Job {
                 let count = self.turns.len();
                 self.start(Attempt::new(manner, count, Some(wait.turn)), Task::Planned { count })
             }
+            (Some(manner @ Manner::Reading), false) => {
+                self.start(Attempt::new(manner, 0, Some(wait.turn)), Task::ReadAhead)
+            }
             (Some(manner), false) => {
                 self.start(Attempt::new(manner, 1, Some(wait.turn)), Task::Ahead { index })
             }
@@ -170,6 +180,15 @@ impl Job {
         self.attempt = None;
     }
 
+    pub fn has_time_to_read(&self, order: &CommitOrder) -> bool {
+        !Wait { turn: self.turns[0].previous(), has_turn: true }.is_over(order)
+    }
+
+    pub fn has_read(&mut self) {
+        assert!(self.is(Manner::Reading), "any other attempt commits or fails");
+        self.attempt = None;
+    }
+
     /// Ends the attempt, whose commit record ends at `local_end`. Returns the last of its turns,
     /// for which those who wait for it must be woken.
     pub fn committed(&mut self, local_end: Lsn, order: &CommitOrder) -> Turn {
@@ -187,6 +206,7 @@ impl Job {
     /// [start over](Reaction::StartOver) may name any kind of error.
     pub fn failed(&mut self, kind: ErrorKind, order: &CommitOrder) -> Response {
         let stage = match self.attempt.take() {
+            Some(attempt) if attempt.manner == Manner::Reading => Stage::ReadingAhead,
             Some(attempt) if attempt.is_tentative() => {
                 if attempt.manner == Manner::Following {
                     self.give_up();

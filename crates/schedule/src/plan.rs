@@ -125,7 +125,13 @@ impl Planner {
         let index = group.len() - 1;
         for (position, change) in group[index].changes.iter().enumerate() {
             let (transaction, position) = (index as u32, position as u32);
-            let step = Step { transaction, change: position, after: Turn::NONE, folded: 0 };
+            let step = Step {
+                transaction,
+                change: position,
+                after: Turn::NONE,
+                folded: 0,
+                is_first: true,
+            };
             self.add_change(group, change, step);
         }
     }
@@ -163,12 +169,14 @@ impl Planner {
         }
 
         let keys = &transaction.keys[change.keys.clone()];
+        step.is_first = !keys.is_empty();
         for key in keys {
             let touch = self.keys.entry(*key).or_default();
             let previous = std::mem::replace(
                 touch,
                 Touch { turn, step: index, rewrites: Rewrites::default() },
             );
+            step.is_first &= previous.turn <= self.finished;
             if previous.turn < self.first {
                 step.after = step.after.max(previous.turn);
                 continue;

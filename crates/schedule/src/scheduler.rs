@@ -50,6 +50,8 @@ pub struct Limits {
     pub pool_locks: u32,
     /// How many processes can run at once. No deal goes to more workers.
     pub cores: usize,
+    /// For tests: whether to deal whatever can be, however fast that measures.
+    pub always_deals: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -368,9 +370,10 @@ impl<P: Payload> Scheduler<P> {
     fn hands_to_deal(&self) -> Option<usize> {
         let is_in_pool = |worker: &&Worker| matches!(worker, Worker::Idle | Worker::Busy { .. });
         let hands = self.workers.iter().filter(is_in_pool).count().min(self.limits.cores);
+        let is_worthwhile =
+            self.dealer.is_on() && self.pace.is_worth_sharing(self.queued_work, hands);
         let is_due = hands > 1
-            && self.dealer.is_on()
-            && self.pace.is_worth_sharing(self.queued_work, hands)
+            && (is_worthwhile || self.limits.always_deals)
             && (0..hands * FEWEST_IN_A_HAND).all(|position| self.is_dealable(position, hands));
         is_due.then_some(hands)
     }
@@ -387,7 +390,8 @@ impl<P: Payload> Scheduler<P> {
             return;
         }
         let mut deal = Deal::new(self.idle_workers().take(hands), self.assigned);
-        let most_work = self.pace.share(self.queued_work, 1) * hands as u64;
+        let backlog = if self.dealer.is_on_trial() { 0 } else { self.queued_work };
+        let most_work = self.pace.share(backlog, hands) * hands as u64;
         let (mut work, mut bytes, mut locks) = (0, 0, 0);
         while work <= most_work
             && bytes / hands < self.limits.group_bytes

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use pgoutput::Value;
 
+use super::held::Held;
 use super::input::Inputs;
 use super::relation::ResultRelation;
 use super::row::{Format, Row, Slot};
@@ -14,15 +15,14 @@ use super::target::Target;
 use crate::pg::hold::Hold;
 use crate::pg::invalidation::{Source, Topic, Validity};
 use crate::pg::sys::unguarded;
-use crate::pg::{Oid, compat, sys};
+use crate::pg::{compat, sys};
 
 /// One query, for part of a transaction. With each relation that it opens it keeps a `T` for its
 /// user. It needs a snapshot, and is [closed](Self::close) or else left to the abort.
 pub struct Executor<'x, T> {
     pub(super) target: Target<'x>,
-    pub(super) parts: Parts<T>,
-    /// As of when it was last suspended.
-    pub(super) held: Option<Held>,
+    /// It changes hands several times in each transaction.
+    pub(super) parts: Box<Parts<T>>,
 }
 
 /// All that can outlast the transaction.
@@ -31,6 +31,8 @@ pub(super) struct Parts<T> {
     /// Covers the relations and their indexes, the privileges that have been checked, and the
     /// expressions that have been compiled.
     pub(super) validity: RefCell<Validity>,
+    /// Set from when it is first suspended.
+    pub(super) held: Option<Held>,
     sent_columns: Vec<usize>,
     inputs: Inputs,
     root: *mut sys::ResultRelInfo,
@@ -39,19 +41,6 @@ pub(super) struct Parts<T> {
     defaults: OnceCell<Vec<(usize, *mut sys::ExprState)>>,
     /// Only ever added to, so that references to them last as long as the executor.
     relations: RefCell<Vec<Rc<(ResultRelation, T)>>>,
-}
-
-/// What an executor has references to. Slots and the search are added as they are first needed.
-pub(super) struct Held {
-    pub(super) indexes: Vec<HeldIndex>,
-    pub(super) slots: Vec<*mut sys::TupleTableSlot>,
-    pub(super) has_search: bool,
-}
-
-pub(super) struct HeldIndex {
-    pub(super) oid: Oid,
-    pub(super) relation: sys::Relation,
-    pub(super) references: usize,
 }
 
 /// # Safety
@@ -94,6 +83,7 @@ impl<'x, T: Default> Executor<'x, T> {
                 format: Format::new(state, relation, None),
                 validity: validity.into(),
                 inputs: Inputs::new(relation, &sent_columns, (*state.0).es_query_cxt),
+                held: None,
                 sent_columns,
                 root,
                 permissions,
@@ -102,17 +92,17 @@ impl<'x, T: Default> Executor<'x, T> {
                 relations: RefCell::default(),
             }
         };
-        Self::begin_query(target, parts)
+        Self::begin_query(target, parts.into())
     }
 
-    pub(super) fn begin_query(target: Target<'x>, parts: Parts<T>) -> Self {
+    pub(super) fn begin_query(target: Target<'x>, parts: Box<Parts<T>>) -> Self {
         target.open.begin_query();
         // SAFETY: the state is live. Closing or suspending the executor ends the query.
         unsafe {
             (*parts.format.state.0).es_output_cid = unguarded::GetCurrentCommandId(true);
-            sys::AfterTriggerBeginQuery();
+            unguarded::AfterTriggerBeginQuery();
         }
-        Self { target, parts, held: None }
+        Self { target, parts }
     }
 
     /// Fires AFTER triggers.
@@ -127,8 +117,14 @@ impl<'x, T: Default> Executor<'x, T> {
         self.target.open.end_query();
     }
 
+    pub(super) fn restore_held(&mut self) {
+        // SAFETY: an executor that is not suspended holds its references.
+        self.parts.held.take().into_iter().for_each(|held| unsafe { held.restore() });
+    }
+
     /// Fires AFTER triggers, and frees the state.
-    pub fn close(self) {
+    pub fn close(mut self) {
+        self.restore_held();
         let state = self.parts.format.state;
         state.enter();
         // SAFETY: `self` is consumed, and with it all that borrows from the state.
@@ -178,7 +174,7 @@ impl<'x, T: Default> Executor<'x, T> {
     /// Makes a row of the values of the publisher's columns. All others are NULL.
     #[inline]
     pub fn read<'v>(&self, values: impl Iterator<Item = Value<'v>>, slot: &Slot) -> Row<'_> {
-        let Parts { format, sent_columns, inputs, .. } = &self.parts;
+        let Parts { format, sent_columns, inputs, .. } = &*self.parts;
         // SAFETY: each value is made by the input function of its column, in memory that lasts at
         // least as long as the change.
         unsafe {
@@ -246,7 +242,7 @@ impl<'x, T: Default> Executor<'x, T> {
     /// The relation that a row belongs in. It is opened when its first row comes.
     #[inline]
     pub fn route(&self, row: Row<'_>) -> &(ResultRelation, T) {
-        let Parts { format, root, validity, relations, .. } = &self.parts;
+        let Parts { format, root, validity, relations, .. } = &*self.parts;
         format.state.enter();
         let info = if self.target.is_partitioned() { self.find_partition(row) } else { *root };
         self.relations().find(|(relation, _)| relation.info == info).unwrap_or_else(|| {
@@ -261,7 +257,7 @@ impl<'x, T: Default> Executor<'x, T> {
     }
 
     fn find_partition(&self, row: Row<'_>) -> *mut sys::ResultRelInfo {
-        let Parts { format, root, routing, .. } = &self.parts;
+        let Parts { format, root, routing, .. } = &*self.parts;
         let (estate, row) = (format.state.0, format.values(row));
         // SAFETY: routing needs only these fields of the node, and the row has the root's format.
         unsafe {

@@ -33,7 +33,7 @@ pub fn define(_: Open<'_>, relation: &[u8], namespace: Option<Oid>) {
 
 /// A table's entry in the map. It stays in place, but [`define`] empties it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct MapEntry {
+pub struct MapEntry {
     entry: *mut sys::LogicalRepRelMapEntry,
     relid: Oid,
 }
@@ -72,6 +72,14 @@ impl MapEntry {
     }
 }
 
+/// What a table is opened for, and so its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Purpose {
+    Rows = sys::RowExclusiveLock,
+    Truncate = sys::AccessExclusiveLock,
+}
+
 /// A local table, open. It stays locked until the transaction ends, unless it is passed over.
 pub struct Target<'x> {
     pub(super) open: Open<'x>,
@@ -81,15 +89,8 @@ pub struct Target<'x> {
 }
 
 impl<'x> Target<'x> {
-    pub fn for_rows(open: Open<'x>, remote: RelationId) -> Self {
-        Self::open(open, remote, sys::RowExclusiveLock)
-    }
-
-    pub fn for_truncate(open: Open<'x>, remote: RelationId) -> Self {
-        Self::open(open, remote, sys::AccessExclusiveLock)
-    }
-
-    fn open(open: Open<'x>, remote: RelationId, lock: u32) -> Self {
+    pub fn open(open: Open<'x>, remote: RelationId, purpose: Purpose) -> Self {
+        let lock = purpose as u32;
         // SAFETY: the map allows one opener at a time, so this takes a reference of its own and
         // gives the map's back.
         unsafe {
@@ -100,6 +101,27 @@ impl<'x> Target<'x> {
             sys::logicalrep_rel_close(entry, sys::NoLock as i32);
             Self { open, relation, entry: MapEntry { entry, relid: (*relation).rd_id }, lock }
         }
+    }
+
+    /// Opens the table that an entry has led to, unless core has been told of a change to it by the
+    /// time that it is locked. This spares the lookups of [`open`](Self::open).
+    #[inline]
+    pub fn reopen(open: Open<'x>, entry: MapEntry, purpose: Purpose) -> Option<Self> {
+        let lock = purpose as u32;
+        // SAFETY: entries are never removed. A table that has been dropped has an invalid one.
+        unsafe {
+            sys::LockRelationOid(entry.relid, lock as i32);
+            if !(*entry.entry).localrelvalid || (*entry.entry).localreloid != entry.relid {
+                sys::UnlockRelationOid(entry.relid, lock as i32);
+                return None;
+            }
+            let relation = sys::relation_open(entry.relid, sys::NoLock as i32);
+            Some(Self { open, relation, entry, lock })
+        }
+    }
+
+    pub fn entry(&self) -> MapEntry {
+        self.entry
     }
 
     pub fn relid(&self) -> Oid {
