@@ -146,8 +146,7 @@ impl<'a> Backlog<'a> {
 
         let apply = || self.apply(server, &target, relay.as_ref(), progress);
         let mut drain = self.recipe.neighbours.around(&target, apply);
-        let size = |table| target.value::<f64>(&format!("SELECT pg_table_size('{table}') / 1024"));
-        drain.hot_kilobytes = self.recipe.hot_tables.iter().map(size).reduce(|sum, one| sum + one);
+        drain.hot_kilobytes = schema::kilobytes(&target, self.recipe.hot_tables);
 
         self.expected.assert_matches(&target);
         variant.assert_did_the_work(&subscription, self.recipe.transactions + 1);

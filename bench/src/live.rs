@@ -211,7 +211,17 @@ impl Load {
     }
 
     pub fn wait(self) -> Throughput {
-        let report = self.pgbench.wait();
+        Throughput::of(&self.pgbench.wait())
+    }
+
+    /// Ends a timed run early.
+    pub fn finish(self) -> Throughput {
+        Throughput::of(&self.pgbench.finish_pgbench())
+    }
+}
+
+impl Throughput {
+    fn of(report: &str) -> Self {
         let figure = |label: &str| -> f64 {
             let rest = report.split_once(label).map_or("", |(_, rest)| rest);
             // With a set number of transactions, the count is printed as "done/planned".
@@ -219,10 +229,7 @@ impl Load {
             let figure = word.and_then(|word| word.parse().ok());
             figure.unwrap_or_else(|| panic!("pgbench did not print {label:?}:\n{report}"))
         };
-        Throughput {
-            transactions: figure("actually processed:") as u64,
-            per_second: figure("tps ="),
-        }
+        Self { transactions: figure("actually processed:") as u64, per_second: figure("tps =") }
     }
 }
 

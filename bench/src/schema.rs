@@ -2,6 +2,8 @@
 //!
 //! Initial data is deterministic, so that both servers can make it at once and need no table sync.
 
+use pg_test::Database;
+
 use crate::lab::Scale;
 
 /// A row here follows all other changes, so its arrival shows that they are applied.
@@ -32,6 +34,12 @@ pub const REPLICA_TRIGGER: &str = "
     CREATE TRIGGER audit AFTER UPDATE ON pgbench_accounts
         FOR EACH ROW EXECUTE FUNCTION audit.record();
     ALTER TABLE pgbench_accounts ENABLE REPLICA TRIGGER audit";
+
+/// The size of some tables together, without their indexes. `None` if there are none.
+pub fn kilobytes(database: &Database, tables: &[&str]) -> Option<f64> {
+    let size = |table| database.value::<f64>(&format!("SELECT pg_table_size('{table}') / 1024"));
+    tables.iter().map(size).reduce(|sum, one| sum + one)
+}
 
 /// pgbench's tables and its default transaction, with a choice of how many accounts there are.
 #[derive(Clone, Copy)]

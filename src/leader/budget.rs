@@ -38,14 +38,15 @@ impl Budget {
     pub fn new(settings: &Settings) -> Self {
         let (limit, workers) = (settings.memory_limit, settings.workers.max(1));
         let group_bytes = (limit / 8 / workers).min(2 << 20);
+        let always_deals = failpoint::is_armed("deal");
         Self {
             limits: Limits {
                 merge: settings.why_not_grouping().is_none(),
                 group_bytes,
                 group_locks: locks::budget() / workers as u32,
                 pool_locks: locks::budget(),
-                cores: *CORES,
-                always_deals: failpoint::is_armed("deal"),
+                cores: if always_deals { 2.max(*CORES) } else { *CORES },
+                always_deals,
             },
             large_bytes: limit / 16,
             large_change_bytes: (limit / 64).max(1 << 20).min(limit / 16),

@@ -11,6 +11,7 @@ use super::driver;
 use super::ending::Covered;
 use super::inbox::Inbox;
 use super::state::Worker;
+use crate::failpoint;
 use crate::pg::memory;
 use crate::pg::transaction::Transaction;
 use crate::pg::wait::WaitEvent;
@@ -109,6 +110,7 @@ impl<'a> Group<'a> {
                 applier.attempt().location.transaction.set(member.finish.into());
                 applier.look_up(table, kind, body);
             }
+            failpoint::reach("read_ahead");
             applier.finish();
             transaction.commit();
         }

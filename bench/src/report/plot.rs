@@ -29,7 +29,7 @@ fn swatch(color: RGBColor) -> impl Fn((i32, i32)) -> Rectangle<(i32, i32)> {
     move |(x, y)| Rectangle::new([(x, y - 5), (x + 12, y + 5)], color.filled())
 }
 
-/// A bar for each time that the manual quotes, over one for stock's.
+/// A bar for each time that the manual compares with stock's, over one for that.
 ///
 /// It shows shares of time, since on a scale of speed-ups one bar would dwarf the rest.
 fn headline(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
@@ -41,7 +41,8 @@ fn headline(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
     const GAP: i32 = 12;
 
     let quoted = quotes::ALL.iter().filter_map(|quote| Some((quote.title, quote.find(results)?)));
-    let bars: Vec<_> = quoted.filter(|(_, row)| row.unit == Unit::Seconds).collect();
+    let bars: Vec<_> =
+        quoted.filter(|(_, row)| row.unit == Unit::Seconds && row.against.is_none()).collect();
     if bars.is_empty() {
         return Ok(());
     }

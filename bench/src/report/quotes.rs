@@ -57,14 +57,68 @@ pub const ALL: &[Quote] = &[
         workload: "pgbench-10",
         case: "4 workers, groups off",
         title: "pgbench, groups off",
-        meaning: "End to end, with a local commit for each transaction. These are too short to \
-                  overlap, so one worker runs at a time.",
+        meaning: "End to end, with a local commit for each transaction.",
     },
     Quote {
         workload: "pgbench-10",
         case: "4 workers, apply CPU",
         title: "pgbench, CPU time",
         meaning: "What apply uses, end to end.",
+    },
+    Quote {
+        workload: "hot-pgbench",
+        case: "groups off",
+        title: "pgbench alone, groups off",
+        meaning: "Apply alone, with a local commit for each transaction.",
+    },
+    Quote {
+        workload: "hot-pgbench",
+        case: "retention",
+        title: "pgbench alone, retention",
+        meaning: "The same under `retain_dead_tuples`, with a local delete that holds the horizon. \
+                  Stock apply retains nothing.",
+    },
+    Quote {
+        workload: "hot-pgbench",
+        case: "retention, groups on",
+        title: "pgbench, retention and groups",
+        meaning: "The same with `group_transactions = on`, against groups without retention.",
+    },
+    Quote {
+        workload: "hot-pgbench",
+        case: "`last_update_wins`, groups on",
+        title: "pgbench, as in a pair",
+        meaning: "The same under `last_update_wins`.",
+    },
+    Quote {
+        workload: "hot-orders",
+        case: "groups",
+        title: "Order entry",
+        meaning: "Apply alone: 60,000 orders and payments, which update a few counters.",
+    },
+    Quote {
+        workload: "hot-orders",
+        case: "groups off",
+        title: "Order entry, groups off",
+        meaning: "As for pgbench.",
+    },
+    Quote {
+        workload: "hot-orders",
+        case: "retention",
+        title: "Order entry, retention",
+        meaning: "As for pgbench.",
+    },
+    Quote {
+        workload: "hot-orders",
+        case: "retention, groups on",
+        title: "Order entry, retention and groups",
+        meaning: "As for pgbench.",
+    },
+    Quote {
+        workload: "hot-orders",
+        case: "`last_update_wins`, groups on",
+        title: "Order entry, as in a pair",
+        meaning: "As for pgbench.",
     },
     Quote {
         workload: "indexed",
@@ -139,8 +193,27 @@ pub const ALL: &[Quote] = &[
         workload: "bidirectional",
         case: "the same tables, `last_update_wins`, TPS of both",
         title: "Active-active",
-        meaning: "pgbench on both nodes with `last_update_wins` and retention, against the same \
-                  pair with neither.",
+        meaning: "pgbench on both nodes with `last_update_wins`, retention and groups, against \
+                  the same pair with none of them.",
+    },
+    Quote {
+        workload: "outage",
+        case: "time to catch up",
+        title: "Active-active, after an outage",
+        meaning: "Until both nodes have caught up on a minute apart, while pgbench at scale 10 goes \
+                  on at both.",
+    },
+    Quote {
+        workload: "outage",
+        case: "the first node's TPS",
+        title: "Meanwhile, TPS of a node",
+        meaning: "Its own clients, which share the cores with all else.",
+    },
+    Quote {
+        workload: "outage",
+        case: "the first node's hot tables",
+        title: "Then, its hot tables",
+        meaning: "Branches and tellers. No version was pruned since the outage began.",
     },
     Quote {
         workload: "cliff-temp-partitions",

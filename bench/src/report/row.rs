@@ -55,7 +55,7 @@ pub struct Row {
     pub(super) case: String,
     pub(super) unit: Unit,
     /// The baseline, where that is not stock apply.
-    against: Option<&'static str>,
+    pub(super) against: Option<&'static str>,
     /// Sorted, as is `measured`.
     baseline: Vec<f64>,
     measured: Vec<f64>,

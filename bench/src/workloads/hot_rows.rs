@@ -7,7 +7,7 @@ use crate::report::{Row, Unit};
 use crate::schema::{Bank, Shop};
 use crate::variant::Variant;
 
-const PGBENCH_HOT_TABLES: &[&str] = &["pgbench_branches", "pgbench_tellers"];
+pub const PGBENCH_HOT_TABLES: &[&str] = &["pgbench_branches", "pgbench_tellers"];
 
 fn orders(scale: Scale, transactions: u64) -> Recipe {
     let shop = Shop { products: scale.at_most(100_000) };

@@ -39,6 +39,10 @@ fn topology() -> Topology {
     }
 }
 
+pub fn pair() -> Topology {
+    Topology { is_bidirectional: true, ..topology() }
+}
+
 fn clients(lab: &Lab, schema: &'static str) -> Clients {
     let (bank, seconds) = (Bank::wide(lab.scale), lab.scale.of(4));
     Clients { bank, count: 4, seconds, schema, synchronous_commit: "local", rate: None }
@@ -150,9 +154,9 @@ pub fn slow_rows(lab: &Lab) -> Vec<Row> {
 
 pub fn bidirectional(lab: &Lab) -> Vec<Row> {
     let templates = templates(lab);
-    let topology = Topology { is_bidirectional: true, ..topology() };
+    let topology = pair();
     let [same_off, same_on] = off_and_on(Variant::workers(4).tagged("same"));
-    let same = [same_off, same_on.option("conflict_resolution", "last_update_wins")];
+    let same = [same_off, same_on.option("conflict_resolution", "last_update_wins").grouped()];
     let variants = [off_and_on(Variant::workers(4).tagged("separate")), same].concat();
     let runs = lab.alternate(&variants, |variant| {
         let live = templates.connect(variant, &topology);

@@ -24,6 +24,7 @@ mod protocol;
 mod retention;
 mod scenarios;
 mod settings;
+mod single_commits;
 mod streaming;
 mod support;
 mod table_sync;

@@ -35,7 +35,7 @@ impl Rig {
         let binary = one_in(rng, 3);
         let common = format!("two_phase = {two_phase}, binary = {binary}, disable_on_error = true");
         let streaming = pick(rng, &["off", "on", "parallel", "parallel"]);
-        let groups = pick(rng, &["on", "on", "off"]);
+        let groups = pick(rng, &["on", "off"]);
         eprintln!("{common}, streaming = {streaming}, group_transactions = {groups}");
         // Stock's own parallel mode may deadlock on these workloads, so the oracle does without.
         // A walsender of 18 that is short of memory may still send STREAM ABORT, which crashes stock.

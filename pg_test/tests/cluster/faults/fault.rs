@@ -126,7 +126,7 @@ fn trip(rig: &Rig, point: &str, action: &str) {
     rig.pair.subscriber.set(FAILPOINTS, setting);
     rig.pair.subscriber.request_reload();
     log.wait_for(&format!("failpoint {point}={action} reached"));
-    rig.set(FAILPOINTS, "");
+    rig.set(FAILPOINTS, "deal=always");
 }
 
 /// Stops the host in the pause in which it would let a finished copy catch up.

@@ -1,6 +1,7 @@
 //! Faults in a row, under load: each of them once, and then at random.
 //!
-//! The seed fixes the faults and each writer's transactions, but not the moments at which they meet.
+//! After the first failpoint, all that can be is dealt out. The seed fixes the faults and each
+//! writer's transactions, but not the moments at which they meet.
 
 use std::collections::BTreeMap;
 use std::time::Instant;

@@ -8,6 +8,7 @@ mod caught_errors;
 mod failpoints;
 mod folding;
 mod generated_columns;
+mod hot_rows;
 mod indexes;
 mod lock_table;
 mod locked_partition;

@@ -119,7 +119,7 @@ fn combinations_that_cannot_work_are_refused() {
         ("set_workers('sub', 1)", "ok"),
         ("set_option('sub', 'conflict_resolution', 'last_update_wins')", "55000"),
         ("set_option('sub', 'retain_dead_tuples', true)", "ok"),
-        ("set_option('sub', 'group_transactions', 'on')", "55000"),
+        ("set_option('sub', 'group_transactions', 'on')", "ok"),
         ("set_workers('sub', 0)", "55000"),
         ("reset_option('sub', 'workers')", "55000"),
         ("set_option('sub', 'conflict_resolution', 'last_update_wins')", "55000"),
@@ -135,12 +135,14 @@ fn combinations_that_cannot_work_are_refused() {
 #[test]
 fn a_restored_combination_can_be_mended_step_by_step() {
     let mut console = Console::open();
-    console.run(&relabel(r#"{"retain_dead_tuples": true, "group_transactions": "on"}"#));
+    console.run(&relabel(
+        r#"{"retain_dead_tuples": true, "conflict_resolution": "last_update_wins"}"#,
+    ));
     let errors = "SELECT count(*) FROM parallel_apply.diagnose() WHERE severity = 'error'";
     assert_eq!(console.value(errors), "1");
     console.assert_calls(&[
         ("set_workers('sub', 1)", "ok"),
-        ("reset_option('sub', 'group_transactions')", "ok"),
+        ("reset_option('sub', 'conflict_resolution')", "ok"),
     ]);
     assert_eq!(console.value(errors), "0");
 }

@@ -25,7 +25,7 @@ const MAX_BURSTS: u32 = 1000;
 
 /// Taken in turn, so that a few seeds cover them all.
 const FAILPOINTS: [&str; 6] =
-    ["", "", "anywhere=accept", "anywhere=discard", "", "anywhere=accept"];
+    ["", "deal=always", "anywhere=accept", "anywhere=discard", "", "anywhere=accept, deal=always"];
 
 #[test]
 fn a_busy_subscriber_gets_stocks_result() {
