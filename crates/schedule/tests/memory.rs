@@ -58,8 +58,21 @@ fn inserts(class: Class, rows: std::ops::Range<u64>) -> Transaction<Inserts> {
     transaction
 }
 
+fn many_keys() -> Transaction<Inserts> {
+    let mut transaction = inserts(Class::Free, 0..0);
+    transaction.push(target(Class::Free), &Vec::from_iter((0..50_000).map(Key)));
+    transaction
+}
+
 fn scheduler() -> Scheduler<Inserts> {
-    let limits = Limits { merge: true, group_bytes: usize::MAX, group_locks: 1, pool_locks: 1 };
+    let limits = Limits {
+        merge: true,
+        group_bytes: usize::MAX,
+        group_locks: 1,
+        pool_locks: 1,
+        cores: 1,
+        always_deals: false,
+    };
     let mut scheduler = Scheduler::new(limits);
     scheduler.add_worker(WorkerId::FIRST);
     scheduler
@@ -93,15 +106,27 @@ fn a_transaction_that_cannot_grow_says_so() {
 #[test]
 fn a_transaction_runs_alone_if_there_is_no_memory_for_its_plan() {
     let _heap = heap_to_itself();
-    let mut many_keys = inserts(Class::Free, 0..0);
-    many_keys.push(target(Class::Free), &Vec::from_iter((0..50_000).map(Key)));
     let many_steps = inserts(Class::Ordered, 0..50_000);
-    for transaction in [many_keys, many_steps] {
+    for transaction in [many_keys(), many_steps] {
         let mut scheduler = scheduler();
         scheduler.enqueue(transaction);
         let assignment = with_little_memory(|| scheduler.assign()).unwrap();
         assert_eq!(assignment.mode, Mode::Alone);
     }
+}
+
+#[test]
+fn a_deal_ends_where_there_is_no_memory_for_its_plan() {
+    let _heap = heap_to_itself();
+    let mut scheduler = scheduler();
+    scheduler.add_worker(WorkerId(1));
+    (0..20).for_each(|_| apply(&mut scheduler, inserts(Class::Ordered, 0..10_000)));
+    scheduler.limits = Limits { merge: false, cores: 2, always_deals: true, ..scheduler.limits };
+    (0..8).for_each(|row| _ = scheduler.enqueue(inserts(Class::Free, row..row + 1)));
+    scheduler.enqueue(many_keys());
+    let hand = with_little_memory(|| scheduler.assign()).unwrap();
+    assert!(matches!(hand.mode, Mode::Dealt { .. }));
+    assert_eq!(scheduler.queued(), 1);
 }
 
 #[test]

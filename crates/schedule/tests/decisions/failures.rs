@@ -3,7 +3,9 @@
 use schedule::failure::Response::{
     Discard, Raise, Redo, RedoAfterPause, RedoAndBlame, Restart, TryLater,
 };
-use schedule::failure::Stage::{Connecting, Final, InOrder, Recalled, Tentative, Upkeep};
+use schedule::failure::Stage::{
+    Connecting, Final, InOrder, ReadingAhead, Recalled, Tentative, Upkeep,
+};
 use schedule::failure::{ErrorKind, respond};
 
 #[test]
@@ -23,6 +25,6 @@ fn each_sql_state_has_its_response_at_each_stage() {
             expected,
             "{sql_state}"
         );
-        assert_eq!(at(Recalled), Discard);
+        assert_eq!([Recalled, ReadingAhead].map(at), [Discard; 2]);
     }
 }

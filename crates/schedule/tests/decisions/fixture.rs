@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use pgoutput::Lsn;
 use schedule::{
-    Assignment, Class, Commit, CommitOrder, Event, Job, Key, Limits, Mode, Payload, Reaction,
-    Scheduler, Scope, Source, Step, TableId, Target, Transaction, Turn, WorkerId,
+    Assignment, Class, Command, Commit, CommitOrder, Event, Job, Key, Limits, Mode, Payload,
+    Reaction, Scheduler, Scope, Source, Step, TableId, Target, Task, Transaction, Turn, WorkerId,
 };
 
 pub const MERGING: Limits = Limits {
@@ -14,6 +14,7 @@ pub const MERGING: Limits = Limits {
     group_locks: u32::MAX,
     pool_locks: u32::MAX,
     cores: 1,
+    always_deals: false,
 };
 pub const NOT_MERGING: Limits = Limits { merge: false, ..MERGING };
 
@@ -148,9 +149,13 @@ pub fn complete(
     scheduler.done(assignment.worker, per_transaction * count as u32);
 }
 
+pub fn assign_all(scheduler: &mut Scheduler<Updates>) -> Vec<Assignment<Updates>> {
+    std::iter::from_fn(|| scheduler.assign()).collect()
+}
+
 /// Makes every assignment that can be made now, and returns how many transactions each has.
 pub fn group_sizes(scheduler: &mut Scheduler<Updates>) -> Vec<usize> {
-    std::iter::from_fn(|| scheduler.assign()).map(|group| group.transactions.len()).collect()
+    assign_all(scheduler).iter().map(|group| group.transactions.len()).collect()
 }
 
 /// A commit order in which the first `count` turns have finished.
@@ -172,11 +177,27 @@ pub fn commit(job: &mut Job, order: &CommitOrder) -> Turn {
     job.committed(Lsn::INVALID, order)
 }
 
+pub fn step(transaction: u32, change: u32) -> Step {
+    Step { transaction, change, after: Turn::NONE, folded: 0, is_first: false }
+}
+
 /// A job whose transactions have one change each.
 pub fn job(mode: Mode, turns: &[u64]) -> Job {
-    let step = |transaction| Step { transaction, change: 0, after: Turn::NONE, folded: 0 };
-    let steps: Vec<_> = (0..turns.len() as u32).map(step).collect();
+    let steps: Vec<_> = (0..turns.len() as u32).map(|transaction| step(transaction, 0)).collect();
     Job::new(mode, turns.iter().copied().map(Turn).collect(), &steps)
+}
+
+pub fn ahead(index: usize) -> Command {
+    Command::Attempt(Task::Ahead { index })
+}
+
+pub fn in_order(index: usize) -> Command {
+    Command::Attempt(Task::InOrder { index })
+}
+
+#[track_caller]
+pub fn assert_awaits(job: &mut Job, order: &CommitOrder, turn: u64) {
+    assert!(matches!(job.next(order), Command::Await(wait) if wait.turn == Turn(turn)));
 }
 
 /// Has a job find that it is taking too long.

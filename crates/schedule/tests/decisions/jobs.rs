@@ -4,21 +4,14 @@ use std::time::Duration;
 
 use pgoutput::Lsn;
 use schedule::failure::{ErrorKind, Response};
-use schedule::{Command, CommitOrder, Event, Job, Mode, Step, Task, Turn};
+use schedule::{Command, Event, Job, Mode, Task, Turn};
 
-use crate::fixture::{commit, finish, job, order_after, overrun};
+use crate::fixture::{
+    ahead, assert_awaits, commit, finish, in_order, job, order_after, overrun, step,
+};
 
 fn planned(count: usize) -> Command {
     Command::Attempt(Task::Planned { count })
-}
-
-fn in_order(index: usize) -> Command {
-    Command::Attempt(Task::InOrder { index })
-}
-
-#[track_caller]
-fn assert_awaits(job: &mut Job, order: &CommitOrder, turn: u64) {
-    assert!(matches!(job.next(order), Command::Await(wait) if wait.turn == Turn(turn)));
 }
 
 #[test]
@@ -48,8 +41,7 @@ fn a_merged_commit_finishes_all_its_turns() {
 #[test]
 fn one_transaction_is_merged_only_if_its_plan_rearranges_it() {
     let first_command = |changes: &[u32]| {
-        let step = |&change| Step { transaction: 0, change, after: Turn::NONE, folded: 0 };
-        let steps: Vec<_> = changes.iter().map(step).collect();
+        let steps: Vec<_> = changes.iter().map(|change| step(0, *change)).collect();
         Job::new(Mode::Merged, vec![Turn(1)], &steps).next(&order_after(0))
     };
     assert_eq!(first_command(&[0, 1]), in_order(0));
@@ -60,7 +52,7 @@ fn one_transaction_is_merged_only_if_its_plan_rearranges_it() {
 #[test]
 fn only_a_good_part_of_a_run_of_single_commits_starts_ahead() {
     let order = order_after(0);
-    assert_eq!(job(Mode::Separate, &[2, 3, 4, 5]).next(&order), planned(1));
+    assert_eq!(job(Mode::Separate, &[2, 3, 4, 5]).next(&order), ahead(0));
     assert_awaits(&mut job(Mode::Separate, &[2, 3, 4, 5, 6]), &order, 1);
 }
 

@@ -1,10 +1,13 @@
 //! Single decisions of the scheduler, one test for each.
 
 mod attempts;
+mod dealer;
+mod deals;
 mod failures;
 mod feedback;
 mod fixture;
 mod groups;
+mod hands;
 mod horizons;
 mod jobs;
 mod pacing;
@@ -12,6 +15,7 @@ mod patience;
 mod places;
 mod plans;
 mod pool;
+mod read_ahead;
 mod read_pacer;
 mod recall;
 mod resolution;

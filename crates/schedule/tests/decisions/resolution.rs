@@ -3,11 +3,16 @@
 use pgoutput::Timestamp;
 use schedule::resolution::{Challenger, Resolution, Writer, clock_to_pass, needs_own_commits};
 
+/// The halves of a move across a row filter have one commit time, and come in either order.
 #[test]
-fn another_subscriptions_row_yields_to_the_same_commit() {
-    let at = |time| Challenger { time: Timestamp(time), wins_ties: false };
-    let peer = Writer::Peer(Timestamp(5));
-    assert_eq!([4, 5, 6].map(|time| at(time).beats(peer)), [false, true, true]);
+fn in_a_tie_with_another_subscription_the_row_wins_over_its_delete() {
+    for wins_ties in [false, true] {
+        let beats = |writer| {
+            [4, 5, 6].map(|time| Challenger { time: Timestamp(time), wins_ties }.beats(writer))
+        };
+        assert_eq!(beats(Writer::Peer(Timestamp(5))), [false, false, true]);
+        assert_eq!(beats(Writer::DeletingPeer(Timestamp(5))), [false, true, true]);
+    }
 }
 
 #[test]
