@@ -22,6 +22,12 @@ pub enum Bug {
     GroupsNeverYield,
     StreamsNeverYield,
     BelievesWhatItFirstSees,
+    HandsIgnoreEachOther,
+    HandsNeverYield,
+    WatchesTheFirstTurn,
+    ReadsEveryRowAhead,
+    ReadersNeverYield,
+    RaisesWhatAReaderMeets,
 }
 
 impl Bug {
@@ -38,6 +44,10 @@ impl Bug {
                 steps.sort_by_key(|step| step.after != Turn::NONE);
             }
             Self::ForgetsWhatWasFolded => steps.iter_mut().for_each(|step| step.folded = 0),
+            Self::HandsIgnoreEachOther if let Mode::Dealt { after } = *mode => {
+                waiting.for_each(|step| step.after = step.after.min(after));
+            }
+            Self::ReadsEveryRowAhead => steps.iter_mut().for_each(|step| step.is_first = true),
             Self::ReversesASerialRun if *mode == Mode::Alone => {
                 let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();
                 for (transaction, payload) in transactions.iter_mut().rev().zip(payloads) {
@@ -59,8 +69,12 @@ impl Bug {
     /// Whether the worker is left alone when it should be told to yield.
     pub fn spares(self, worker: &Worker<'_>) -> bool {
         match self {
-            Self::GroupsNeverYield => !worker.job.is_following(),
+            Self::GroupsNeverYield => {
+                !worker.job.is_following() && !worker.is_in_a_deal() && !worker.is_reading()
+            }
             Self::StreamsNeverYield => worker.job.is_following(),
+            Self::HandsNeverYield => worker.is_in_a_deal(),
+            Self::ReadersNeverYield => worker.is_reading(),
             _ => false,
         }
     }

@@ -61,6 +61,23 @@ situations![
     CrashLostCommits,
     ReconnectedUnflushed,
     WorkerRetired,
+    HandRanAhead,
+    HandAwaitedAHand,
+    HandYielded,
+    HandRedone,
+    DealTakenBack,
+    ErrorInADeal,
+    CrashInADeal,
+    ResizedInADeal,
+    RowLookedUp,
+    TurnEndedReading,
+    RecallEndedReading,
+    ReaderWaited,
+    ReaderOverdue,
+    ReaderYielded,
+    ReadErrorDiscarded,
+    CrashWhileReading,
+    ResizedWhileReading,
 ];
 
 #[derive(Debug, Default)]
@@ -80,11 +97,17 @@ impl Checkers<'_> {
         self.verdict.seen.insert(situation);
     }
 
+    pub fn saw_if(&mut self, has_arisen: bool, situation: Situation) {
+        if has_arisen {
+            self.saw(situation);
+        }
+    }
+
     pub fn breach(&mut self, promise: Promise, detail: String) {
         self.verdict.broken.entry(promise).or_insert(detail);
     }
 
-    /// `worker` is about to apply a change of transaction `index`, in an assignment that goes on
+    /// `worker` is about to apply a change of transaction `index`, in an attempt that goes on
     /// from transaction `first`.
     pub fn change(
         &mut self,
@@ -108,6 +131,15 @@ impl Checkers<'_> {
         });
         if let Some(earlier) = overtaken {
             self.breach(Promise::Dependencies, format!("{index} overtook {earlier}: {change:?}"));
+        }
+    }
+
+    /// A row is about to be read ahead, for a change of transaction `index`.
+    pub fn look_up(&mut self, server: &Server, index: usize, change: &Change) {
+        self.saw(Situation::RowLookedUp);
+        let mut earlier = self.history[server.applied_count()..index].iter();
+        if earlier.any(|next| next.changes.iter().any(|other| change.shares_a_key_with(other))) {
+            self.breach(Promise::Dependencies, format!("{index} was read too early: {change:?}"));
         }
     }
 

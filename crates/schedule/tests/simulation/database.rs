@@ -74,6 +74,11 @@ impl Database {
         Ok(())
     }
 
+    /// Locks nothing, but waits for whoever has the row.
+    pub fn look_up(&self, owner: Owner, change: &Change) -> Result<(), Obstacle> {
+        self.check_unlocked(owner, change.table * IDS + change.id)
+    }
+
     pub fn commit(&mut self, owner: Owner) {
         for (committed, uncommitted) in self.committed.iter_mut().zip(&mut self.uncommitted) {
             if let Some((_, row)) = uncommitted.take_if(|(holder, _)| *holder == owner) {

@@ -24,6 +24,9 @@ pub const MOST_WORKERS: usize = 6;
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub workers: usize,
+    /// Whether the seed favours runs of short transactions that commit one by one. Only those are
+    /// dealt or read ahead.
+    pub is_backlog: bool,
     pub limits: Limits,
     pub hashes: u64,
     /// The usual effort of an assignment, from which the scheduler sizes groups.
@@ -31,13 +34,14 @@ pub struct Settings {
     pub bug: Option<Bug>,
 }
 
-pub fn limits(rng: &mut Rng) -> Limits {
+pub fn limits(rng: &mut Rng, is_backlog: bool) -> Limits {
     Limits {
-        merge: percent(rng, 70),
+        merge: percent(rng, if is_backlog { 15 } else { 70 }),
         group_bytes: pick(rng, &[1, 2_000, usize::MAX, usize::MAX]),
         group_locks: pick(rng, &[2, 6, u32::MAX, u32::MAX]),
         pool_locks: pick(rng, &[4, 12, u32::MAX, u32::MAX]),
-        cores: pick(rng, &[1, 2, 2, 3]),
+        cores: pick(rng, &[1, 2, 2, 3, MOST_WORKERS]),
+        always_deals: percent(rng, 60),
     }
 }
 
@@ -92,6 +96,10 @@ impl<'a> Leader<'a> {
             && self.scheduler.held_bytes() == 0
             && self.progress.oldest_pending().is_none()
             && self.workers.iter().flatten().all(|worker| worker.phase == Phase::Idle)
+    }
+
+    pub fn any_worker(&self, test: impl Fn(&Worker<'a>) -> bool) -> bool {
+        self.workers.iter().flatten().any(test)
     }
 
     pub fn receive(&mut self, rng: &mut Rng, server: &Server) {
@@ -165,15 +173,21 @@ impl<'a> Leader<'a> {
     }
 
     pub fn read_finished(&mut self, server: &Server) {
-        self.scheduler.finished(server.order.finished());
+        let finished = server.order.finished();
+        self.scheduler.finished(finished);
+        self.assigned.retain(|next| next.turn() > finished);
     }
 
     pub fn collect(&mut self, rng: &mut Rng, server: &mut Server, checkers: &mut Checkers<'_>) {
         if server.order.recalled().is_some() {
             self.scheduler.recall();
             if !self.scheduler.has_busy_worker() {
-                checkers.saw(Situation::TakenBack);
                 self.read_finished(server);
+                checkers.saw(Situation::TakenBack);
+                checkers.saw_if(
+                    !self.assigned.is_sorted_by_key(Transaction::turn),
+                    Situation::DealTakenBack,
+                );
                 self.scheduler.take_back(self.assigned.drain(..));
                 server.order.end_recall();
             }
@@ -213,7 +227,7 @@ impl<'a> Leader<'a> {
                 index.is_some_and(|index| self.history[index].delivery == Delivery::Unbounded);
             let worker = self.workers[assignment.worker.0].as_mut();
             let worker = worker.expect("an assigned worker is in the pool");
-            worker.is_credulous = self.settings.bug == Some(Bug::BelievesWhatItFirstSees);
+            worker.bug = self.settings.bug;
             worker.take(assignment, is_passing);
         }
     }
@@ -229,21 +243,29 @@ impl<'a> Leader<'a> {
     }
 
     pub fn watch(&mut self, server: &Server, overdue: bool, checkers: &mut Checkers<'_>) {
-        if self.workers.iter().flatten().all(|worker| worker.blocked_by.is_none()) {
+        if !self.any_worker(|worker| worker.blocked_by.is_some()) {
             return;
         }
         let busy = self.workers.iter().flatten().filter(|worker| worker.phase != Phase::Idle);
         let watched: Vec<_> = busy
             .map(|worker| Watched {
                 worker: worker.id,
-                turn: worker.first,
+                turn: match self.settings.bug {
+                    Some(Bug::WatchesTheFirstTurn) => worker.first,
+                    _ => worker.turn(),
+                },
                 can_yield: worker.job.is_tentative(),
-                blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
+                blocked: worker.blocked_by.map(|_| Blocked {
+                    by: self.blockers(worker),
+                    overdue: overdue || is_stuck_reading(worker, server),
+                }),
             })
             .collect();
         for id in must_yield(&watched, &server.order) {
             let worker = self.workers[id.0].as_mut().expect("a watched worker is in the pool");
-            if !overdue {
+            if is_stuck_reading(worker, server) {
+                checkers.saw(Situation::ReaderOverdue);
+            } else if !overdue {
                 checkers.saw(Situation::WatchFoundCycle);
             }
             worker.told_to_yield = !self.settings.bug.is_some_and(|bug| bug.spares(worker));
@@ -264,18 +286,31 @@ impl<'a> Leader<'a> {
 
     /// Starts the worker if it is absent, and otherwise tries to stop it.
     pub fn resize(&mut self, id: WorkerId, checkers: &mut Checkers<'_>) {
-        let Some(worker) = &self.workers[id.0] else { return self.add_worker(id) };
-        if self.scheduler.retire(id) {
-            assert_eq!(worker.phase, Phase::Idle, "{id:?} was retired");
-            checkers.saw(Situation::WorkerRetired);
-            self.workers[id.0] = None;
+        match &self.workers[id.0] {
+            None => self.add_worker(id),
+            Some(worker) if self.scheduler.retire(id) => {
+                assert_eq!(worker.phase, Phase::Idle, "{id:?} was retired");
+                checkers.saw(Situation::WorkerRetired);
+                self.workers[id.0] = None;
+            }
+            Some(_) => return,
         }
+        checkers.saw_if(self.any_worker(Worker::is_in_a_deal), Situation::ResizedInADeal);
+        checkers.saw_if(self.any_worker(Worker::is_reading), Situation::ResizedWhileReading);
     }
 
     fn add_worker(&mut self, id: WorkerId) {
         self.workers[id.0] = Some(Worker::new(id));
         self.scheduler.add_worker(id);
     }
+}
+
+/// A reader may wait for a prepared transaction that its own job is to end. No lock shows that
+/// cycle, so it is the one wait that is left to become overdue.
+fn is_stuck_reading(worker: &Worker<'_>, server: &Server) -> bool {
+    worker.is_reading()
+        && matches!(worker.blocked_by, Some(Owner::Prepared(_)))
+        && worker.turn().is_some_and(|turn| server.order.has_finished(turn.previous()))
 }
 
 fn note_situations(assignment: &Assignment<Remote<'_>>, checkers: &mut Checkers<'_>) {

@@ -88,3 +88,33 @@ fn believing_what_is_seen_ahead_of_the_turn_is_caught() {
 fn hiding_the_conflicts_of_folded_changes_is_caught() {
     assert_caught(Bug::ForgetsWhatWasFolded, &[Promise::RealConflicts]);
 }
+
+#[test]
+fn a_hand_that_ignores_a_dependency_on_another_is_caught() {
+    assert_caught(Bug::HandsIgnoreEachOther, &[Promise::Dependencies]);
+}
+
+#[test]
+fn a_hand_that_never_yields_is_caught() {
+    assert_caught(Bug::HandsNeverYield, &[Promise::Drains]);
+}
+
+#[test]
+fn watching_a_hand_at_its_first_turn_is_caught() {
+    assert_caught(Bug::WatchesTheFirstTurn, &[Promise::Drains]);
+}
+
+#[test]
+fn reading_a_row_that_is_yet_to_be_changed_is_caught() {
+    assert_caught(Bug::ReadsEveryRowAhead, &[Promise::Dependencies]);
+}
+
+#[test]
+fn a_reader_that_never_yields_is_caught() {
+    assert_caught(Bug::ReadersNeverYield, &[Promise::Drains]);
+}
+
+#[test]
+fn raising_an_error_that_a_reader_meets_is_caught() {
+    assert_caught(Bug::RaisesWhatAReaderMeets, &[Promise::OnlyRealErrors]);
+}

@@ -11,7 +11,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use schedule::{Assignment, Class, Commit, Limits, Mode, Scheduler, Source, Turn, WorkerId};
+use schedule::{Assignment, Class, Commit, Limits, Mode, Scheduler, Source, Step, Turn, WorkerId};
 
 use crate::change::{Change, Edit, Remote, Shape, UNIQUE_TABLE};
 use crate::database::{Database, Owner, TABLES};
@@ -59,15 +59,18 @@ fn case() -> impl Strategy<Value = Case> {
         3 => Just((Commit::Own, Source::Memory)),
         1 => Just((Commit::Own, Source::Stream)),
     ];
-    let limits = (prop::bool::weighted(0.8), select(&[1_500, usize::MAX]), select(&[4, u32::MAX]))
-        .prop_map(|(merge, group_bytes, group_locks)| Limits {
+    let sizes = (select(&[1_500, usize::MAX]), select(&[4, u32::MAX]));
+    let limits = (prop::bool::weighted(0.6), sizes, 1..4_usize, prop::bool::weighted(0.8))
+        .prop_map(|(merge, (group_bytes, group_locks), cores, always_deals)| Limits {
             merge,
             group_bytes,
             group_locks,
             pool_locks: group_locks.saturating_mul(2),
+            cores,
+            always_deals,
         });
     let effort = select(&[0, 5_000]).prop_map(Duration::from_micros);
-    let history = vec((kind, vec(change(), 0..4)), 1..25);
+    let history = vec((kind, vec(change(), 0..4)), 1..50);
     (history, 1..6_usize, limits, select(&[2, u64::MAX]), effort, any::<u64>()).prop_map(
         |(history, workers, limits, hashes, effort, interleaving)| Case {
             history,
@@ -80,6 +83,7 @@ fn case() -> impl Strategy<Value = Case> {
     )
 }
 
+/// An assignment, or one transaction of a hand.
 struct Job<'a> {
     worker: WorkerId,
     first: Turn,
@@ -87,24 +91,25 @@ struct Job<'a> {
     steps: VecDeque<(Turn, &'a Change)>,
 }
 
-impl<'a> Job<'a> {
-    fn new(assignment: &Assignment<Remote<'a>>) -> Self {
-        let changes = |at: u32| assignment.transactions[at as usize].payload.changes;
-        let steps = if assignment.mode == Mode::Alone {
-            let all = assignment.transactions.iter().flat_map(|next| next.payload.changes);
+fn jobs_of<'a>(assignment: &Assignment<Remote<'a>>) -> Vec<Job<'a>> {
+    let Assignment { worker, mode, transactions, steps } = assignment;
+    let turn = |step: &Step| transactions[step.transaction as usize].turn();
+    let change = |step: &Step| {
+        &transactions[step.transaction as usize].payload.changes[step.change as usize]
+    };
+    let job = |first, last| {
+        let steps = if *mode == Mode::Alone {
+            let all = transactions.iter().flat_map(|next| next.payload.changes);
             all.map(|change| (Turn::NONE, change)).collect()
         } else {
-            let steps = assignment.steps.iter();
-            steps
-                .map(|step| (step.after, &changes(step.transaction)[step.change as usize]))
-                .collect()
+            let own = steps.iter().filter(|step| (first..=last).contains(&turn(step)));
+            own.map(|step| (step.after, change(step))).collect()
         };
-        Self {
-            worker: assignment.worker,
-            first: assignment.first(),
-            last: assignment.last(),
-            steps,
-        }
+        Job { worker: *worker, first, last, steps }
+    };
+    match mode {
+        Mode::Dealt { .. } => assignment.turns().map(|turn| job(turn, turn)).collect(),
+        _ => vec![job(assignment.first(), assignment.last())],
     }
 }
 
@@ -128,7 +133,7 @@ fn apply_in_parallel(case: &Case) -> (Database, Vec<Assignment<Remote<'_>>>) {
             scheduler.enqueue(remote.describe(*commit, *source, case.hashes));
         }
         while let Some(assignment) = scheduler.assign() {
-            jobs.push(Job::new(&assignment));
+            jobs.extend(jobs_of(&assignment));
             assignments.push(assignment);
         }
         let can_move = |job: &Job<'_>| {
@@ -144,7 +149,9 @@ fn apply_in_parallel(case: &Case) -> (Database, Vec<Assignment<Remote<'_>>>) {
             let job = jobs.remove(chosen);
             finished = job.last;
             scheduler.finished(finished);
-            scheduler.done(job.worker, case.effort);
+            if jobs.iter().all(|other| other.worker != job.worker) {
+                scheduler.done(job.worker, case.effort);
+            }
         }
     }
     assert_eq!(scheduler.held_bytes(), 0);
@@ -174,14 +181,18 @@ proptest! {
 
     #[test]
     fn assignments_cover_each_turn_and_each_change_once(case in case()) {
-        let mut next = Turn(1);
+        let mut turns = Vec::new();
         for Assignment { mode, transactions, steps, .. } in apply_in_parallel(&case).1 {
-            let first = next;
-            for transaction in &transactions {
-                prop_assert_eq!(transaction.turn(), next);
-                next = next.plus(1);
+            let own: Vec<_> = transactions.iter().map(|next| next.turn()).collect();
+            if let Mode::Dealt { after } = mode {
+                prop_assert!(own.is_sorted() && after < own[0]);
+                prop_assert!(steps.iter().all(|step| step.after < own[step.transaction as usize]));
+            } else {
+                let next = |at| Turn(1).plus(turns.len() + at);
+                prop_assert_eq!(&own, &Vec::from_iter((0..own.len()).map(next)));
+                prop_assert!(steps.iter().all(|step| step.after < own[0]));
             }
-            prop_assert!(steps.iter().all(|step| step.after < first));
+            turns.extend(own);
 
             let changes: usize = transactions.iter().map(|next| next.payload.changes.len()).sum();
             let covered: usize = steps.iter().map(|step| 1 + step.folded as usize).sum();
@@ -191,13 +202,14 @@ proptest! {
                     prop_assert!(case.limits.merge);
                     prop_assert!(transactions.iter().all(|next| next.commit == Commit::Shared));
                 }
-                Mode::Separate => {
+                Mode::Separate | Mode::Dealt { .. } => {
                     prop_assert_eq!(steps.len(), changes);
                     prop_assert!(steps.is_sorted_by_key(|step| (step.transaction, step.change)));
                 }
                 Mode::Alone => {}
             }
         }
-        prop_assert_eq!(next, Turn(1).plus(case.history.len()));
+        turns.sort_unstable();
+        prop_assert_eq!(turns, Vec::from_iter((1..=case.history.len() as u64).map(Turn)));
     }
 }

@@ -1,6 +1,7 @@
 //! A worker: drives the real `Job` against the model's tables, one small thing each time it is run.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use pgoutput::Lsn;
@@ -9,7 +10,8 @@ use schedule::{
     Assignment, Class, Command, Event, Job, Mode, Reaction, Step, Task, Turn, Wait, WorkerId,
 };
 
-use crate::change::{Change, Remote};
+use crate::bug::Bug;
+use crate::change::{Change, Edit, Remote};
 use crate::check::{Checkers, Situation};
 use crate::database::{Obstacle, Owner};
 use crate::server::Server;
@@ -40,6 +42,8 @@ struct Row<'a> {
 enum Action<'a> {
     Meet(Event),
     Apply(Row<'a>),
+    LookUp(Row<'a>),
+    EndReading,
     Doubt(Row<'a>, Obstacle),
     Report(Row<'a>),
     Raise(usize),
@@ -68,8 +72,7 @@ pub struct Worker<'a> {
     pub first: Option<Turn>,
     pub told_to_yield: bool,
     pub is_deadlock_victim: bool,
-    /// For a planted bug: it takes what it first sees for the truth.
-    pub is_credulous: bool,
+    pub bug: Option<Bug>,
     transactions: Vec<Remote<'a>>,
     steps: Vec<Step>,
     actions: VecDeque<Action<'a>>,
@@ -88,7 +91,7 @@ impl<'a> Worker<'a> {
             first: None,
             told_to_yield: false,
             is_deadlock_victim: false,
-            is_credulous: false,
+            bug: None,
             transactions: Vec::new(),
             steps: Vec::new(),
             actions: VecDeque::new(),
@@ -96,6 +99,19 @@ impl<'a> Worker<'a> {
             held_conflicts: Vec::new(),
             logged_conflicts: 0,
         }
+    }
+
+    /// The turn that it shows to the leader.
+    pub fn turn(&self) -> Option<Turn> {
+        self.job.turn().or(self.first)
+    }
+
+    pub fn is_in_a_deal(&self) -> bool {
+        self.job.is_in_a_deal() && self.job.turn().is_some()
+    }
+
+    pub fn is_reading(&self) -> bool {
+        matches!(self.actions.back(), Some(Action::EndReading))
     }
 
     pub fn follow(&mut self, server: &Server) {
@@ -142,7 +158,7 @@ impl<'a> Worker<'a> {
 
     /// Has the attempt meet something that the model's tables cannot bring about.
     pub fn interpose(&mut self, event: Event) {
-        if matches!(self.actions.front(), Some(Action::Apply(_))) {
+        if matches!(self.actions.front(), Some(Action::Apply(_) | Action::LookUp(_))) {
             self.actions.push_front(Action::Meet(event));
         }
     }
@@ -150,6 +166,8 @@ impl<'a> Worker<'a> {
     pub fn run(&mut self, server: &mut Server, checkers: &mut Checkers<'_>) -> Result<(), Failure> {
         let was_blocked = self.blocked_by.take().is_some();
         if std::mem::take(&mut self.told_to_yield) && self.job.is_tentative() {
+            checkers.saw_if(was_blocked && self.is_reading(), Situation::ReaderYielded);
+            checkers.saw_if(self.is_in_a_deal(), Situation::HandYielded);
             return self.fail(ErrorKind::Interrupt, Failure::Injected, server, checkers);
         }
         let can_wait_for_lock = was_blocked || self.job.is_in_order();
@@ -186,7 +204,7 @@ impl<'a> Worker<'a> {
     fn obey(&mut self, server: &Server, checkers: &mut Checkers<'_>) {
         match self.job.next(&server.order) {
             Command::Await(wait) => self.wait = Some(wait),
-            Command::Attempt(task) => self.start(task),
+            Command::Attempt(task) => self.start(task, checkers),
             Command::GiveBack => checkers.saw(Situation::RestGivenBack),
             Command::Done => {
                 self.phase = match (self.job.last_finished(), self.first) {
@@ -204,17 +222,19 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn start(&mut self, task: Task) {
+    fn start(&mut self, task: Task, checkers: &mut Checkers<'_>) {
         (self.phase, self.logged_conflicts) = (Phase::Attempting, 0);
         match task {
-            Task::Planned { count } => {
-                let steps = self.steps.clone().into_iter();
-                for step in steps.take_while(|step| (step.transaction as usize) < count) {
-                    let remote = self.transactions[step.transaction as usize];
-                    self.actions.push_back(Action::Meet(Event::Dependency(step.after)));
-                    self.plan(remote.row(step.change as usize, step.folded > 0));
-                }
-                self.plan_commit(0, count);
+            Task::Planned { count } => self.plan_steps(0..count),
+            Task::Ahead { index } => {
+                checkers.saw_if(index > 0, Situation::HandRanAhead);
+                self.plan_steps(index..index + 1);
+            }
+            Task::ReadAhead => {
+                let firsts = self.steps.iter().filter(|step| step.is_first);
+                let rows = firsts.map(|step| self.row(step));
+                let sought = rows.filter(|row| !matches!(row.change.edit, Edit::Insert(_)));
+                self.actions = sought.map(Action::LookUp).chain([Action::EndReading]).collect();
             }
             Task::InOrder { index } => {
                 let remote = self.transactions[index];
@@ -223,6 +243,20 @@ impl<'a> Worker<'a> {
             }
             Task::Follow => unreachable!("a stream is followed once"),
         }
+    }
+
+    fn row(&self, step: &Step) -> Row<'a> {
+        self.transactions[step.transaction as usize].row(step.change as usize, step.folded > 0)
+    }
+
+    fn plan_steps(&mut self, members: Range<usize>) {
+        for step in self.steps.clone() {
+            if members.contains(&(step.transaction as usize)) {
+                self.actions.push_back(Action::Meet(Event::Dependency(step.after)));
+                self.plan(self.row(&step));
+            }
+        }
+        self.plan_commit(members.start, members.len());
     }
 
     fn plan(&mut self, row: Row<'a>) {
@@ -247,6 +281,12 @@ impl<'a> Worker<'a> {
             Action::Doubt(..) => Event::Surprise,
             Action::Report(row) => Event::Conflict { hides_others: row.is_folded, bytes: 8 << 10 },
             Action::Apply(row) => return self.apply(row, server, checkers),
+            Action::LookUp(row) => return self.look_up(row, server, checkers),
+            Action::EndReading => {
+                self.job.has_read();
+                self.phase = Phase::BetweenAttempts;
+                return Ok(());
+            }
             Action::Raise(index) => {
                 return self.fail(ErrorKind::Other, Failure::In(index), server, checkers);
             }
@@ -261,13 +301,17 @@ impl<'a> Worker<'a> {
         };
         match (self.job.meet(event, &server.order), action) {
             (Reaction::Await(wait), _) => {
+                let is_dependency = matches!(event, Event::Dependency(_));
+                checkers.saw_if(is_dependency && self.is_in_a_deal(), Situation::HandAwaitedAHand);
                 self.wait = Some(wait);
                 self.actions.push_front(action);
             }
             (Reaction::StartOver, _) => {
                 return self.fail(ErrorKind::Other, Failure::Injected, server, checkers);
             }
-            (Reaction::LookAgain, Action::Doubt(row, obstacle)) if !self.is_credulous => {
+            (Reaction::LookAgain, Action::Doubt(row, obstacle))
+                if self.bug != Some(Bug::BelievesWhatItFirstSees) =>
+            {
                 checkers.saw(match obstacle {
                     Obstacle::Missing => Situation::EarlyMissingRow,
                     _ => Situation::EarlyClash,
@@ -311,7 +355,8 @@ impl<'a> Worker<'a> {
             assert_ne!(row.change.shape.class, Class::Serial, "a trigger is never run in a stream");
         } else {
             let first = self.transactions.iter().find_map(|remote| remote.index);
-            checkers.change(server, self.id, first.unwrap_or(row.index), row.index, row.change);
+            let first = first.filter(|_| self.job.is_merged()).unwrap_or(row.index);
+            checkers.change(server, self.id, first, row.index, row.change);
         }
         if server.failing == Some(row.index) {
             self.actions.push_front(Action::Raise(row.index));
@@ -332,6 +377,37 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    fn look_up(
+        &mut self,
+        row: Row<'a>,
+        server: &mut Server,
+        checkers: &mut Checkers<'_>,
+    ) -> Result<(), Failure> {
+        checkers.look_up(server, row.index, row.change);
+        // What is wrong for one transaction may be so for any look at its tables.
+        let failing = server.failing.map_or(&[][..], |index| &checkers.history[index].changes);
+        if failing.iter().any(|change| change.table == row.change.table) {
+            if self.bug == Some(Bug::RaisesWhatAReaderMeets) {
+                return Err(Failure::In(row.index));
+            }
+            checkers.saw(Situation::ReadErrorDiscarded);
+            return self.fail(ErrorKind::Other, Failure::In(row.index), server, checkers);
+        }
+        let found = server.database.look_up(Owner::Worker(self.id), row.change);
+        if let Err(Obstacle::Locked(holder)) = found {
+            checkers.saw(Situation::ReaderWaited);
+            self.blocked_by = Some(holder);
+            self.actions.push_front(Action::LookUp(row));
+        } else if self.actions.len() > 1 && !self.job.has_time_to_read(&server.order) {
+            checkers.saw(match server.order.recalled() {
+                Some(_) => Situation::RecallEndedReading,
+                None => Situation::TurnEndedReading,
+            });
+            self.actions = [Action::EndReading].into();
+        }
+        Ok(())
+    }
+
     fn fail(
         &mut self,
         kind: ErrorKind,
@@ -348,10 +424,12 @@ impl<'a> Worker<'a> {
             Response::Restart | Response::Raise => {
                 let is_deadlock = kind == ErrorKind::Deadlock;
                 assert!(is_deadlock || matches!(failure, Failure::In(_)), "{kind:?} was invented");
+                checkers.saw_if(self.is_in_a_deal(), Situation::ErrorInADeal);
                 return Err(failure);
             }
             Response::Discard => {}
             _ if was_in_order => checkers.saw(Situation::DeadlockForgiven),
+            _ if self.is_in_a_deal() => checkers.saw(Situation::HandRedone),
             _ => checkers.saw(Situation::Redone),
         }
         Ok(())

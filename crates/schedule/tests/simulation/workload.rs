@@ -90,8 +90,9 @@ struct Generator<'a> {
 
 const SERIAL_WORKER: Owner = Owner::Worker(WorkerId::FIRST);
 
-pub fn generate(rng: &mut Rng) -> Vec<Published> {
-    let mix = Mix {
+/// A backlog is long, and has little in it that runs alone.
+pub fn generate(rng: &mut Rng, is_backlog: bool) -> Vec<Published> {
+    let mut mix = Mix {
         tables: pick(rng, &[&[UNIQUE_TABLE][..], &[1], &[1, 2], &[UNIQUE_TABLE, 1, 2]]),
         ids: rng.usize(1..=IDS),
         longest: rng.usize(1..=6),
@@ -105,8 +106,16 @@ pub fn generate(rng: &mut Rng) -> Vec<Published> {
         streams: pick(rng, &[0, 0, 10, 40]),
         unbounded: pick(rng, &[0, 0, 0, 8]),
     };
-    let length = rng.usize(5..=36);
-    let shapes = std::array::from_fn(|table| shape(rng, table));
+    if is_backlog {
+        (mix.triggers, mix.streams, mix.unbounded) = (0, mix.streams / 10, 0);
+    }
+    let length = rng.usize(if is_backlog { 40..=90 } else { 5..=36 });
+    let mut shapes = std::array::from_fn(|table| shape(rng, table));
+    if is_backlog && percent(rng, 30) {
+        // No key shows who wants a unique value, so the hands of a deal meet in its lock.
+        (mix.tables, mix.ids, mix.reshapes, mix.longest) = (&[UNIQUE_TABLE], IDS, 0, 2);
+        shapes[UNIQUE_TABLE] = Shape { class: Class::Keyed, signature: 0 };
+    }
     let database = Database::default();
     let mut generator = Generator { rng, mix, shapes, database, undecided: Vec::new() };
     (0..length).map(|index| generator.transaction(index)).collect()

@@ -55,8 +55,9 @@ struct World<'a> {
 
 pub fn simulate(seed: u64, bug: Option<Bug>) -> Verdict {
     let mut rng = Rng::with_seed(seed);
-    let history = workload::generate(&mut rng);
-    let mut world = World::new(rng, &history, bug);
+    let is_backlog = percent(&mut rng, 35);
+    let history = workload::generate(&mut rng, is_backlog);
+    let mut world = World::new(rng, &history, is_backlog, bug);
     world.run();
     world.checkers.verdict
 }
@@ -67,12 +68,14 @@ fn weigh<T: Copy>(rng: &mut Rng, choices: &[T], weights: &[usize]) -> Vec<T> {
 }
 
 impl<'a> World<'a> {
-    fn new(mut rng: Rng, history: &'a [Published], bug: Option<Bug>) -> Self {
+    fn new(mut rng: Rng, history: &'a [Published], is_backlog: bool, bug: Option<Bug>) -> Self {
+        let efforts: &[_] = if is_backlog { &[0, 0, 100] } else { &[0, 100, 3_000, 30_000] };
         let settings = Settings {
             workers: rng.usize(1..=MOST_WORKERS),
-            limits: limits(&mut rng),
+            is_backlog,
+            limits: limits(&mut rng, is_backlog),
             hashes: pick(&mut rng, &[1, 5, u64::MAX, u64::MAX]),
-            effort: Duration::from_micros(pick(&mut rng, &[0, 100, 3_000, 30_000])),
+            effort: Duration::from_micros(pick(&mut rng, efforts)),
             bug,
         };
         let synchronous = percent(&mut rng, 25);
@@ -86,7 +89,8 @@ impl<'a> World<'a> {
 
     fn run(&mut self) {
         let (moves, faults) = (self.choose_moves(), self.choose_faults());
-        let faults_end = if faults.is_empty() { 0 } else { self.rng.usize(..1_200) };
+        let latest = 60 * self.checkers.history.len();
+        let faults_end = if faults.is_empty() { 0 } else { self.rng.usize(..latest) };
         let fault_chance = self.rng.u32(1..=6);
         for time in 0..faults_end + PATIENCE {
             if time < faults_end && percent(&mut self.rng, fault_chance) {
@@ -119,7 +123,11 @@ impl<'a> World<'a> {
         let leader = [ReadFinished, Collect, Dispatch, Feedback, Watch, FlushLog];
         let workers: [_; MOST_WORKERS] = std::array::from_fn(|id| Work(WorkerId(id)));
         [
-            weigh(&mut self.rng, &[Receive], &[1, 3, 10]),
+            weigh(
+                &mut self.rng,
+                &[Receive],
+                if self.settings.is_backlog { &[10, 30] } else { &[1, 3, 10] },
+            ),
             weigh(&mut self.rng, &leader, &[1, 1, 2]),
             weigh(&mut self.rng, &workers[..self.settings.workers], &[2, 4, 10]),
             workers[self.settings.workers..].to_vec(),
@@ -184,6 +192,9 @@ impl<'a> World<'a> {
                 if records < server.log.len() {
                     checkers.saw(Situation::CrashLostCommits);
                 }
+                checkers.saw_if(leader.any_worker(Worker::is_in_a_deal), Situation::CrashInADeal);
+                checkers
+                    .saw_if(leader.any_worker(Worker::is_reading), Situation::CrashWhileReading);
                 server.recover(records);
                 self.reconnect();
             }
@@ -196,7 +207,7 @@ impl<'a> World<'a> {
             Fault::StreamAbort => leader.abort_stream(server, checkers),
             Fault::Pause => leader.scheduler.paused ^= true,
             Fault::Resize => leader.resize(WorkerId(rng.usize(1..MOST_WORKERS)), checkers),
-            Fault::NewLimits => leader.scheduler.limits = limits(rng),
+            Fault::NewLimits => leader.scheduler.limits = limits(rng, self.settings.is_backlog),
         }
     }
 
