@@ -56,7 +56,8 @@ situations! {
     WonOverADelete,
     LostToAPeer,
     WonOverAPeer,
-    MovedRowLost,
+    MoveInsertedFirst,
+    MoveDeletedFirst,
     GaveWayInACycle,
     Yielded,
     LocalVictim,
@@ -67,6 +68,18 @@ situations! {
     RoundMovedHorizon,
     HorizonFollowedApply,
     CommitLostInACrash,
+    HandRanAhead,
+    HandYielded,
+    DealTakenBack,
+    ErrorInADeal,
+    CrashInADeal,
+    ResizedInADeal,
+    RowLookedUp,
+    ReadingCutShort,
+    ReaderWaited,
+    ReaderYielded,
+    ErrorWhileReading,
+    CrashWhileReading,
 }
 
 #[derive(Debug, Default)]
@@ -90,7 +103,6 @@ pub struct Checkers {
     last_writes: BTreeMap<RowKey, LastWrite>,
     /// By node, who has written each key, and the true time of what it wrote.
     writes: [BTreeMap<RowKey, Vec<(Xid, Timestamp)>>; 2],
-    excused: BTreeSet<RowKey>,
 }
 
 impl Checkers {
@@ -190,24 +202,13 @@ impl Checkers {
         }
     }
 
-    /// Notes that a change has replaced the live row that another subscription wrote with the same
-    /// commit time. If that row had just crossed a filter, it is lost: `Writer::Peer` lets whichever
-    /// half of the move comes second win, even if that is the delete.
-    pub fn excuse(&mut self, key: RowKey) {
-        self.excused.insert(key);
-    }
-
     pub fn compare(&mut self, databases: [&Database; 2]) {
         for (key, last) in self.last_writes.clone() {
             let [east, west] = databases.map(|database| {
                 let rows = database.live(key, FROZEN).map(|place| database.version(place).row);
                 rows.collect::<Vec<_>>()
             });
-            if east == west && east == last.row.as_slice() {
-                self.excused.remove(&key);
-            } else if self.excused.contains(&key) {
-                self.saw(Situation::MovedRowLost);
-            } else {
+            if east != west || east != last.row.as_slice() {
                 let detail = || format!("the nodes hold {east:?} and {west:?} after {last:?}");
                 self.breach(Promise::LastWriteWins, detail);
                 if east != west {

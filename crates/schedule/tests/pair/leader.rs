@@ -10,7 +10,7 @@ use schedule::{
 use crate::change::{Finish, Remote, Row};
 use crate::check::Situation;
 use crate::database::{Database, Origin};
-use crate::settings::percent;
+use crate::settings::{percent, pick};
 use crate::worker::{Raised, Surroundings, Worker};
 use crate::world::Run;
 
@@ -21,6 +21,8 @@ pub struct Leader {
     order: CommitOrder,
     /// By `WorkerId`, with `None` for one that is idle.
     workers: Vec<Option<Worker>>,
+    /// An idle worker that is out of the pool.
+    retired: Option<WorkerId>,
     assigned: Vec<Transaction<Remote>>,
     received: Lsn,
     /// Whether it has yet to learn that a table is shared, which leaves that to its workers.
@@ -35,6 +37,8 @@ impl Leader {
             group_bytes: usize::MAX,
             group_locks: u32::MAX,
             pool_locks: u32::MAX,
+            cores: pick(&mut run.rng, &[1, 2, 2, 3]),
+            always_deals: percent(&mut run.rng, 70),
         });
         scheduler.is_catching_up = run.rng.bool();
         (0..run.settings.workers).for_each(|id| scheduler.add_worker(WorkerId(id)));
@@ -44,6 +48,7 @@ impl Leader {
             progress: Progress::default(),
             order: CommitOrder::default(),
             workers: (0..run.settings.workers).map(|_| None).collect(),
+            retired: None,
             assigned: Vec::new(),
             received: database.origin_position(Origin::Subscription(subscription)),
             is_stale: percent(&mut run.rng, 20),
@@ -58,7 +63,7 @@ impl Leader {
         let Run { rng, settings, .. } = run;
         let filter = |row: &Row| settings.layout.subscription_of(*row) == self.subscription;
         let unsent = &publisher.log[self.received.0 as usize..publisher.flushed.0 as usize];
-        for record in unsent.iter().take(rng.usize(1..20)) {
+        for record in unsent.iter().take(rng.usize(1..40)) {
             self.received.0 += 1;
             let changes: Vec<_> =
                 record.changes.iter().filter_map(|change| change.filtered(filter)).collect();
@@ -76,6 +81,7 @@ impl Leader {
 
     pub fn dispatch(&mut self, run: &mut Run) {
         self.scheduler.finished(self.order.finished());
+        self.assigned.retain(|next| !self.order.has_finished(next.turn()));
         if self.order.recalled().is_some() {
             self.scheduler.recall();
         }
@@ -86,6 +92,8 @@ impl Leader {
         }
         if self.order.recalled().is_some() && !self.scheduler.has_busy_worker() {
             run.checkers.saw(Situation::TakenBack);
+            let is_dealt = !self.assigned.is_sorted_by_key(Transaction::turn);
+            run.checkers.saw_if(is_dealt, Situation::DealTakenBack);
             self.scheduler.take_back(self.assigned.drain(..));
             self.order.end_recall();
         }
@@ -105,6 +113,23 @@ impl Leader {
         self.workers.iter_mut().flatten().take(1).for_each(Worker::dawdle);
     }
 
+    pub fn any_worker(&self, test: impl Fn(&Worker) -> bool) -> bool {
+        self.workers.iter().flatten().any(test)
+    }
+
+    /// Stops the last worker if it is idle, or starts it again.
+    pub fn resize(&mut self, run: &mut Run) {
+        let last = WorkerId(self.workers.len() - 1);
+        match self.retired.take() {
+            Some(id) => self.scheduler.add_worker(id),
+            None if last != WorkerId::FIRST && self.scheduler.retire(last) => {
+                self.retired = Some(last)
+            }
+            None => return,
+        }
+        run.checkers.saw_if(self.any_worker(Worker::is_in_a_deal), Situation::ResizedInADeal);
+    }
+
     pub fn watch(&mut self, database: &Database, overdue: bool) {
         let busy = || {
             (0..).map(WorkerId).zip(&self.workers).filter_map(|(id, at)| Some((id, at.as_ref()?)))
@@ -118,7 +143,7 @@ impl Leader {
         let watched: Vec<_> = busy()
             .map(|(id, worker)| Watched {
                 worker: id,
-                turn: Some(worker.first()),
+                turn: worker.job.turn(),
                 can_yield: worker.job.is_tentative(),
                 blocked: blocked(worker),
             })

@@ -54,13 +54,6 @@ fn every_promise_holds_under_faults() {
     }
 }
 
-/// The one case that [`check::Checkers::excuse`] keeps from breaking a promise.
-#[test]
-fn a_row_that_crosses_a_filter_outside_its_key_can_be_lost() {
-    let loses_a_row = |seed| simulate(seed, None).seen.contains(&Situation::MovedRowLost);
-    assert!(QUICK_SEEDS.into_iter().any(loses_a_row), "the checkers need their excuse no longer");
-}
-
 #[test]
 fn a_seed_replays_exactly() {
     // A run with a bug leaves a detailed trace in its verdict.

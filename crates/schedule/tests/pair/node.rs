@@ -11,7 +11,7 @@ use crate::leader::Leader;
 use crate::retention::Retention;
 use crate::session::Session;
 use crate::settings::{Settings, percent};
-use crate::worker::Surroundings;
+use crate::worker::{Surroundings, Worker};
 use crate::world::Run;
 
 pub struct Subscription {
@@ -97,8 +97,26 @@ impl Node {
         self.database.vacuum(least.unwrap_or(self.database.next_xid()));
     }
 
+    pub fn any_worker(&self, test: fn(&Worker) -> bool) -> bool {
+        let mut leaders = self.subscriptions.iter().filter_map(|next| next.leader.as_ref());
+        leaders.any(|leader| leader.any_worker(test))
+    }
+
     pub fn slow_down(&mut self, subscription: usize) {
         self.subscriptions[subscription].leader.iter_mut().for_each(Leader::slow_down);
+    }
+
+    /// Has one of the workers lose a deadlock with a session that the model lacks.
+    pub fn abort_a_worker(&mut self, run: &mut Run) {
+        let running = self.database.running.iter();
+        let workers: Vec<_> = running.filter(|(_, next)| next.origin != Origin::Local).collect();
+        if let Some((&xid, _)) = run.rng.choice(workers) {
+            self.database.abort(xid);
+        }
+    }
+
+    pub fn resize(&mut self, subscription: usize, run: &mut Run) {
+        self.subscriptions[subscription].leader.iter_mut().for_each(|leader| leader.resize(run));
     }
 
     pub fn stop(&mut self, subscription: usize) {
@@ -115,6 +133,8 @@ impl Node {
 
     /// Of the horizons, only the least survives, in the conflict slot.
     pub fn crash(&mut self, run: &mut Run) {
+        run.checkers.saw_if(self.any_worker(Worker::is_in_a_deal), Situation::CrashInADeal);
+        run.checkers.saw_if(self.any_worker(Worker::is_reading), Situation::CrashWhileReading);
         self.stop_all();
         run.checkers.saw_if(self.database.crash(), Situation::CommitLostInACrash);
         let horizons = self.subscriptions.iter().map(|next| next.retention.horizon);

@@ -1,10 +1,11 @@
 //! Turns a task into what a worker does next. Nothing else here knows of tasks and steps.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use pgoutput::Timestamp;
 use schedule::resolution::clock_to_pass;
-use schedule::{Assignment, Event, Task, Turn};
+use schedule::{Assignment, Event, Step, Task, Turn};
 
 use crate::bug::Bug;
 use crate::change::{Change, ChangeId, Finish, Remote, Row, RowKey};
@@ -34,6 +35,7 @@ pub enum Action {
     Meet(Event),
     Apply(Work),
     Report(Work),
+    LookUp(RowKey),
     Commit(Finish),
 }
 
@@ -47,15 +49,23 @@ struct Planned {
 
 pub fn actions(task: Task, assignment: &Assignment<Remote>, run: &mut Run) -> VecDeque<Action> {
     let remote = |index: usize| &assignment.transactions[index].payload;
+    let planned = |members: Range<usize>| {
+        let steps = assignment.steps.iter().map(|step| Planned {
+            transaction: step.transaction as usize,
+            change: step.change as usize,
+            after: step.after,
+            folded: step.folded as usize,
+        });
+        (members.clone(), steps.filter(|step| members.contains(&step.transaction)).collect())
+    };
     let (members, plan): (_, Vec<_>) = match task {
-        Task::Planned { count } => {
-            let steps = assignment.steps.iter().map(|step| Planned {
-                transaction: step.transaction as usize,
-                change: step.change as usize,
-                after: step.after,
-                folded: step.folded as usize,
-            });
-            (0..count, steps.take_while(|step| step.transaction < count).collect())
+        Task::Planned { count } => planned(0..count),
+        Task::Ahead { index } => planned(index..index + 1),
+        Task::ReadAhead => {
+            let firsts = assignment.steps.iter().filter(|step| step.is_first);
+            let old =
+                |step: &Step| remote(step.transaction as usize).changes[step.change as usize].old;
+            return firsts.filter_map(old).map(|row| Action::LookUp(row.key)).collect();
         }
         Task::InOrder { index } => {
             let step =
@@ -68,11 +78,14 @@ pub fn actions(task: Task, assignment: &Assignment<Remote>, run: &mut Run) -> Ve
     let last = remote(members.end - 1).finish;
     let latest = clock_to_pass(members.map(|index| remote(index).finish.time));
     checkers.saw_if(latest > last.time, Situation::LastIsNotLatest);
+    let is_later_in_hand = matches!(task, Task::Ahead { index: 1.. });
+    checkers.saw_if(is_later_in_hand, Situation::HandRanAhead);
     let is_in_order = plan.is_sorted_by_key(|step| (step.transaction, step.change));
     checkers.saw_if(!is_in_order, Situation::Deferred);
 
     let mut actions = VecDeque::from([Action::AwaitClock(match settings.bug {
         Some(Bug::IgnoresTheClock) => Timestamp(i64::MIN),
+        Some(Bug::HandWaitsForTheClockOnce) if is_later_in_hand => Timestamp(i64::MIN),
         Some(Bug::StartsLevelWithTheClock) => Timestamp(latest.0 - 1),
         Some(Bug::WaitsForTheLastTime) => last.time,
         _ => latest,

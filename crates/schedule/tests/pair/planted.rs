@@ -28,6 +28,16 @@ fn winning_ties_on_both_nodes_is_caught() {
 }
 
 #[test]
+fn letting_the_delete_of_a_moved_row_undo_its_insert_is_caught() {
+    assert_caught(Bug::SecondHalfOfAMoveWins, &[Converges, LastWriteWins]);
+}
+
+#[test]
+fn letting_the_delete_of_a_moved_row_keep_its_insert_out_is_caught() {
+    assert_caught(Bug::FirstHalfOfAMoveWins, &[Converges, LastWriteWins]);
+}
+
+#[test]
 fn comparing_with_the_groups_time_is_caught() {
     assert_caught(Bug::ComparesWithTheGroupsTime, &[Converges, NeverGoesBack]);
 }
@@ -57,6 +67,11 @@ fn starting_level_with_the_clock_is_caught() {
 #[test]
 fn waiting_for_the_last_time_and_not_the_latest_is_caught() {
     assert_caught(Bug::WaitsForTheLastTime, &[CommitsInThePast]);
+}
+
+#[test]
+fn a_hand_that_waits_for_the_clock_only_once_is_caught() {
+    assert_caught(Bug::HandWaitsForTheClockOnce, &[CommitsInThePast]);
 }
 
 #[test]

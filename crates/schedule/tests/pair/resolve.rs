@@ -23,6 +23,13 @@ pub enum Met {
     Conflict,
 }
 
+/// What a foreign transaction did to a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Deed {
+    Wrote,
+    Deleted,
+}
+
 pub struct Resolver<'a> {
     pub work: Work,
     pub xid: Xid,
@@ -74,7 +81,7 @@ impl Resolver<'_> {
             return self.contest(row.key, place, Some(row)).map(|_| Met::Conflict);
         }
         match self.last_deleter(row.key) {
-            Some(stamp) if !self.overrides(stamp) => {
+            Some(stamp) if !self.overrides(stamp, Deed::Deleted) => {
                 self.run.checkers.saw(Situation::LostToADelete);
                 return Ok(Met::Conflict);
             }
@@ -86,18 +93,13 @@ impl Resolver<'_> {
 
     fn contest(&mut self, key: RowKey, place: Place, new: Option<Row>) -> Result<Met, Obstacle> {
         let foreign = self.foreign_writer(place);
-        if foreign.is_some_and(|stamp| !self.overrides(stamp)) {
+        if foreign.is_some_and(|stamp| !self.overrides(stamp, Deed::Wrote)) {
             return Ok(Met::Conflict);
         }
         self.database.lock(place, self.xid).map_err(Obstacle::HeldBy)?;
         // The heap refuses to change a version that is not current.
         if !self.database.is_live(&self.database.version(place), self.xid) {
             return Err(Obstacle::Told(Reaction::LookAgain));
-        }
-        let is_same_commit =
-            |stamp: Stamp| stamp.origin != Origin::Local && stamp.time == self.work.finish.time;
-        if foreign.is_some_and(is_same_commit) {
-            self.run.checkers.excuse(key);
         }
         self.write(key, Some(place), new);
         Ok(if foreign.is_some() { Met::Conflict } else { Met::Nothing })
@@ -120,7 +122,7 @@ impl Resolver<'_> {
         let found = self.remembered(key).or_else(|| self.database.live(key, self.xid).next());
         // A version that wins is not waited for: whatever replaces it is later still.
         let writer = found.and_then(|place| self.foreign_writer(place));
-        if writer.is_none_or(|stamp| self.overrides(stamp)) {
+        if writer.is_none_or(|stamp| self.overrides(stamp, Deed::Wrote)) {
             self.await_writer(key)?;
         }
         if found.is_none() {
@@ -166,13 +168,25 @@ impl Resolver<'_> {
     }
 
     /// Node 1 has the greater system identifier.
-    fn overrides(&mut self, stamp: Stamp) -> bool {
+    fn overrides(&mut self, stamp: Stamp, deed: Deed) -> bool {
         let (Run { settings, checkers, .. }, time) = (&mut *self.run, self.work.finish.time);
         let wins_ties = self.database.node == 0 || settings.has(Bug::BothWinTies);
         let is_local = stamp.origin == Origin::Local;
-        let writer = if is_local { Writer::Local(stamp.time) } else { Writer::Peer(stamp.time) };
+        let is_delete = match settings.bug {
+            Some(Bug::SecondHalfOfAMoveWins) => true,
+            Some(Bug::FirstHalfOfAMoveWins) => false,
+            _ => deed == Deed::Deleted,
+        };
+        let writer = match stamp.origin {
+            Origin::Local => Writer::Local(stamp.time),
+            Origin::Subscription(_) if is_delete => Writer::DeletingPeer(stamp.time),
+            Origin::Subscription(_) => Writer::Peer(stamp.time),
+        };
         let wins = settings.resolution().overrides(Challenger { time, wins_ties }, writer);
         checkers.saw_if(is_local && time == stamp.time, Situation::Tie);
+        let is_move = !is_local && time == stamp.time;
+        checkers.saw_if(is_move && deed == Deed::Wrote, Situation::MoveInsertedFirst);
+        checkers.saw_if(is_move && deed == Deed::Deleted, Situation::MoveDeletedFirst);
         checkers.saw_if(!is_local && wins, Situation::WonOverAPeer);
         checkers.saw_if(!is_local && !wins, Situation::LostToAPeer);
         wins

@@ -74,12 +74,15 @@ pub struct Settings {
 impl Settings {
     pub fn new(rng: &mut Rng, bug: Option<Bug>) -> Self {
         use Layout::{ByColumn, ByKey, ByTable, Single};
+        // Only transactions that commit one by one are dealt or read ahead.
+        let grouping_percent = pick(rng, &[0, 95, 95]);
         let skew = pick(rng, &[1, 3, 10, 40]);
         Self {
             bug,
             layout: pick(rng, &[Single, Single, ByTable, ByKey, ByColumn, ByColumn]),
-            grouping: [(); 2]
-                .map(|()| if percent(rng, 85) { Grouping::On } else { Grouping::Auto }),
+            grouping: [(); 2].map(|()| {
+                if percent(rng, grouping_percent) { Grouping::On } else { Grouping::Auto }
+            }),
             sessions: [rng.usize(1..=4), pick(rng, &[0, 0, 1, 2, 3, 4])],
             clocks: [(); 2].map(|()| rng.i64(0..skew)),
             tick_percent: pick(rng, &[10, 50, 100]),
@@ -89,7 +92,7 @@ impl Settings {
             most_statements: pick(rng, &[1, 2, 4]),
             update_percent: pick(rng, &[0, 50, 85]),
             workers: rng.usize(1..=3),
-            effort: Duration::from_micros(pick(rng, &[10, 10, 5_000])),
+            effort: Duration::from_micros(pick(rng, &[0, 10, 10, 5_000])),
         }
     }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use schedule::failure::{ErrorKind, Response};
 use schedule::{
-    Assignment, Command, CommitOrder, Event, Job, Patience, Places, Reaction, Turn, Wait,
+    Assignment, Command, CommitOrder, Event, Job, Patience, Places, Reaction, Task, Turn, Wait,
 };
 
 use crate::bug::Bug;
-use crate::change::{Finish, Remote};
+use crate::change::{Finish, Remote, RowKey};
 use crate::check::Situation;
 use crate::database::{Database, Origin, Place, Record, Stamp, Xid};
 use crate::plan::{Action, Work, actions};
@@ -33,6 +33,7 @@ struct Attempt {
     actions: VecDeque<Action>,
     patience: Option<Patience>,
     inserts_first: bool,
+    is_reading: bool,
     conflicts: Vec<Work>,
 }
 
@@ -56,6 +57,14 @@ impl Worker {
         self.assignment.first()
     }
 
+    pub fn is_in_a_deal(&self) -> bool {
+        self.job.is_in_a_deal() && self.job.turn().is_some()
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.is_reading)
+    }
+
     pub fn xid(&self) -> Option<Xid> {
         self.attempt.as_ref().map(|attempt| attempt.xid)
     }
@@ -67,10 +76,14 @@ impl Worker {
 
     pub fn step(&mut self, order: &CommitOrder, around: &mut Surroundings) -> Result<(), Raised> {
         if self.xid().is_some_and(|xid| !around.database.is_running(xid)) {
+            around.run.checkers.saw_if(self.is_in_a_deal(), Situation::ErrorInADeal);
+            around.run.checkers.saw_if(self.is_reading(), Situation::ErrorWhileReading);
             return self.fail(ErrorKind::Deadlock, order, around);
         }
         if std::mem::take(&mut self.told_to_yield) && self.job.is_tentative() {
             around.run.checkers.saw(Situation::Yielded);
+            around.run.checkers.saw_if(self.is_in_a_deal(), Situation::HandYielded);
+            around.run.checkers.saw_if(self.is_reading(), Situation::ReaderYielded);
             return self.fail(ErrorKind::Interrupt, order, around);
         }
         self.wait.take_if(|wait| wait.is_over(order));
@@ -81,6 +94,12 @@ impl Worker {
             self.obey(order, around);
             return Ok(());
         };
+        if attempt.is_reading && attempt.actions.is_empty() {
+            around.database.abort(attempt.xid);
+            self.attempt = None;
+            self.job.has_read();
+            return Ok(());
+        }
         let action = attempt.actions.pop_front().expect("an attempt ends with its commit");
         if let Action::Commit(finish) = action {
             self.commit(finish, order, around);
@@ -106,6 +125,7 @@ impl Worker {
                     actions: actions(task, &self.assignment, run),
                     patience: self.job.patience().filter(|_| !run.settings.has(Bug::GroupQueues)),
                     inserts_first: self.job.is_merged() && run.rng.u8(..4) == 0,
+                    is_reading: task == Task::ReadAhead,
                     conflicts: Vec::new(),
                 });
             }
@@ -182,8 +202,34 @@ impl Attempt {
             }
             Action::Apply(_) if job.cut_short(order) => Reaction::StartOver,
             Action::Apply(work) => self.apply(work, job, order, around),
+            Action::LookUp(key) => self.look_up(key, job, order, around),
             Action::Commit(_) => unreachable!("a commit is the worker's"),
         }
+    }
+
+    fn look_up(
+        &mut self,
+        key: RowKey,
+        job: &Job,
+        order: &CommitOrder,
+        around: &mut Surroundings,
+    ) -> Reaction {
+        let Surroundings { places, database, run, .. } = around;
+        let writer = database.writer(key, self.xid);
+        database.queue(self.xid, writer);
+        if writer.is_some() {
+            run.checkers.saw(Situation::ReaderWaited);
+            return Reaction::LookAgain;
+        }
+        if let Some(place) = database.live(key, self.xid).next() {
+            run.checkers.saw(Situation::RowLookedUp);
+            places.set(key.hash(run.settings.hashes), place);
+        }
+        if !job.has_time_to_read(order) {
+            run.checkers.saw_if(!self.actions.is_empty(), Situation::ReadingCutShort);
+            self.actions.clear();
+        }
+        Reaction::Proceed
     }
 
     fn apply(

@@ -7,6 +7,7 @@ use crate::change::{ChangeId, Row, RowKey};
 use crate::check::{Checkers, Promise, Verdict};
 use crate::node::Node;
 use crate::settings::{Settings, TABLES, percent, pick};
+use crate::worker::Worker;
 
 /// Later writes would mend a row that has come apart, so the nodes are compared after each burst.
 const BURSTS: usize = 10;
@@ -83,6 +84,12 @@ impl World {
         let writer = self.run.rng.usize(..2);
         for _ in 0..self.run.rng.usize(..800) {
             self.step([writer == 0, writer == 1]);
+            // These come with a backlog, and are too brief for a burst's faults to find them.
+            let is_brief = |worker: &Worker| worker.is_in_a_deal() || worker.is_reading();
+            if self.run.rng.u8(..25) == 0 && self.nodes.iter().any(|node| node.any_worker(is_brief))
+            {
+                self.fault();
+            }
         }
         if percent(&mut self.run.rng, 20) {
             self.fault();
@@ -124,13 +131,15 @@ impl World {
         let run = &mut self.run;
         let (node, other) = either_way(&mut self.nodes, &mut run.rng);
         let subscription = run.rng.usize(..node.subscriptions.len());
-        match run.rng.u8(..4) {
+        match run.rng.u8(..6) {
             0 => {
                 node.crash(run);
                 other.stop_all();
             }
             1 => node.stop(subscription),
             2 => node.slow_down(subscription),
+            3 => node.resize(subscription, run),
+            4 => node.abort_a_worker(run),
             // A clock may run fast for a while, but is never set back.
             _ => node.database.clock.0 += run.rng.i64(1..4),
         }
