@@ -5,7 +5,7 @@
 //! one, the caller's `settle` is run to deal with it.
 
 use super::leaf::Leaf;
-use crate::pg::executor::{Access, Row, Written};
+use crate::pg::executor::{Access, DeadVersions, Row, Written};
 
 impl<'c> Leaf<'c> {
     /// Takes a row as far as it goes before it is stored. False if a trigger cancels the insert.
@@ -71,13 +71,14 @@ impl<'c> Leaf<'c> {
     }
 
     /// False if `found` is no longer current. Unless `is_update`, the change was an insert. If there
-    /// are triggers, `found` must be locked.
+    /// are triggers, `found` must be locked. `is_retained` says that no dead version can be removed.
     #[inline]
     pub fn update(
         self,
         found: Row<'_>,
         new: Row<'c>,
         is_update: bool,
+        is_retained: bool,
         settle: impl FnOnce(),
     ) -> bool {
         self.require(Access::Update);
@@ -86,8 +87,12 @@ impl<'c> Leaf<'c> {
         }
         self.relation.complete(new, is_update);
         let finder = self.state.finder.get();
-        let is_hot = finder.is_some_and(|finder| finder.is_hot(found));
-        let Some(written) = self.relation.update(found, new, is_hot) else { return false };
+        let dead = match finder {
+            _ if is_retained => DeadVersions::Retained,
+            Some(finder) if finder.is_hot(found) => DeadVersions::Many,
+            _ => DeadVersions::Few,
+        };
+        let Some(written) = self.relation.update(found, new, dead) else { return false };
         finder.into_iter().for_each(|finder| finder.moved(found, new.place()));
         if written.may_clash {
             settle();

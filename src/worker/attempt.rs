@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use pgoutput::{Lsn, Timestamp, Xid};
 use schedule::failure::{ErrorKind, Response};
 use schedule::resolution::Resolution;
+use schedule::retention::Standstill;
 use schedule::{Command, Effort, Event, Job, Reaction, Task, Turn, Wait};
 
 use super::conflict::Finding;
@@ -41,6 +42,7 @@ pub struct Attempt {
     pub origin_name: Rc<Text>,
     /// Whether the subscription allows groups, and so rows that are written out of order.
     pub is_grouping: bool,
+    pub standstill: Standstill,
     job: Job,
     /// The conflicts that a redo would meet again.
     held: Vec<(Finding, Location)>,
@@ -59,6 +61,7 @@ impl Attempt {
             view,
             location: Rc::default(),
             is_grouping: false,
+            standstill: Standstill::default(),
             job: Job::default(),
             held: Vec::new(),
             effort: Effort::ZERO,

@@ -17,7 +17,10 @@ impl<'a> RowWriter<'a> {
         new: Row<'a>,
         is_update: bool,
     ) -> bool {
-        leaf.update(found, new, is_update, || self.settle_clashes(leaf, new, Some(found)))
+        let is_retained = self.attempt.standstill.has_lasted();
+        leaf.update(found, new, is_update, is_retained, || {
+            self.settle_clashes(leaf, new, Some(found))
+        })
     }
 
     /// Deals with any other row that holds a unique value of `row`, which has just been inserted,

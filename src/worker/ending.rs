@@ -3,6 +3,7 @@
 use std::ffi::CString;
 
 use pgoutput::{Ending, Finish, Lsn, Timestamp, Xid};
+use schedule::retention::LocalXid;
 
 use super::state::Worker;
 use crate::failpoint;
@@ -61,8 +62,9 @@ impl Worker {
         me.changes.add(tally.changes);
         self.writes_retained += tally.changes - tally.folded;
         if self.writes_retained >= MOST_WRITES_RETAINED {
-            self.writes_retained = 0;
             horizon::pass_own(&slot.retention, OriginId::current());
+            let writes = std::mem::take(&mut self.writes_retained);
+            self.attempt.standstill.observe(slot.retention.horizon().map(LocalXid), writes);
         }
     }
 

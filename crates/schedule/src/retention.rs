@@ -24,6 +24,9 @@ const FIRST_NORMAL_XID: u32 = 3;
 /// How many transactions a horizon passes at a time, so that its caller is never held up for long.
 const MOST_PASSED: usize = 1 << 14;
 
+/// A horizon that has not moved for this many of a worker's writes is not about to.
+const WRITES_IN_A_STANDSTILL: u64 = 8192;
+
 /// A transaction of the subscriber. These wrap around, so they have no total order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LocalXid(pub u32);
@@ -39,6 +42,26 @@ impl LocalXid {
 
     fn next(self) -> Self {
         Self(self.0.wrapping_add(1).max(FIRST_NORMAL_XID))
+    }
+}
+
+/// Tells a worker that it is no use to look for dead versions that can be removed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standstill {
+    horizon: Option<LocalXid>,
+    writes: u64,
+}
+
+impl Standstill {
+    /// Takes note of where the horizon is, if there is one, after some more `writes`.
+    pub fn observe(&mut self, horizon: Option<LocalXid>, writes: u64) {
+        let is_held = horizon.is_some() && horizon == self.horizon;
+        *self = Self { horizon, writes: if is_held { self.writes + writes } else { 0 } };
+    }
+
+    #[inline]
+    pub fn has_lasted(self) -> bool {
+        self.writes >= WRITES_IN_A_STANDSTILL
     }
 }
 

@@ -89,7 +89,8 @@ impl<'c> Index<'c> {
     }
 
     /// Enters a row that has just been stored, and that [takes over](Self::takes_over) its value.
-    pub(super) fn insert_unchecked(self, row: Row<'_>) {
+    /// With `may_clean`, a full page is searched for dead versions before it is split.
+    pub(super) fn insert_unchecked(self, row: Row<'_>, may_clean: bool) {
         let Entry { mut values, mut nulls, .. } = self.entry(row).expect("it is not partial");
         let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
         let (table, check) = (self.format.relation, sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
@@ -102,7 +103,7 @@ impl<'c> Index<'c> {
                 row.tid(),
                 table,
                 check,
-                true,
+                may_clean,
                 self.info,
             )
         };

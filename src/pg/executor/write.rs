@@ -14,6 +14,15 @@ type LockMode = sys::LockTupleMode::Type;
 
 const EXCLUSIVE: LockMode = sys::LockTupleMode::LockTupleExclusive;
 
+/// What an update may expect of its row's earlier versions. It affects only the cost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DeadVersions {
+    Few,
+    Many,
+    /// There may be many, and an index would search a full page in vain for some to remove.
+    Retained,
+}
+
 /// A row that has just been written.
 pub struct Written<'c> {
     row: Row<'c>,
@@ -140,12 +149,19 @@ impl ResultRelation {
         }
     }
 
-    /// `None` if `old` is no longer the current version. `is_hot` says that the row may have many
-    /// dead versions.
+    /// `None` if `old` is no longer the current version.
     #[inline]
-    pub fn update<'c>(&'c self, old: Row<'_>, new: Row<'c>, is_hot: bool) -> Option<Written<'c>> {
+    pub fn update<'c>(
+        &'c self,
+        old: Row<'_>,
+        new: Row<'c>,
+        dead: DeadVersions,
+    ) -> Option<Written<'c>> {
         let (place, command) = (self.place_of(old), self.command_after(old));
         let mut indexes = Default::default();
+        if dead == DeadVersions::Retained {
+            self.aim_beyond(old);
+        }
         let is_updated = self.change(old, |may_wait, mode| {
             // SAFETY: `old` was found in this relation, and `new` has its format.
             self.store(new, |slot| unsafe {
@@ -164,10 +180,24 @@ impl ResultRelation {
                 )
             })
         });
-        is_updated.then(|| match is_hot && indexes == sys::TU_UpdateIndexes::TU_All {
-            true => self.index_hot_row(old, new),
-            false => self.index(new, Some(indexes)),
+        is_updated.then(|| match (dead, indexes) {
+            (DeadVersions::Many | DeadVersions::Retained, sys::TU_UpdateIndexes::TU_All) => {
+                self.index_hot_row(old, new, dead == DeadVersions::Many)
+            }
+            _ => self.index(new, Some(indexes)),
         })
+    }
+
+    /// Each process fills a page of its own. It gives that up if another has taken the row further,
+    /// since only a version on a later page [takes over](Index::takes_over) without a check.
+    #[inline]
+    fn aim_beyond(&self, old: Row<'_>) {
+        // SAFETY: the relation is open, and its file handle is null or live. The page is a hint.
+        if let Some(file) = unsafe { (*self.format.relation).rd_smgr.as_mut() }
+            && file.smgr_targblock < old.place().page()
+        {
+            file.smgr_targblock = sys::InvalidBlockNumber;
+        }
     }
 
     /// False if `old` is no longer the current version.
@@ -290,8 +320,8 @@ impl ResultRelation {
     }
 
     /// A check for duplicates visits every dead version of the row. It is left out where the row
-    /// [keeps its value](Index::takes_over).
-    fn index_hot_row<'c>(&'c self, old: Row<'_>, new: Row<'c>) -> Written<'c> {
+    /// [keeps its value](Index::takes_over). Unless `may_clean`, the indexes take it for a new row.
+    fn index_hot_row<'c>(&'c self, old: Row<'_>, new: Row<'c>, may_clean: bool) -> Written<'c> {
         self.arbiters();
         let unchecked: Vec<Index<'_>> =
             self.indexes().filter(|index| index.takes_over(old, new)).collect();
@@ -299,9 +329,9 @@ impl ResultRelation {
         let set_ready = |is_ready| unsafe {
             unchecked.iter().for_each(|index| (*index.info).ii_ReadyForInserts = is_ready);
         };
-        unchecked.iter().for_each(|index| index.insert_unchecked(new));
+        unchecked.iter().for_each(|index| index.insert_unchecked(new, may_clean));
         set_ready(false);
-        let written = self.index(new, Some(sys::TU_UpdateIndexes::TU_All));
+        let written = self.index(new, may_clean.then_some(sys::TU_UpdateIndexes::TU_All));
         set_ready(true);
         written
     }

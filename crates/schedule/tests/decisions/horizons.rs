@@ -1,7 +1,7 @@
 //! How a horizon moves, with a round and without.
 
 use pgoutput::Timestamp;
-use schedule::retention::{Horizon, LocalXid};
+use schedule::retention::{Horizon, LocalXid, Standstill};
 
 fn at(xid: u32, time: i64) -> Horizon {
     Horizon { xid: LocalXid(xid), time: Timestamp(time) }
@@ -63,4 +63,17 @@ fn it_passes_a_long_run_in_parts() {
     let part = at(10, 1).past(oldest_running, |_| false);
     assert_eq!(part, at(10 + 16_384, 1));
     assert_eq!(part.past(oldest_running, |_| false), oldest_running);
+}
+
+#[test]
+fn a_standstill_lasts_from_many_writes_until_the_horizon_moves() {
+    let mut standstill = Standstill::default();
+    let mut after = |horizon: Option<u32>, writes| {
+        standstill.observe(horizon.map(LocalXid), writes);
+        standstill.has_lasted()
+    };
+    assert!(!after(None, 10_000) && !after(None, 10_000), "nothing is retained");
+    assert!(!after(Some(7), 10_000) && !after(Some(7), 5000));
+    assert!(after(Some(7), 5000) && after(Some(7), 1));
+    assert!(!after(Some(8), 10_000));
 }

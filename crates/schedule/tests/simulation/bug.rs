@@ -26,7 +26,7 @@ pub enum Bug {
     HandsNeverYield,
     WatchesTheFirstTurn,
     ReadsEveryRowAhead,
-    ReadersNeverYield,
+    ReadsPastTheEndOfAPrepared,
     RaisesWhatAReaderMeets,
 }
 
@@ -48,6 +48,11 @@ impl Bug {
                 waiting.for_each(|step| step.after = step.after.min(after));
             }
             Self::ReadsEveryRowAhead => steps.iter_mut().for_each(|step| step.is_first = true),
+            Self::ReadsPastTheEndOfAPrepared => {
+                let is_bare = |index: &u32| steps.iter().all(|step| step.transaction != *index);
+                let end = (0..transactions.len() as u32).find(is_bare).unwrap_or(u32::MAX);
+                steps.iter_mut().for_each(|step| step.is_first |= step.transaction > end);
+            }
             Self::ReversesASerialRun if *mode == Mode::Alone => {
                 let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();
                 for (transaction, payload) in transactions.iter_mut().rev().zip(payloads) {
@@ -74,7 +79,6 @@ impl Bug {
             }
             Self::StreamsNeverYield => worker.job.is_following(),
             Self::HandsNeverYield => worker.is_in_a_deal(),
-            Self::ReadersNeverYield => worker.is_reading(),
             _ => false,
         }
     }

@@ -73,7 +73,6 @@ situations![
     TurnEndedReading,
     RecallEndedReading,
     ReaderWaited,
-    ReaderOverdue,
     ReaderYielded,
     ReadErrorDiscarded,
     CrashWhileReading,

@@ -255,17 +255,12 @@ impl<'a> Leader<'a> {
                     _ => worker.turn(),
                 },
                 can_yield: worker.job.is_tentative(),
-                blocked: worker.blocked_by.map(|_| Blocked {
-                    by: self.blockers(worker),
-                    overdue: overdue || is_stuck_reading(worker, server),
-                }),
+                blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
             })
             .collect();
         for id in must_yield(&watched, &server.order) {
             let worker = self.workers[id.0].as_mut().expect("a watched worker is in the pool");
-            if is_stuck_reading(worker, server) {
-                checkers.saw(Situation::ReaderOverdue);
-            } else if !overdue {
+            if !overdue {
                 checkers.saw(Situation::WatchFoundCycle);
             }
             worker.told_to_yield = !self.settings.bug.is_some_and(|bug| bug.spares(worker));
@@ -303,14 +298,6 @@ impl<'a> Leader<'a> {
         self.workers[id.0] = Some(Worker::new(id));
         self.scheduler.add_worker(id);
     }
-}
-
-/// A reader may wait for a prepared transaction that its own job is to end. No lock shows that
-/// cycle, so it is the one wait that is left to become overdue.
-fn is_stuck_reading(worker: &Worker<'_>, server: &Server) -> bool {
-    worker.is_reading()
-        && matches!(worker.blocked_by, Some(Owner::Prepared(_)))
-        && worker.turn().is_some_and(|turn| server.order.has_finished(turn.previous()))
 }
 
 fn note_situations(assignment: &Assignment<Remote<'_>>, checkers: &mut Checkers<'_>) {

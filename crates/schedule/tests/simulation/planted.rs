@@ -110,8 +110,8 @@ fn reading_a_row_that_is_yet_to_be_changed_is_caught() {
 }
 
 #[test]
-fn a_reader_that_never_yields_is_caught() {
-    assert_caught(Bug::ReadersNeverYield, &[Promise::Drains]);
+fn reading_past_the_end_of_a_prepared_transaction_is_caught() {
+    assert_caught(Bug::ReadsPastTheEndOfAPrepared, &[Promise::Drains]);
 }
 
 #[test]
