@@ -1,6 +1,8 @@
 //! Keeping deleted rows for as long as a change to them may still arrive.
 
+mod groups;
 mod horizon;
+mod own_commits;
 mod probe;
 mod slot;
 
