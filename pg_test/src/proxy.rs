@@ -83,6 +83,23 @@ impl Proxy {
         *self.shared.rewrite.lock() = Some(Box::new(rewrite));
     }
 
+    /// Adds `seconds` to the commit time of the next `count` transactions.
+    pub fn postdate_commits(&self, mut count: u32, seconds: i64) {
+        self.rewrite(move |mut frame| {
+            let offset = match (frame[0], frame.get(Self::HEADER), count) {
+                (b'w', Some(b'B'), 1..) => 9,
+                (b'w', Some(b'C'), 1..) => {
+                    count -= 1;
+                    18
+                }
+                _ => return vec![frame],
+            };
+            let time = frame[Self::HEADER + offset..].first_chunk_mut().expect("a whole message");
+            *time = (i64::from_be_bytes(*time) + seconds * 1_000_000).to_be_bytes();
+            vec![frame]
+        });
+    }
+
     fn links(&self) -> Vec<Arc<Link>> {
         self.shared.links.lock().iter().filter_map(Weak::upgrade).collect()
     }

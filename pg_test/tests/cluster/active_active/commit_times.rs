@@ -111,19 +111,6 @@ fn under_stock_each_update_that_could_be_folded_is_a_conflict() {
     assert_conflicts(subscriber, &updates.each_ref().map(|each| (each, "update_deleted skipped")));
 }
 
-/// Adds `seconds` to the time in the next BEGIN and the next COMMIT.
-fn postdate_next_commit(proxy: &Proxy, seconds: i64) {
-    let mut fields = vec![(b'C', 18), (b'B', 9)];
-    proxy.rewrite(move |mut frame| {
-        let message = frame.get(Proxy::HEADER).filter(|_| frame[0] == b'w');
-        if let Some((_, offset)) = fields.pop_if(|(tag, _)| message == Some(tag)) {
-            let time = frame[Proxy::HEADER + offset..].first_chunk_mut().unwrap();
-            *time = (i64::from_be_bytes(*time) + seconds * 1_000_000).to_be_bytes();
-        }
-        vec![frame]
-    });
-}
-
 #[test]
 fn a_group_waits_for_the_clock_to_pass_its_latest_time() {
     let pair = pair();
@@ -134,7 +121,7 @@ fn a_group_waits_for_the_clock_to_pass_its_latest_time() {
     let held = rig.hold();
     update(publisher, 1, 1);
     wait_for_receipt(&rig.subscription);
-    postdate_next_commit(&proxy, 2);
+    proxy.postdate_commits(1, 2);
     let Remote { time, .. } = update(publisher, 2, 1);
     update(publisher, 3, 1);
 

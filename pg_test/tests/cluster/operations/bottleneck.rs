@@ -92,20 +92,6 @@ fn an_open_stream_waits_for_input() {
     subscription.assert_converges();
 }
 
-/// Adds `seconds` to the commit time in each BEGIN and COMMIT.
-fn postdate_commits(proxy: &Proxy, seconds: i64) {
-    proxy.rewrite(move |mut frame| {
-        let offset = match (frame[0], frame.get(Proxy::HEADER)) {
-            (b'w', Some(b'B')) => 9,
-            (b'w', Some(b'C')) => 18,
-            _ => return vec![frame],
-        };
-        let time = frame[Proxy::HEADER + offset..].first_chunk_mut().unwrap();
-        *time = (i64::from_be_bytes(*time) + seconds * 1_000_000).to_be_bytes();
-        vec![frame]
-    });
-}
-
 #[test]
 fn a_commit_time_that_is_ahead_waits_for_the_clock() {
     let pair = with_items(Pair::with(Config::stock(), tracking()));
@@ -118,13 +104,13 @@ fn a_commit_time_that_is_ahead_waits_for_the_clock() {
         .option("conflict_resolution", "last_update_wins")
         .create();
 
-    postdate_commits(&proxy, 2);
+    proxy.postdate_commits(1, 2);
     let earliest = pair.publisher.query("SELECT now() + '2s'");
     pair.publisher.execute(&insert_items(1, 1));
     subscription.assert_converges();
     assert_eq!(pair.subscriber.query(&format!("SELECT now() > '{earliest}'")), "t");
 
-    postdate_commits(&proxy, 3600);
+    proxy.postdate_commits(1, 3600);
     pair.publisher.execute(&insert_items(2, 2));
     wait_for_a_worker(&subscription, "waiting_for = 'clock' AND clock_wait_time > '0.1s'");
     subscription.disable();
