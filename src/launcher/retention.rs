@@ -68,6 +68,9 @@ impl ConflictSlotKeeper {
         if !keeping.follow_horizons() {
             slot.lift();
         }
+        // Workers are not to wait for the disk.
+        drop(keeping);
+        slot.record();
     }
 
     fn fail(&mut self, error: Report) {

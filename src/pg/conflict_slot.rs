@@ -3,11 +3,12 @@
 use std::ffi::CStr;
 use std::ptr::NonNull;
 
-use schedule::retention::LocalXid;
+use pgoutput::Lsn;
+use schedule::retention::{LocalXid, reachable};
 
 use super::error::Report;
 use super::text::text;
-use super::{SqlState, sys};
+use super::{SqlState, sys, xact};
 
 pub const NAME: &CStr = c"parallel_apply_conflict_detection";
 
@@ -53,8 +54,8 @@ fn is_ours(data: &sys::ReplicationSlotPersistentData) -> bool {
 }
 
 /// Lets go of what was deleted before `xmin`, if the slot holds that. Any process may, since waking
-/// the slot's holder takes longer than a hot page takes to fill. It is saved at the next checkpoint:
-/// to fall back to an older value in a crash does no harm, since nothing in between is needed.
+/// the slot's holder takes longer than a hot page takes to fill. The holder
+/// [records](ConflictSlot::record) it later.
 pub fn advance(xmin: LocalXid) {
     // SAFETY: the control lock keeps the slot from being dropped, and its mutex guards the fields.
     let has_moved = unsafe {
@@ -62,13 +63,12 @@ pub fn advance(xmin: LocalXid) {
         let slot = sys::SearchNamedReplicationSlot(NAME.as_ptr(), false);
         let has_moved = !slot.is_null() && {
             sys::SpinLockAcquire(&raw mut (*slot).mutex);
-            let current = (*slot).data.xmin;
+            let current = (*slot).effective_xmin;
             let moves = is_ours(&(*slot).data)
                 && current != sys::TransactionId::INVALID
                 && LocalXid(current.into_inner()).precedes(xmin);
             if moves {
-                ((*slot).data.xmin, (*slot).effective_xmin) = (xmin.0.into(), xmin.0.into());
-                ((*slot).just_dirtied, (*slot).dirty) = (true, true);
+                (*slot).effective_xmin = xmin.0.into();
             }
             sys::SpinLockRelease(&raw mut (*slot).mutex);
             moves
@@ -118,16 +118,16 @@ impl ConflictSlot {
         }
     }
 
+    /// The one that is in effect.
     pub fn xmin(&self) -> Option<LocalXid> {
         // SAFETY: this process holds the slot, and the field is written in one piece.
-        let xmin = unsafe { (&raw const (*self.0.as_ptr()).data.xmin).read_volatile() };
+        let xmin = unsafe { (&raw const (*self.0.as_ptr()).effective_xmin).read_volatile() };
         (xmin != sys::TransactionId::INVALID).then(|| LocalXid(xmin.into_inner()))
     }
 
     /// Gives the slot an `xmin` if it has none. Nothing deleted from that on has been removed.
     pub fn protect(&mut self) -> LocalXid {
-        // One that was saved before the log was flushed can be ahead of the IDs that a crash leaves.
-        if let Some(xmin) = self.xmin().filter(|xmin| !oldest_running_xid().precedes(*xmin)) {
+        if let Some(xmin) = self.xmin() {
             return xmin;
         }
         // Core does this under locks whose protocol has changed between minor releases. Two steps
@@ -139,14 +139,35 @@ impl ConflictSlot {
         let xmin = oldest_running_xid();
         self.set_xmin(Some(xmin));
         recompute();
+        self.record();
         self.save();
         xmin
+    }
+
+    /// Has the `xmin` that is in effect shown, and saved at the next checkpoint. To fall back to an
+    /// older one in a crash does no harm, since nothing in between is needed. But the transactions
+    /// before it must be durable, or their IDs could be used again by some that it would not hold.
+    pub fn record(&mut self) {
+        let slot = self.0.as_ptr();
+        let xmin = self.xmin().map_or(sys::TransactionId::INVALID, |xid| xid.0.into());
+        // SAFETY: this process holds the slot, and alone writes the field, under the mutex.
+        unsafe {
+            if (*slot).data.xmin == xmin {
+                return;
+            }
+            xact::flush(reachable(Lsn(sys::GetXLogInsertRecPtr()), sys::XLOG_BLCKSZ.into()));
+            sys::SpinLockAcquire(&raw mut (*slot).mutex);
+            (*slot).data.xmin = xmin;
+            sys::SpinLockRelease(&raw mut (*slot).mutex);
+            sys::ReplicationSlotMarkDirty();
+        }
     }
 
     /// Lets go of all. That is saved first, or a crash would bring back an `xmin` that has not held.
     pub fn lift(&mut self) {
         if self.xmin().is_some() {
             self.set_xmin(None);
+            self.record();
             self.save();
             recompute();
         }
@@ -163,12 +184,11 @@ impl ConflictSlot {
     fn set_xmin(&mut self, xmin: Option<LocalXid>) {
         let xmin = xmin.map_or(sys::TransactionId::INVALID, |xid| xid.0.into());
         let slot = self.0.as_ptr();
-        // SAFETY: this process holds the slot, whose mutex guards both fields.
+        // SAFETY: this process holds the slot, whose mutex guards the field.
         unsafe {
             sys::SpinLockAcquire(&raw mut (*slot).mutex);
-            ((*slot).data.xmin, (*slot).effective_xmin) = (xmin, xmin);
+            (*slot).effective_xmin = xmin;
             sys::SpinLockRelease(&raw mut (*slot).mutex);
-            sys::ReplicationSlotMarkDirty();
         }
     }
 

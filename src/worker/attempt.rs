@@ -211,8 +211,7 @@ impl Attempt {
         self.job.failed(kind, &self.slot().order)
     }
 
-    /// Gives a group back if it has overrun. One that has held its locks for long goes on singly: a
-    /// local session may be about to look for a deadlock, which a wait for a table would complete.
+    /// Gives a group back if it has overrun.
     #[inline]
     pub fn keep_time(&mut self) {
         if self.job.is_timed() {
@@ -221,10 +220,17 @@ impl Attempt {
                 self.slot().pool.wake_all_waiters();
                 self.start_over("the group takes too long");
             }
-            let age = self.step_began - self.began;
-            if age > YOUNG_GROUP && age > locks::deadlock_timeout() / 2 {
-                self.start_over("the group has held its locks for too long");
-            }
+            self.mind_age();
+        }
+    }
+
+    /// A group that has held its locks for long goes on singly: a local session may be about to look
+    /// for a deadlock, which a wait for a table or in an exclusion constraint would complete.
+    #[inline]
+    fn mind_age(&self) {
+        let age = self.step_began - self.began;
+        if age > YOUNG_GROUP && age > locks::deadlock_timeout() / 2 {
+            self.start_over("the group has held its locks for too long");
         }
     }
 
@@ -253,7 +259,12 @@ impl Attempt {
             if event == Event::End { WorkerState::CommitOrder } else { WorkerState::Dependency };
         let reaction = loop {
             match self.job.meet(event, &self.slot().order) {
-                Reaction::Await(wait) => self.sleep_through(wait, state),
+                Reaction::Await(wait) => {
+                    self.sleep_through(wait, state);
+                    if event != Event::End && self.job.is_timed() {
+                        self.mind_age();
+                    }
+                }
                 Reaction::StartOver => self.start_over(why),
                 reaction @ (Reaction::Proceed | Reaction::LookAgain) => break reaction,
             }

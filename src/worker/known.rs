@@ -170,13 +170,11 @@ impl KnownTables {
             local.remote.declared.version == version && local.validity.is_current()
         };
         let reused = known.as_ref().filter(is_good).and_then(|local| {
-            let target = Target::reopen(open, local.entry, purpose)?;
-            failpoint::may_invalidate("after_lock");
-            if local.validity.is_current() {
-                return Some((Rc::clone(local), target));
-            }
-            target.pass_over();
-            None
+            let is_current = || {
+                failpoint::may_invalidate("after_lock");
+                local.validity.is_current()
+            };
+            Some((Rc::clone(local), Target::reopen(open, local.entry, purpose, is_current)?))
         });
         let (local, target) = reused.unwrap_or_else(|| {
             let partitions = known.as_ref().map_or(&[][..], |local| &local.partitions);

@@ -4,7 +4,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::row::{Kind, Place, Row, StoredSlot};
 use super::scan::{Search, keep_if};
-use crate::pg::{compat, sys};
+use crate::pg::sys::submodules::htup::HeapTupleHeaderGetXmin;
+use crate::pg::{compat, signals, sys};
 
 const MAIN_FORK: sys::ForkNumber::Type = sys::ForkNumber::MAIN_FORKNUM;
 
@@ -38,16 +39,48 @@ impl Search {
     }
 
     /// Where committed updates, and this transaction's, have taken the row that was at a place.
-    pub fn follow(&self, place: Place) -> Place {
-        let mut tid = place.to_tid();
-        if self.has_page(place) {
-            // To begin a real scan would take a system call, and far longer than the walk.
-            let (rs_rd, rs_snapshot) = (self.format.relation, &raw mut sys::SnapshotSelfData);
-            let mut scan = sys::TableScanDescData { rs_rd, rs_snapshot, ..Default::default() };
-            // SAFETY: the page exists, and the function reads only those two fields.
-            unsafe { sys::heap_get_latest_tid(&mut scan, &mut tid) };
+    ///
+    /// `heap_get_latest_tid` would fail on a dead version that points to a page which is gone.
+    pub fn follow(&self, mut place: Place) -> Place {
+        let mut updater = None;
+        while let Some((next, xid)) = self.successor(place, updater) {
+            (place, updater) = (next, Some(xid));
+            signals::check_for_interrupts();
         }
-        Place::from_tid(tid)
+        place
+    }
+
+    /// Where the version at a place was updated to, and by whom. `None` if it is live, was deleted,
+    /// or is not the work of `writer`.
+    fn successor(
+        &self,
+        place: Place,
+        writer: Option<sys::TransactionId>,
+    ) -> Option<(Place, sys::TransactionId)> {
+        let mut tuple = sys::HeapTupleData { t_self: place.to_tid(), ..Default::default() };
+        let (table, mut buffer) = (self.format.relation, sys::InvalidBuffer as sys::Buffer);
+        // SAFETY: the page exists. A tuple that is found is pinned, and is read under the page's lock.
+        unsafe {
+            let any = &raw mut sys::SnapshotAnyData;
+            if !self.has_page(place) || !sys::heap_fetch(table, any, &mut tuple, &mut buffer, false)
+            {
+                return None;
+            }
+            sys::LockBuffer(buffer, sys::BUFFER_LOCK_SHARE as i32);
+            let (header, now) = (tuple.t_data, &raw mut sys::SnapshotSelfData);
+            let (next, flags) =
+                (Place::from_tid((*header).t_ctid), u32::from((*header).t_infomask));
+            let is_replaced = next != place
+                && writer.is_none_or(|xid| xid == HeapTupleHeaderGetXmin(header))
+                && !sys::HeapTupleSatisfiesVisibility(&mut tuple, now, buffer)
+                && flags & (sys::HEAP_XMAX_INVALID | sys::HEAP_XMAX_LOCK_ONLY) == 0;
+            let updater = is_replaced.then(|| match flags & sys::HEAP_XMAX_IS_MULTI {
+                0 => (*header).t_choice.t_heap.t_xmax,
+                _ => sys::HeapTupleGetUpdateXid(header),
+            });
+            sys::UnlockReleaseBuffer(buffer);
+            updater.map(|xid| (next, xid))
+        }
     }
 
     /// Covers the table, and the bytes of a row's values in the index's columns.

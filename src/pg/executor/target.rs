@@ -103,15 +103,22 @@ impl<'x> Target<'x> {
         }
     }
 
-    /// Opens the table that an entry has led to, unless core has been told of a change to it by the
-    /// time that it is locked. This spares the lookups of [`open`](Self::open).
+    /// Opens the table that an entry has led to, if that still `is_current` once it is locked. This
+    /// spares the lookups of [`open`](Self::open). Core alone cannot tell, since it invalidates only
+    /// the first of the entries that lead to a table.
     #[inline]
-    pub fn reopen(open: Open<'x>, entry: MapEntry, purpose: Purpose) -> Option<Self> {
+    pub fn reopen(
+        open: Open<'x>,
+        entry: MapEntry,
+        purpose: Purpose,
+        is_current: impl FnOnce() -> bool,
+    ) -> Option<Self> {
         let lock = purpose as u32;
-        // SAFETY: entries are never removed. A table that has been dropped has an invalid one.
+        // SAFETY: entries are never removed, and a table that is gone raises an error.
         unsafe {
             sys::LockRelationOid(entry.relid, lock as i32);
-            if !(*entry.entry).localrelvalid || (*entry.entry).localreloid != entry.relid {
+            let sys::LogicalRepRelMapEntry { localrelvalid, localreloid, .. } = *entry.entry;
+            if !is_current() || !localrelvalid || localreloid != entry.relid {
                 sys::UnlockRelationOid(entry.relid, lock as i32);
                 return None;
             }

@@ -93,6 +93,36 @@ fn a_remembered_row_that_was_deleted_or_given_another_key_is_missing() {
     assert_eq!(pair.subscriber.query("SELECT count(*) FROM t WHERE val = 7"), "0");
 }
 
+/// VACUUM passes over a page that is pinned, and cuts off the one to which a dead version there points.
+#[test]
+fn a_dead_version_may_point_past_the_end_of_the_table() {
+    let pair = Pair::start();
+    pair.execute_on_both(
+        "CREATE TABLE t (id int PRIMARY KEY, val int, pad text) WITH (autovacuum_enabled = off);
+         ALTER TABLE t ALTER pad SET STORAGE PLAIN;
+         INSERT INTO t VALUES (1, 0, ''), (2, 0, repeat('x', 3000))",
+    );
+    let subscription = pair.subscription().with("copy_data = false").workers(1).create();
+    let subscriber = &pair.subscriber;
+    pair.publisher.execute("UPDATE t SET val = 1 WHERE id = 1");
+    subscription.wait_for_catch_up();
+    subscriber.execute("UPDATE t SET pad = repeat('y', 7000) WHERE id = 1");
+    subscriber.execute("DELETE FROM t WHERE id = 1");
+
+    // The reader's lock would keep the table from being shortened, so it leaves in between.
+    let reader =
+        subscriber.begin("DECLARE c CURSOR FOR SELECT FROM t WHERE ctid = '(0,2)'; FETCH c");
+    let vacuum = subscriber.session().spawn("VACUUM (INDEX_CLEANUP on) t");
+    subscriber.wait_for("SELECT phase FROM pg_stat_progress_vacuum", "truncating heap");
+    drop(reader);
+    vacuum.wait();
+    assert_eq!(subscriber.query("SELECT pg_relation_size('t')"), "8192");
+    pair.publisher.execute("UPDATE t SET val = 2 WHERE id = 1");
+
+    subscription.wait_for_status("confl_update_missing = 1");
+    subscription.assert_no_apply_error();
+}
+
 #[test]
 fn a_hot_row_that_takes_a_unique_value_of_another_stops_apply() {
     let local = format!("{TABLE} INSERT INTO t VALUES (0, 'local');");

@@ -4,7 +4,7 @@
 use pg_test::{Pair, assert_same_tables};
 
 use super::{ITEMS, WORKER_COUNT, apply_on_worker, patient};
-use crate::support::{block_a_worker, flush_wal, wait_for_receipt};
+use crate::support::{block_a_worker, flush_wal, wait_for_blocked_worker, wait_for_receipt};
 use crate::twins::Twins;
 
 const SWAP: &str = "CREATE TABLE t_new (LIKE t INCLUDING ALL);
@@ -168,4 +168,26 @@ fn the_first_worker_follows_a_renamed_schema_that_only_another_has_seen() {
 
     twins.assert_agree();
     assert_eq!(twins.parallel.subscriber.query("SELECT count(*) FROM renamed.t"), "2");
+}
+
+/// Each of the publisher's tables has an entry in core's map, which invalidates only one of them.
+#[test]
+fn a_table_that_many_have_led_to_is_replaced_while_a_worker_waits() {
+    const REPLACE: &str = "DROP TABLE IF EXISTS t; CREATE TABLE t (id int)";
+    let pair = Pair::start();
+    pair.execute_on_both(REPLACE);
+    let subscription = pair.subscription().with("copy_data = false").workers(1).create();
+    for _ in 0..3 {
+        for _ in 0..8 {
+            pair.publisher.execute(&format!("{REPLACE}; INSERT INTO t VALUES (1)"));
+        }
+        subscription.wait_for_catch_up();
+        let mut ddl = pair.subscriber.begin(REPLACE);
+        pair.publisher.execute("INSERT INTO t VALUES (2)");
+        wait_for_blocked_worker(&pair.subscriber, &mut ddl);
+        ddl.execute("COMMIT");
+        subscription.wait_for_catch_up();
+        subscription.assert_no_apply_error();
+    }
+    subscription.assert_applied_by_extension();
 }
