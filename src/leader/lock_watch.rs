@@ -42,7 +42,7 @@ impl LockWatch {
         let busy =
             workers.busy().filter_map(|worker| Some((worker, workers.slot(worker).process()?)));
         let busy: Vec<(WorkerId, Process)> = busy.collect();
-        let blocked = busy.iter().filter(|(_, process)| locks::is_blocked(*process));
+        let blocked = busy.iter().filter(|(_, process)| locks::may_be_in_a_cycle(*process));
         self.blocked_since = blocked
             .map(|(worker, _)| (*worker, *self.blocked_since.get(worker).unwrap_or(&now)))
             .collect();

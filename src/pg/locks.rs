@@ -9,9 +9,21 @@ use super::{context, sys};
 
 /// Whether the process waits for a heavyweight lock. It takes no lock to tell, and may be stale.
 pub fn is_blocked(process: Process) -> bool {
+    awaited_lock(process).is_some()
+}
+
+/// The same, for a lock that can be part of a cycle. Whoever extends a file or holds a page lets go
+/// of that without waiting for any transaction.
+pub fn may_be_in_a_cycle(process: Process) -> bool {
+    use sys::LockTagType::{LOCKTAG_PAGE, LOCKTAG_RELATION_EXTEND};
+    awaited_lock(process)
+        .is_some_and(|kind| !matches!(kind, LOCKTAG_RELATION_EXTEND | LOCKTAG_PAGE))
+}
+
+fn awaited_lock(process: Process) -> Option<sys::LockTagType::Type> {
     // SAFETY: the field is written atomically, to be read without a lock.
     let event = unsafe { (&raw const (*process.pgproc()).wait_event_info).read_volatile() };
-    event & 0xFF00_0000 == sys::PG_WAIT_LOCK
+    (event & 0xFF00_0000 == sys::PG_WAIT_LOCK).then_some(event & 0xFFFF)
 }
 
 /// When the process began to wait for a heavyweight lock, if it is waiting and has noted that yet.
