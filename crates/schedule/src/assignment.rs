@@ -51,7 +51,7 @@ pub struct Step {
     pub after: Turn,
     /// How many earlier changes this one stands in for.
     pub folded: u32,
-    /// Whether it has keys that no unfinished change before it has, so that its row can be
-    /// [looked up](crate::Task::ReadAhead) at any time.
+    /// Whether it has keys that no earlier change of its group has, so that its row is worth
+    /// [looking up](crate::Task::ReadAhead) before the group's turn.
     pub is_first: bool,
 }

@@ -6,8 +6,9 @@
 
 use crate::pace::{Effort, Pace};
 
-/// A deal must take at most this share of the time that one worker would, to be worth the cores.
-const WORTH_THE_CORES: f64 = 0.9;
+/// A deal must take at most this share of the time that one worker would, to be worth the cores
+/// and the gaps between deals.
+const WORTH_THE_CORES: f64 = 0.75;
 
 /// A trial ends once this many more deals have been too slow than have not, or the reverse.
 const VERDICT: i8 = 2;

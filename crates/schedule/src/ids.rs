@@ -11,6 +11,11 @@ impl Turn {
         Self(self.0 - 1)
     }
 
+    /// Stops at [`NONE`](Self::NONE).
+    pub fn minus(self, turns: usize) -> Self {
+        Self(self.0.saturating_sub(turns as u64))
+    }
+
     pub fn plus(self, turns: usize) -> Self {
         Self(self.0 + turns as u64)
     }

@@ -30,6 +30,12 @@ const REDOS_IN_ORDER: u8 = 2;
 /// one is at least one part in this many of the job.
 const WORTH_A_HEAD_START: usize = 4;
 
+/// How many turns before its own a run starts to read ahead. Reading takes less time than applying,
+/// and a page that is read too early has been written to, or has left the cache, when it is needed.
+fn reading_lead(turns: usize) -> usize {
+    turns * 2 / 3
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     /// Wait, and then ask again.
@@ -67,7 +73,7 @@ pub struct Job {
     /// The manner of its tentative attempt, if that has yet to be made.
     head_start: Option<Manner>,
     is_dealt: bool,
-    /// The turn before its deal, until that has finished.
+    /// The turn that its head start waits for, until that has finished.
     gate: Option<Turn>,
     attempt: Option<Attempt>,
     /// Whether the leader has kept the transactions, and can assign them again.
@@ -96,11 +102,17 @@ impl Job {
             Mode::Dealt { .. } => Some(Manner::Ahead),
             Mode::Alone => None,
         };
-        let gate = if let Mode::Dealt { after } = mode { Some(after) } else { None };
+        let gate = match (mode, head_start) {
+            (Mode::Dealt { after }, _) => Some(after),
+            (_, Some(Manner::Reading)) => {
+                Some(turns[0].previous().minus(reading_lead(turns.len())))
+            }
+            _ => None,
+        };
         Self {
             turns,
             head_start,
-            is_dealt: gate.is_some(),
+            is_dealt: matches!(mode, Mode::Dealt { .. }),
             gate,
             can_be_given_back: mode != Mode::Alone,
             redos_left: REDOS_IN_ORDER,

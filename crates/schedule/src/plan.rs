@@ -180,7 +180,7 @@ impl Planner {
                 touch,
                 Touch { turn, step: index, rewrites: Rewrites::default() },
             );
-            step.is_first &= previous.turn <= self.finished;
+            step.is_first &= previous.turn < self.first;
             if previous.turn < self.first {
                 step.after = step.after.max(previous.turn);
                 continue;

@@ -1,6 +1,6 @@
 //! Short transactions that commit one by one are dealt out to several workers, or read ahead.
 
-use pg_test::{Config, Pair, Subscription};
+use pg_test::{Config, Pair, Subscription, wait_until};
 
 use crate::support::{
     WORKERS, as_backlog, assert_balanced, commit_each, wait_for_blocked_worker, with_items,
@@ -57,7 +57,7 @@ fn pgbench_stays_balanced_in_deals() {
 
     let before = assert_balanced(&pair.subscriber);
     subscription.enable();
-    pg_test::wait_until("the backlog", || assert_balanced(&pair.subscriber) == before + 4000);
+    wait_until("the backlog", || assert_balanced(&pair.subscriber) == before + 4000);
 
     subscription.assert_converges();
     subscription.assert_no_apply_error();
@@ -96,15 +96,22 @@ fn a_hand_lets_go_of_what_a_session_needs_for_which_an_earlier_turn_waits() {
     subscription.assert_no_apply_error();
 }
 
-/// A backlog whose later runs update rows of `other` that nothing else does, with a worker held
-/// while it reads ahead in one.
+/// Sets `val` to `id` in new rows of `other`, until a worker is held while it reads ahead. On a busy
+/// machine a backlog may go by without that: in transactions too slow for runs, or before it wakes.
 fn hold_a_reader(pair: &Pair, subscription: &Subscription) {
-    pair.publisher.execute("INSERT INTO other SELECT generate_series(1, 3000)");
-    subscription.wait_for_catch_up();
-    as_backlog(subscription, "other", |publisher| {
-        commit_each(publisher, 3000, "UPDATE other SET val = i WHERE id = i");
+    let is_held = || pair.subscriber.log().contains("failpoint read_ahead=hold reached");
+    let is_applied = || pair.subscriber.query("SELECT bool_and(val = id) FROM other") == "t";
+    let mut rows = 0;
+    wait_until("a worker to read ahead", || {
+        pair.publisher
+            .execute(&format!("INSERT INTO other SELECT {rows} + generate_series(1, 3000)"));
+        subscription.wait_for_catch_up();
+        let update = format!("UPDATE other SET val = id WHERE id = {rows} + i");
+        as_backlog(subscription, "other", |publisher| commit_each(publisher, 3000, &update));
+        rows += 3000;
+        wait_until("the backlog", || is_held() || is_applied());
+        is_held()
     });
-    pair.subscriber.log().wait_for("failpoint read_ahead=hold reached");
 }
 
 fn release(pair: &Pair, failpoints: &str) {

@@ -8,8 +8,8 @@ use crate::fixture::{Kind, MERGING, Updates, assign_all, complete, enqueue, trai
 
 /// What one worker takes for a transaction.
 const ALONE: Duration = Duration::from_micros(100);
-const FASTER: Duration = Duration::from_micros(80);
-const HARDLY_FASTER: Duration = Duration::from_micros(95);
+const FASTER: Duration = Duration::from_micros(60);
+const HARDLY_FASTER: Duration = Duration::from_micros(85);
 
 struct Pool(Scheduler<Updates>);
 

@@ -21,20 +21,24 @@ fn reader(order: &CommitOrder) -> Job {
 }
 
 #[test]
-fn a_step_is_first_if_it_has_keys_and_no_unfinished_change_has_any_of_them() {
+fn a_step_is_first_if_it_has_keys_and_no_earlier_change_of_its_group_has_any_of_them() {
     let mut scheduler = trained(NOT_MERGING, 3, FAST);
-    let mut firsts = |changes: &[Change], finishes: bool| {
+    let mut firsts = |changes: &[Change]| {
         scheduler.enqueue(transaction(Kind::Ordinary, changes));
-        let assignment = scheduler.assign().unwrap();
-        if finishes {
-            scheduler.finished(assignment.last());
-        }
-        Vec::from_iter(assignment.steps.iter().map(|step| step.is_first))
+        Vec::from_iter(scheduler.assign().unwrap().steps.iter().map(|step| step.is_first))
     };
-    assert_eq!(firsts(&[update(1), update(1)], true), [true, false]);
-    assert_eq!(firsts(&[update(1), update(2)], false), [true, true]);
+    assert_eq!(firsts(&[update(1), update(1), update(2)]), [true, false, true]);
     let (moved, keyless) = (update(3).keys(&[2, 3]), update(5).class(Class::Ordered));
-    assert_eq!(firsts(&[update(1), moved, update(4), keyless], false), [false, false, true, false]);
+    assert_eq!(firsts(&[update(2), moved, update(4), keyless]), [true, false, true, false]);
+}
+
+#[test]
+fn a_run_reads_only_once_its_turn_is_near() {
+    let steps = [0, 1, 2, 3, 4, 5].map(|index| Step { is_first: true, ..step(index, 0) });
+    let (order, mut job) =
+        (order_after(0), Job::new(Mode::Separate, (11..17).map(Turn).collect(), &steps));
+    assert_awaits(&mut job, &order, 6);
+    assert_eq!(job.next(&order_after(6)), Command::Attempt(Task::ReadAhead));
 }
 
 #[test]

@@ -25,7 +25,6 @@ pub enum Bug {
     HandsIgnoreEachOther,
     HandsNeverYield,
     WatchesTheFirstTurn,
-    ReadsEveryRowAhead,
     ReadsPastTheEndOfAPrepared,
     RaisesWhatAReaderMeets,
 }
@@ -47,7 +46,6 @@ impl Bug {
             Self::HandsIgnoreEachOther if let Mode::Dealt { after } = *mode => {
                 waiting.for_each(|step| step.after = step.after.min(after));
             }
-            Self::ReadsEveryRowAhead => steps.iter_mut().for_each(|step| step.is_first = true),
             Self::ReadsPastTheEndOfAPrepared => {
                 let is_bare = |index: &u32| steps.iter().all(|step| step.transaction != *index);
                 let end = (0..transactions.len() as u32).find(is_bare).unwrap_or(u32::MAX);

@@ -69,12 +69,6 @@ impl Change {
                 || unique.is_some() && unique == other.hashed_unique_value())
     }
 
-    pub fn shares_a_key_with(&self, other: &Self) -> bool {
-        self.shape.class.max(other.shape.class) <= Class::Keyed
-            && self.shape.signature == other.shape.signature
-            && self.visibly_conflicts_with(other)
-    }
-
     fn keys(&self, hashes: u64) -> Vec<Key> {
         let seed = self.shape.signature * 1_000_003 + self.table as u64 * 10_007;
         let moved = (self.new_id() != self.id).then_some(self.new_id() as u64);

@@ -133,15 +133,6 @@ impl Checkers<'_> {
         }
     }
 
-    /// A row is about to be read ahead, for a change of transaction `index`.
-    pub fn look_up(&mut self, server: &Server, index: usize, change: &Change) {
-        self.saw(Situation::RowLookedUp);
-        let mut earlier = self.history[server.applied_count()..index].iter();
-        if earlier.any(|next| next.changes.iter().any(|other| change.shares_a_key_with(other))) {
-            self.breach(Promise::Dependencies, format!("{index} was read too early: {change:?}"));
-        }
-    }
-
     /// Serial apply meets no clash, so one that no earlier group explains comes from the plan.
     pub fn clash_as_oldest(&mut self, index: usize, change: &Change) {
         self.breach(Promise::Dependencies, format!("{index} clashed as the oldest: {change:?}"));

@@ -105,11 +105,6 @@ fn watching_a_hand_at_its_first_turn_is_caught() {
 }
 
 #[test]
-fn reading_a_row_that_is_yet_to_be_changed_is_caught() {
-    assert_caught(Bug::ReadsEveryRowAhead, &[Promise::Dependencies]);
-}
-
-#[test]
 fn reading_past_the_end_of_a_prepared_transaction_is_caught() {
     assert_caught(Bug::ReadsPastTheEndOfAPrepared, &[Promise::Drains]);
 }

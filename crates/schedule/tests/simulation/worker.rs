@@ -383,7 +383,7 @@ impl<'a> Worker<'a> {
         server: &mut Server,
         checkers: &mut Checkers<'_>,
     ) -> Result<(), Failure> {
-        checkers.look_up(server, row.index, row.change);
+        checkers.saw(Situation::RowLookedUp);
         // What is wrong for one transaction may be so for any look at its tables.
         let failing = server.failing.map_or(&[][..], |index| &checkers.history[index].changes);
         if failing.iter().any(|change| change.table == row.change.table) {
