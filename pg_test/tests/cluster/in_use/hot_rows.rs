@@ -106,8 +106,12 @@ fn a_dead_version_may_point_past_the_end_of_the_table() {
     let subscriber = &pair.subscriber;
     pair.publisher.execute("UPDATE t SET val = 1 WHERE id = 1");
     subscription.wait_for_catch_up();
-    subscriber.execute("UPDATE t SET pad = repeat('y', 7000) WHERE id = 1");
-    subscriber.execute("DELETE FROM t WHERE id = 1");
+    // This VACUUM removes nothing, but leaves the first page unmarked for pruning.
+    let mut long_query = subscriber.begin(SNAPSHOT);
+    subscriber.psql(
+        "UPDATE t SET pad = repeat('y', 7000) WHERE id = 1; DELETE FROM t WHERE id = 1; VACUUM t",
+    );
+    long_query.execute("ROLLBACK");
 
     // The reader's lock would keep the table from being shortened, so it leaves in between.
     let reader =
@@ -120,17 +124,17 @@ fn a_dead_version_may_point_past_the_end_of_the_table() {
     pair.publisher.execute("UPDATE t SET val = 2 WHERE id = 1");
 
     subscription.wait_for_status("confl_update_missing = 1");
-    subscription.assert_no_apply_error();
+    assert_eq!(subscription.status("retries, last_error"), "0|");
 }
 
 #[test]
 fn a_hot_row_that_takes_a_unique_value_of_another_stops_apply() {
-    let local = format!("{TABLE} INSERT INTO t VALUES (0, 'local');");
-    let twins = Twins::start(TABLE, &local, "copy_data = false");
+    // Each version has a page of its own.
+    let table = TABLE.replace("char(1000)", "char(5000)");
+    let local = format!("{table} INSERT INTO t VALUES (0, 'local');");
+    let twins = Twins::start(&table, &local, "copy_data = false");
     twins.parallel.set_option("group_transactions", "off");
     twins.parallel.wait_for_status("NOT grouping_active");
-    // Both leave each version on a page of its own.
-    twins.execute_on_subscribers("ALTER TABLE t SET (fillfactor = 10)");
     let _long_queries = twins.both().map(|twin| twin.subscriber.begin(SNAPSHOT));
     commit_each(&twins.publisher, 20, "UPDATE t SET val = i WHERE id = 1");
     twins.assert_agree();

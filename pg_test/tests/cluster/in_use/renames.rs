@@ -179,7 +179,8 @@ fn a_table_that_many_have_led_to_is_replaced_while_a_worker_waits() {
     let subscription = pair.subscription().with("copy_data = false").workers(1).create();
     for _ in 0..3 {
         for _ in 0..8 {
-            pair.publisher.execute(&format!("{REPLACE}; INSERT INTO t VALUES (1)"));
+            pair.publisher.execute(REPLACE);
+            pair.publisher.execute("INSERT INTO t VALUES (1)");
         }
         subscription.wait_for_catch_up();
         let mut ddl = pair.subscriber.begin(REPLACE);
@@ -187,7 +188,7 @@ fn a_table_that_many_have_led_to_is_replaced_while_a_worker_waits() {
         wait_for_blocked_worker(&pair.subscriber, &mut ddl);
         ddl.execute("COMMIT");
         subscription.wait_for_catch_up();
-        subscription.assert_no_apply_error();
+        assert_eq!(subscription.status("retries, last_error"), "0|");
     }
     subscription.assert_applied_by_extension();
 }
