@@ -10,7 +10,7 @@ const FAILPOINTS: &str = "parallel_apply.failpoints";
 
 /// The subscriber's `other` says which process inserted each row.
 fn start(failpoints: &str) -> (Pair, Subscription) {
-    let subscriber = Config::preloaded().set(FAILPOINTS, failpoints);
+    let subscriber = Config::preloaded().set(FAILPOINTS, failpoints).set("deadlock_timeout", "1h");
     let pair = with_items(Pair::with(Config::stock(), subscriber));
     pair.subscriber.execute("ALTER TABLE other ADD pid int DEFAULT pg_backend_pid()");
     let subscription = pair.subscription().option("group_transactions", "off").create();

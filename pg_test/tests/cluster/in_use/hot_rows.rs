@@ -115,7 +115,7 @@ fn a_dead_version_may_point_past_the_end_of_the_table() {
 
     // The reader's lock would keep the table from being shortened, so it leaves in between.
     let reader =
-        subscriber.begin("DECLARE c CURSOR FOR SELECT FROM t WHERE ctid = '(0,2)'; FETCH c");
+        subscriber.begin("SET enable_seqscan = off; DECLARE c CURSOR FOR SELECT FROM t WHERE ctid = '(0,2)'; FETCH c");
     let vacuum = subscriber.session().spawn("VACUUM (INDEX_CLEANUP on) t");
     subscriber.wait_for("SELECT phase FROM pg_stat_progress_vacuum", "truncating heap");
     drop(reader);
