@@ -9,6 +9,9 @@ use crate::variant::Variant;
 
 pub const PGBENCH_HOT_TABLES: &[&str] = &["pgbench_branches", "pgbench_tellers"];
 
+/// Makes the recipe for so many transactions.
+type Load = fn(Scale, u64) -> Recipe;
+
 fn orders(scale: Scale, transactions: u64) -> Recipe {
     let shop = Shop { products: scale.at_most(100_000) };
     Recipe {
@@ -62,7 +65,7 @@ fn every_way(lab: &Lab, recipe: Recipe, grouped_target: f64) -> Vec<Row> {
 
 /// A time that grew with the square of the backlog would give a tenth of the rate.
 pub fn growth(lab: &Lab) -> Vec<Row> {
-    let loads: [(&str, fn(Scale, u64) -> Recipe, u64); 2] =
+    let loads: [(&str, Load, u64); 2] =
         [("pgbench", transfers, 50_000), ("order entry", orders, 20_000)];
     let rows = loads.into_iter().flat_map(|(load, recipe, transactions)| {
         // Largest first: a walsender reads on through the backlogs that follow its own.

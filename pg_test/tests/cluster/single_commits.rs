@@ -3,7 +3,7 @@
 use pg_test::{Config, Pair, Subscription, wait_until};
 
 use crate::support::{
-    WORKERS, as_backlog, assert_balanced, commit_each, wait_for_blocked_worker, with_items,
+    as_backlog, assert_balanced, commit_each, wait_for_blocked_worker, with_items,
 };
 
 const FAILPOINTS: &str = "parallel_apply.failpoints";
@@ -123,13 +123,12 @@ fn release(pair: &Pair, failpoints: &str) {
 fn what_was_read_ahead_may_be_changed_before_its_turn() {
     let (pair, subscription) = start("read_ahead=hold");
     hold_a_reader(&pair, &subscription);
-    let is_still = "bool_and(backend_xid IS NULL AND wait_event IS NOT NULL)";
-    pair.subscriber.wait_until(&format!("SELECT {is_still} FROM {WORKERS}"));
 
-    pair.subscriber.execute("UPDATE other SET val = -1 WHERE val = 0 AND id % 2 = 0");
+    let free = "id IN (SELECT id FROM other WHERE val = 0 FOR UPDATE SKIP LOCKED)";
+    pair.subscriber.execute(&format!("UPDATE other SET val = -1 WHERE id % 2 = 0 AND {free}"));
     let deleted =
-        "WITH gone AS (DELETE FROM other WHERE val = 0 RETURNING id) SELECT count(*) FROM gone";
-    let deleted = pair.subscriber.query(deleted);
+        pair.subscriber.rows(&format!("DELETE FROM other WHERE {free} RETURNING id")).len();
+    assert!(deleted > 0);
     release(&pair, "");
 
     subscription.wait_for_catch_up();

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pgoutput::Timestamp;
 
-use crate::change::{Change, ChangeId, Finish, Row, RowKey};
+use crate::change::{Change, Finish};
 use crate::database::{Database, FROZEN, Origin, Xid};
+use crate::row::{ChangeId, Row, RowKey};
 use crate::settings::{Grouping, Layout, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use pgoutput::{Lsn, Timestamp};
 
-use crate::change::{Change, Row, RowKey};
+use crate::change::Change;
+use crate::row::{Row, RowKey};
 
 pub type Xid = u32;
 pub type Place = u16;

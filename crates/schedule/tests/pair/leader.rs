@@ -7,12 +7,13 @@ use schedule::{
     must_yield,
 };
 
-use crate::change::{Finish, Remote, Row};
+use crate::change::{Finish, Remote};
 use crate::check::Situation;
 use crate::database::{Database, Origin};
+use crate::row::Row;
+use crate::run::Run;
 use crate::settings::{percent, pick};
 use crate::worker::{Raised, Surroundings, Worker};
-use crate::world::Run;
 
 pub struct Leader {
     subscription: usize,

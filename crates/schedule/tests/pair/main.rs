@@ -14,6 +14,8 @@ mod plan;
 mod planted;
 mod resolve;
 mod retention;
+mod row;
+mod run;
 #[path = "../simulation/seeds.rs"]
 mod seeds;
 mod session;

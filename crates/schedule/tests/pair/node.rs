@@ -4,15 +4,15 @@ use pgoutput::Timestamp;
 use schedule::Places;
 
 use crate::bug::Bug;
-use crate::change::Row;
 use crate::check::Situation;
 use crate::database::{Database, Origin, Place};
 use crate::leader::Leader;
 use crate::retention::Retention;
+use crate::row::Row;
+use crate::run::Run;
 use crate::session::Session;
 use crate::settings::{Settings, percent};
 use crate::worker::{Surroundings, Worker};
-use crate::world::Run;
 
 pub struct Subscription {
     /// How much of the time it runs. One that lags builds up a backlog, and so forms groups.

@@ -8,9 +8,10 @@ use schedule::resolution::clock_to_pass;
 use schedule::{Assignment, Event, Step, Task, Turn};
 
 use crate::bug::Bug;
-use crate::change::{Change, ChangeId, Finish, Remote, Row, RowKey};
+use crate::change::{Change, Finish, Remote};
 use crate::check::Situation;
-use crate::world::Run;
+use crate::row::{ChangeId, Row, RowKey};
+use crate::run::Run;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Edit {

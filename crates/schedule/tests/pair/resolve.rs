@@ -4,11 +4,11 @@ use schedule::resolution::{Challenger, Writer};
 use schedule::{CommitOrder, Event, Job, Places, Reaction};
 
 use crate::bug::Bug;
-use crate::change::{Row, RowKey};
 use crate::check::Situation;
 use crate::database::{Database, Origin, Place, Stamp, Xid};
 use crate::plan::{Edit, Work};
-use crate::world::Run;
+use crate::row::{Row, RowKey};
+use crate::run::Run;
 
 /// Why a change has not been applied. It has then written nothing.
 #[derive(Clone, Copy, Debug)]

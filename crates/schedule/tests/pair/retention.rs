@@ -7,7 +7,7 @@ use schedule::retention::{Horizon, LocalXid, Round, Sample};
 use crate::bug::Bug;
 use crate::check::Situation;
 use crate::database::{Database, Origin};
-use crate::world::Run;
+use crate::run::Run;
 
 pub struct Retention {
     pub horizon: Horizon,

@@ -3,10 +3,11 @@
 
 use pgoutput::{Lsn, Timestamp};
 
-use crate::change::{Change, Finish, Row, RowKey};
+use crate::change::{Change, Finish};
 use crate::database::{Database, Origin, Record, Stamp, Xid};
+use crate::row::{Row, RowKey};
+use crate::run::Run;
 use crate::settings::{TABLES, percent, pick};
-use crate::world::Run;
 
 /// Each inserts the row if it is missing, but for a lock.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use schedule::Class;
 use schedule::resolution::{Resolution, needs_own_commits};
 
 use crate::bug::Bug;
-use crate::change::Row;
+use crate::row::Row;
 
 pub const TABLES: u8 = 2;
 

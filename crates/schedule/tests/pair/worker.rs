@@ -9,12 +9,13 @@ use schedule::{
 };
 
 use crate::bug::Bug;
-use crate::change::{Finish, Remote, RowKey};
+use crate::change::{Finish, Remote};
 use crate::check::Situation;
 use crate::database::{Database, Origin, Place, Record, Stamp, Xid};
 use crate::plan::{Action, Work, actions};
 use crate::resolve::{Met, Obstacle, Resolver};
-use crate::world::Run;
+use crate::row::RowKey;
+use crate::run::Run;
 
 /// What a worker has of its node and its subscription.
 pub struct Surroundings<'a> {

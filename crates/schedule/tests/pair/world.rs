@@ -3,30 +3,16 @@
 use fastrand::Rng;
 
 use crate::bug::Bug;
-use crate::change::{ChangeId, Row, RowKey};
 use crate::check::{Checkers, Promise, Verdict};
 use crate::node::Node;
+use crate::row::{ChangeId, Row, RowKey};
+use crate::run::Run;
 use crate::settings::{Settings, TABLES, percent, pick};
 use crate::worker::Worker;
 
 /// Later writes would mend a row that has come apart, so the nodes are compared after each burst.
 const BURSTS: usize = 10;
 const MOST_STEPS_TO_DRAIN: usize = 300_000;
-
-/// What all parts of the model share.
-pub struct Run {
-    pub rng: Rng,
-    pub settings: Settings,
-    pub checkers: Checkers,
-    last_change: ChangeId,
-}
-
-impl Run {
-    pub fn next_change_id(&mut self) -> ChangeId {
-        self.last_change.0 += 1;
-        self.last_change
-    }
-}
 
 struct World {
     nodes: [Node; 2],
@@ -58,7 +44,7 @@ impl World {
         let checkers = Checkers::new(&rows);
         Self {
             nodes: [0, 1].map(|node| Node::new(node, &rows, &settings)),
-            run: Run { rng, settings, checkers, last_change: ChangeId::default() },
+            run: Run::new(rng, settings, checkers),
         }
     }
 

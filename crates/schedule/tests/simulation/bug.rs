@@ -4,7 +4,6 @@ use pgoutput::Lsn;
 use schedule::{Assignment, Mode, Positions, Turn};
 
 use crate::change::Remote;
-use crate::worker::Worker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
@@ -66,18 +65,6 @@ impl Bug {
             Self::ConfirmsWhatIsReceived => positions.applied = positions.applied.max(received),
             Self::ConfirmsWhatIsNotFlushed => positions.flushed = positions.applied,
             _ => {}
-        }
-    }
-
-    /// Whether the worker is left alone when it should be told to yield.
-    pub fn spares(self, worker: &Worker<'_>) -> bool {
-        match self {
-            Self::GroupsNeverYield => {
-                !worker.job.is_following() && !worker.is_in_a_deal() && !worker.is_reading()
-            }
-            Self::StreamsNeverYield => worker.job.is_following(),
-            Self::HandsNeverYield => worker.is_in_a_deal(),
-            _ => false,
         }
     }
 }

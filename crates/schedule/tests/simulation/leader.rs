@@ -263,7 +263,7 @@ impl<'a> Leader<'a> {
             if !overdue {
                 checkers.saw(Situation::WatchFoundCycle);
             }
-            worker.told_to_yield = !self.settings.bug.is_some_and(|bug| bug.spares(worker));
+            worker.told_to_yield = !is_spared(worker, self.settings.bug);
         }
     }
 
@@ -297,6 +297,18 @@ impl<'a> Leader<'a> {
     fn add_worker(&mut self, id: WorkerId) {
         self.workers[id.0] = Some(Worker::new(id));
         self.scheduler.add_worker(id);
+    }
+}
+
+/// Whether a bug leaves the worker alone when it should be told to yield.
+fn is_spared(worker: &Worker<'_>, bug: Option<Bug>) -> bool {
+    match bug {
+        Some(Bug::GroupsNeverYield) => {
+            !worker.job.is_following() && !worker.is_in_a_deal() && !worker.is_reading()
+        }
+        Some(Bug::StreamsNeverYield) => worker.job.is_following(),
+        Some(Bug::HandsNeverYield) => worker.is_in_a_deal(),
+        _ => false,
     }
 }
 
