@@ -13,6 +13,7 @@ use crate::pg::{Oid, SqlState, row_wait, sys};
 type LockMode = sys::LockTupleMode::Type;
 
 const EXCLUSIVE: LockMode = sys::LockTupleMode::LockTupleExclusive;
+const NO_KEY_EXCLUSIVE: LockMode = sys::LockTupleMode::LockTupleNoKeyExclusive;
 
 /// What an update may expect of its row's earlier versions. It affects only the cost.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,7 +163,7 @@ impl ResultRelation {
         if dead == DeadVersions::Retained {
             self.aim_beyond(old);
         }
-        let is_updated = self.change(old, |may_wait, mode| {
+        let is_updated = self.change(old, NO_KEY_EXCLUSIVE, || {
             // SAFETY: `old` was found in this relation, and `new` has its format.
             self.store(new, |slot| unsafe {
                 let (snapshot, crosscheck) = (unguarded::GetActiveSnapshot(), null_mut());
@@ -173,9 +174,9 @@ impl ResultRelation {
                     command,
                     snapshot,
                     crosscheck,
-                    may_wait,
+                    true,
                     &mut Default::default(),
-                    mode,
+                    &mut Default::default(),
                     &mut indexes,
                 )
             })
@@ -205,11 +206,11 @@ impl ResultRelation {
     pub fn delete(&self, old: Row<'_>) -> bool {
         let (place, command) = (self.place_of(old), self.command_after(old));
         // SAFETY: `old` was found in this relation.
-        self.change(old, |may_wait, _| unsafe {
+        self.change(old, EXCLUSIVE, || unsafe {
             let (snapshot, failure) = (unguarded::GetActiveSnapshot(), &mut Default::default());
             let (table, crosscheck) = (self.format.relation, null_mut());
             sys::table_tuple_delete(
-                table, place, command, snapshot, crosscheck, may_wait, failure, false,
+                table, place, command, snapshot, crosscheck, true, failure, false,
             )
         })
     }
@@ -221,24 +222,30 @@ impl ResultRelation {
         is_locked
     }
 
-    /// Has `write` update or delete a row. It is told whether it may wait, and may name a weaker
-    /// lock that it needs. If it may not, it gives up at any lock on the row, even a harmless one.
+    /// Has `write` update or delete a row, which it cannot do without waiting for whoever holds that.
+    /// So a process that may not queue first takes a lock of `mode`, if the row has a holder. The lock
+    /// watch sees to one that comes just then, or that shares a key which the update changes.
     #[inline]
     fn change(
         &self,
         old: Row<'_>,
-        mut write: impl FnMut(bool, &mut LockMode) -> sys::TM_Result::Type,
+        mode: LockMode,
+        write: impl FnOnce() -> sys::TM_Result::Type,
     ) -> bool {
-        let mut mode = EXCLUSIVE;
-        match write(old.is_locked() || row_wait::may_queue(), &mut mode) {
-            sys::TM_Result::TM_BeingModified => {
-                let copy = self.format.receive(&self.locked, Kind::Found);
-                let is_locked = self.lock_into(old, mode, copy);
-                copy.clear();
-                is_locked && succeeded(write(true, &mut mode))
-            }
-            result => succeeded(result),
-        }
+        let is_free = || {
+            // SAFETY: the row is pinned, and its flags are written in one piece.
+            old.in_heap().is_some_and(|(tuple, _)| unsafe {
+                let flags = (&raw const (*(*tuple).t_data).t_infomask).read_volatile();
+                u32::from(flags) & sys::HEAP_XMAX_INVALID != 0
+            })
+        };
+        let may_write = old.is_locked() || row_wait::may_queue() || is_free() || {
+            let copy = self.format.receive(&self.locked, Kind::Found);
+            let is_locked = self.lock_into(old, mode, copy);
+            copy.clear();
+            is_locked
+        };
+        may_write && succeeded(write())
     }
 
     /// Locks a row that was found, and reads it again into `copy`.
