@@ -11,7 +11,7 @@ use pg_test::{Node, Pending, Session};
 
 use super::rig::{Rig, pair_with};
 use crate::retention::tracking;
-use crate::support::{wait_for_blocked_worker, wait_for_receipt};
+use crate::support::{commit_each, wait_for_blocked_worker, wait_for_receipt};
 
 /// What the session holds, and the transaction that needs it.
 type Contest = (&'static str, &'static str);
@@ -127,4 +127,40 @@ fn a_group_that_waits_for_a_table_is_asked_to_yield() {
 #[test]
 fn a_group_asks_for_no_table_when_the_sessions_check_may_be_near() {
     session_waits_first(&rig(), TABLE, LEADER_HELD, "0.5s");
+}
+
+/// That change could queue in an exclusion constraint, just as a session makes its check.
+#[test]
+fn a_group_that_has_grown_old_behind_another_starts_no_change() {
+    let rig = rig();
+    let (subscription, publisher, subscriber) =
+        (&rig.subscription, &rig.pair.publisher, &rig.pair.subscriber);
+    publisher.execute("UPDATE item SET val = 1 WHERE id = 1");
+    rig.learn_speed();
+    subscription.set_workers(2);
+    subscription.wait_for_status("workers_running = 2");
+    let retries = subscription.counter("retries");
+
+    // This worker waits for no lock, so the leader has no cause to step in.
+    let log = subscriber.log().from_now();
+    set_failpoints(subscriber, "before_commit=hold");
+    publisher.execute("UPDATE item SET val = 2 WHERE id = 1");
+    log.wait_for("failpoint before_commit=hold reached");
+
+    // What is sent while the leader is held makes one group, which ends with the update.
+    set_failpoints(subscriber, &format!("before_commit=hold, {LEADER_HELD}"));
+    publisher.execute("INSERT INTO late VALUES (0); UPDATE item SET val = 3 WHERE id = 1");
+    log.wait_for("failpoint in_leader=hold reached");
+    commit_each(publisher, 3, "INSERT INTO late VALUES (i)");
+    let end = publisher.query("SELECT pg_current_wal_lsn()");
+    publisher.wait_until(&format!("SELECT sent_lsn >= '{end}' FROM pg_stat_replication"));
+    set_failpoints(subscriber, "before_commit=hold");
+    subscriber.wait_until(
+        "SELECT now() - waiting_since > '0.6s' FROM parallel_apply.workers
+         WHERE waiting_for = 'dependency'",
+    );
+    set_failpoints(subscriber, "");
+
+    subscription.assert_converges();
+    assert_eq!(subscription.counter("retries"), retries + 1, "the group is redone");
 }

@@ -62,13 +62,16 @@ impl Rig {
         Self { subscription: adjust(builder).create(), pair }
     }
 
-    pub fn hold(&self) -> Held<'_> {
-        let subscription = &self.subscription;
-        // Groups are sized by the speed of earlier ones, and a wait for the gate counts as slow.
-        as_backlog(subscription, "other", |publisher| commit_each(publisher, 500, FILLER));
-        subscription.wait_for_catch_up();
-        subscription.assert_applied_by_extension();
+    /// Groups are sized by the speed of earlier ones, and a wait for a gate counts as slow.
+    pub fn learn_speed(&self) {
+        as_backlog(&self.subscription, "other", |publisher| commit_each(publisher, 500, FILLER));
+        self.subscription.wait_for_catch_up();
+        self.subscription.assert_applied_by_extension();
+    }
 
+    pub fn hold(&self) -> Held<'_> {
+        self.learn_speed();
+        let subscription = &self.subscription;
         let before = Counts::of(subscription);
         let mut gate = self.pair.subscriber.begin("LOCK other IN SHARE MODE");
         self.pair.publisher.execute(FILLER);

@@ -70,6 +70,24 @@ fn it_passes_aborts_and_what_writes_only_catalogs() {
     subscriber.wait_until(&slot_is_past(last_commit(&pair)));
 }
 
+/// The slot would not hold a transaction that got such an ID again.
+#[test]
+fn the_slot_is_past_no_id_that_a_crash_frees() {
+    // An abort does not flush the log, and here nothing else does soon.
+    let subscriber = tracking().set("autovacuum", "off").set("wal_writer_delay", "10s");
+    let pair = with_items(Pair::with(Config::stock(), subscriber));
+    let subscription = retaining(&pair).create();
+    let _update = stall_rounds(&subscription);
+    let subscriber = &pair.subscriber;
+
+    let aborted = subscriber.begin(DELETE).value("SELECT pg_current_xact_id(); ROLLBACK");
+    subscriber.wait_until(&slot_is_past(aborted));
+    subscriber.restart(Shutdown::Immediate);
+
+    let next = commit(subscriber, "");
+    assert!(next > aborted, "{next} follows {aborted}");
+}
+
 /// Fails unless the horizon stops at the transaction in which `delete` has row 0 deleted, so that
 /// the update that was open meanwhile finds the row's remains.
 #[track_caller]
