@@ -5,6 +5,7 @@
 //!
 //! | Action | Effect |
 //! |---|---|
+//! | `log` | none |
 //! | `error` | raises an ERROR |
 //! | `terminate` | exits as on SIGTERM |
 //! | `kill` | dies of SIGKILL, so that the server recovers from a crash |
@@ -106,6 +107,7 @@ mod armed {
         }
         Report::plain(format!("failpoint {point}={action} reached")).log(Level::Log);
         match action.as_str() {
+            "log" => {}
             "terminate" => {
                 Process::current().terminate();
                 signals::check_for_interrupts();

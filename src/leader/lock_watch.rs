@@ -71,6 +71,7 @@ impl LockWatch {
                 worker,
                 turn: workers.slot(worker).turn(),
                 can_yield: can_yield(worker),
+                is_reading: workers.slot(worker).is_reading(),
                 blocked,
             }
         });

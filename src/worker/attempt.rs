@@ -113,6 +113,7 @@ impl Attempt {
         self.held.clear();
         self.began = self.step_began;
         row_wait::set_patience(self.job.patience().map(|patience| (patience, &self.slot().order)));
+        self.me.set_reading(self.job.is_reading());
         self.allow_yield(self.job.is_tentative());
     }
 

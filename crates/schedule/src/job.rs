@@ -197,7 +197,7 @@ impl Job {
     }
 
     pub fn has_read(&mut self) {
-        assert!(self.is(Manner::Reading), "any other attempt commits or fails");
+        assert!(self.is_reading(), "any other attempt commits or fails");
         self.attempt = None;
     }
 
@@ -304,6 +304,11 @@ impl Job {
     #[inline]
     pub fn is_following(&self) -> bool {
         self.is(Manner::Following)
+    }
+
+    #[inline]
+    pub fn is_reading(&self) -> bool {
+        self.is(Manner::Reading)
     }
 
     #[inline]

@@ -82,9 +82,6 @@ pub(crate) struct Planner {
     locks_by_table: HashMap<TableId, u32>,
     rewrites: Rewrites,
     needing_room: usize,
-    /// Whether the group has a transaction without changes. That may be the end of a prepared one,
-    /// for whose locks a worker that read past it would wait in vain.
-    may_release: bool,
 }
 
 impl Planner {
@@ -97,7 +94,7 @@ impl Planner {
             self.keys.shrink_to(2 * self.prune_at);
         }
         (self.first, self.finished, self.reorder) = (first, finished, reorder);
-        (self.locks, self.rewrites, self.needing_room, self.may_release) = Default::default();
+        (self.locks, self.rewrites, self.needing_room) = Default::default();
         self.locks_by_table.clear();
     }
 
@@ -126,7 +123,6 @@ impl Planner {
     /// Plans the last transaction of `group`.
     pub(crate) fn add<P: Payload>(&mut self, group: &[Transaction<P>]) {
         let index = group.len() - 1;
-        self.may_release |= group[index].changes.is_empty();
         for (position, change) in group[index].changes.iter().enumerate() {
             let (transaction, position) = (index as u32, position as u32);
             let step = Step {
@@ -173,7 +169,7 @@ impl Planner {
         }
 
         let keys = &transaction.keys[change.keys.clone()];
-        step.is_first = !keys.is_empty() && !self.may_release;
+        step.is_first = !keys.is_empty();
         for key in keys {
             let touch = self.keys.entry(*key).or_default();
             let previous = std::mem::replace(

@@ -9,12 +9,13 @@
 //! oldest -lock-> open stream -its commit, later in the stream-> oldest
 //! group  -lock-> local session -lock-> group      (stock would have committed in between)
 //! recalled -lock-> prepared transaction -its end, not assigned until the recall is over-> recalled
+//! reader -lock-> anything that waits for an earlier transaction of its run -turn-> reader
 //! oldest -lock-> anything else that waits unseen for a later worker
 //! ```
 //!
-//! The first four show in the lock manager and are broken at once. So is the fifth, whoever holds
-//! the lock, since that wait would also hold up the earlier turns that were given back. The last
-//! covers, for one, the workers of another subscription, and is broken by running out of patience.
+//! The first four show in the lock manager and are broken at once. So are the next two, whoever holds
+//! the lock, since those waits hold up earlier turns that have no need of it. The last covers, for
+//! one, the workers of another subscription, and is broken by running out of patience.
 
 use crate::ids::{Turn, WorkerId};
 use crate::order::CommitOrder;
@@ -27,6 +28,8 @@ pub struct Watched {
     pub turn: Option<Turn>,
     /// Whether it can roll back and redo its work as stock apply would have done it.
     pub can_yield: bool,
+    /// Whether it is [reading ahead](crate::Task::ReadAhead).
+    pub is_reading: bool,
     pub blocked: Option<Blocked>,
 }
 
@@ -40,8 +43,9 @@ pub struct Blocked {
 }
 
 pub fn must_yield(workers: &[Watched], order: &CommitOrder) -> Vec<WorkerId> {
-    let holds_up_recall = |waiter: &Watched| {
-        waiter.blocked.is_some() && waiter.turn.is_some_and(|turn| order.is_recalled(turn))
+    let holds_up_earlier = |waiter: &Watched| {
+        waiter.blocked.is_some()
+            && (waiter.is_reading || waiter.turn.is_some_and(|turn| order.is_recalled(turn)))
     };
     let is_in_the_way = |holder: &Watched, waiter: &Watched| {
         let Some(blocked) = &waiter.blocked else { return false };
@@ -53,7 +57,7 @@ pub fn must_yield(workers: &[Watched], order: &CommitOrder) -> Vec<WorkerId> {
         .iter()
         .filter(|holder| holder.can_yield)
         .filter(|holder| {
-            holds_up_recall(holder) || workers.iter().any(|waiter| is_in_the_way(holder, waiter))
+            holds_up_earlier(holder) || workers.iter().any(|waiter| is_in_the_way(holder, waiter))
         })
         .map(|holder| holder.worker)
         .collect()

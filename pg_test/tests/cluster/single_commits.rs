@@ -149,3 +149,27 @@ fn an_error_while_reading_ahead_is_not_even_a_retry() {
     subscription.assert_no_apply_error();
     assert_eq!(subscription.counter("retries"), 0);
 }
+
+#[test]
+fn a_lock_that_a_reader_meets_holds_up_no_earlier_transaction() {
+    let (pair, subscription) = start("in_abort=log");
+    pair.publisher.execute("INSERT INTO other SELECT generate_series(1, 3000)");
+    let mut round = 0;
+    wait_until("a reader to meet the lock", || {
+        round += 1;
+        subscription.wait_for_catch_up();
+        let _local = pair.subscriber.begin("LOCK item IN SHARE MODE");
+        let statement = format!(
+            "UPDATE other SET val = {round} WHERE id = i; UPDATE item SET val = {round} WHERE i = 2500"
+        );
+        as_backlog(&subscription, "other", |publisher| commit_each(publisher, 3000, &statement));
+        let log = pair.subscriber.log().from_now();
+
+        let applied = format!("SELECT count(*) FROM other WHERE val = {round}");
+        pair.subscriber.wait_for(&applied, "2499");
+        log.contains("failpoint in_abort=log reached")
+    });
+
+    assert_converges(&subscription);
+    subscription.assert_no_apply_error();
+}

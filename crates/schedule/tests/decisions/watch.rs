@@ -9,7 +9,13 @@ fn at_turn(worker: usize, turn: u64) -> Watched {
 }
 
 fn open_stream(worker: usize) -> Watched {
-    Watched { worker: WorkerId(worker), turn: None, can_yield: true, blocked: None }
+    Watched {
+        worker: WorkerId(worker),
+        turn: None,
+        can_yield: true,
+        is_reading: false,
+        blocked: None,
+    }
 }
 
 fn blocked(waiter: Watched, by: &[usize]) -> Watched {
@@ -81,4 +87,10 @@ fn a_blocked_worker_yields_at_once_if_its_turn_is_recalled() {
     let workers =
         [stuck(at_turn(0, 1)), stuck(at_turn(1, 2)), at_turn(2, 3), stuck(open_stream(3))];
     assert_eq!(must_yield(&workers, &order), [WorkerId(1)]);
+}
+
+#[test]
+fn a_blocked_reader_yields_at_once() {
+    let reader = |worker, turn| Watched { is_reading: true, ..at_turn(worker, turn) };
+    assert_eq!(yielders(&[at_turn(0, 1), blocked(reader(1, 2), &[]), reader(2, 3)]), [1]);
 }

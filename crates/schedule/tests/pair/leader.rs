@@ -146,6 +146,7 @@ impl Leader {
                 worker: id,
                 turn: worker.job.turn(),
                 can_yield: worker.job.is_tentative(),
+                is_reading: worker.job.is_reading(),
                 blocked: blocked(worker),
             })
             .collect();

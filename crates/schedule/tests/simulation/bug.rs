@@ -24,7 +24,7 @@ pub enum Bug {
     HandsIgnoreEachOther,
     HandsNeverYield,
     WatchesTheFirstTurn,
-    ReadsPastTheEndOfAPrepared,
+    ReadersWait,
     RaisesWhatAReaderMeets,
 }
 
@@ -44,11 +44,6 @@ impl Bug {
             Self::ForgetsWhatWasFolded => steps.iter_mut().for_each(|step| step.folded = 0),
             Self::HandsIgnoreEachOther if let Mode::Dealt { after } = *mode => {
                 waiting.for_each(|step| step.after = step.after.min(after));
-            }
-            Self::ReadsPastTheEndOfAPrepared => {
-                let is_bare = |index: &u32| steps.iter().all(|step| step.transaction != *index);
-                let end = (0..transactions.len() as u32).find(is_bare).unwrap_or(u32::MAX);
-                steps.iter_mut().for_each(|step| step.is_first |= step.transaction > end);
             }
             Self::ReversesASerialRun if *mode == Mode::Alone => {
                 let payloads: Vec<_> = transactions.iter().map(|next| next.payload).collect();

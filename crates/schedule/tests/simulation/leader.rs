@@ -255,6 +255,7 @@ impl<'a> Leader<'a> {
                     _ => worker.turn(),
                 },
                 can_yield: worker.job.is_tentative(),
+                is_reading: worker.is_reading() && self.settings.bug != Some(Bug::ReadersWait),
                 blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
             })
             .collect();

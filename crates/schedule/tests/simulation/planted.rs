@@ -105,8 +105,8 @@ fn watching_a_hand_at_its_first_turn_is_caught() {
 }
 
 #[test]
-fn reading_past_the_end_of_a_prepared_transaction_is_caught() {
-    assert_caught(Bug::ReadsPastTheEndOfAPrepared, &[Promise::Drains]);
+fn a_reader_that_waits_for_a_lock_is_caught() {
+    assert_caught(Bug::ReadersWait, &[Promise::Drains]);
 }
 
 #[test]

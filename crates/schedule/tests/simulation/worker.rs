@@ -111,7 +111,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn is_reading(&self) -> bool {
-        matches!(self.actions.back(), Some(Action::EndReading))
+        self.job.is_reading()
     }
 
     pub fn follow(&mut self, server: &Server) {
