@@ -1,8 +1,9 @@
 //! Tells whether what was read from the catalogs still holds.
 //!
 //! An invalidation only notes the time, on a clock that counts invalidations, against the source
-//! that it names. Nothing consumes it, so none can be lost. Whatever is kept has a [`Validity`],
-//! which is begun before the first read and asked at each use, after any lock has been taken.
+//! that it names. Nothing consumes it, so none can be lost once it is here, and [`recover`] makes up
+//! for one that an error stops on its way. Whatever is kept has a [`Validity`], which is begun before
+//! the first read and asked at each use, after any lock has been taken.
 //!
 //! | What is kept | By | Its sources |
 //! |---|---|---|
@@ -129,6 +130,9 @@ impl Changes {
 /// It is read several times for each row, and a library pays a call for a thread's own variable.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
+/// How many of those [`received`] are known to have reached every callback.
+static DELIVERED: AtomicU64 = AtomicU64::new(0);
+
 #[inline]
 fn now() -> Epoch {
     Epoch(CLOCK.load(Relaxed))
@@ -204,10 +208,24 @@ pub(super) fn is_listening() -> bool {
 pub fn accept() {
     // SAFETY: takes no pointers.
     unsafe { sys::AcceptInvalidationMessages() };
+    DELIVERED.store(received(), Relaxed);
+}
+
+/// Call it after the abort, to go on from an error. The server takes an invalidation off its queue,
+/// and rebuilds its entries for open tables, before it calls anyone back. That can wait and fail.
+pub fn recover() {
+    if DELIVERED.swap(received(), Relaxed) != received() {
+        discard_all();
+    }
+}
+
+/// How many invalidations the server has begun to deliver to this process.
+fn received() -> u64 {
+    // SAFETY: reads a global.
+    unsafe { sys::SharedInvalidMessageCounter }
 }
 
 /// Does what the server does to a process that has fallen behind with its invalidations.
-#[cfg(feature = "failpoints")]
 pub fn discard_all() {
     // SAFETY: takes no pointers.
     unsafe { sys::InvalidateSystemCaches() };

@@ -209,6 +209,10 @@ impl Attempt {
     }
 
     pub fn failed(&mut self, kind: ErrorKind) -> Response {
+        if self.job.is_reading() {
+            failpoint::reach("reader_failed");
+            self.step_began = Instant::now();
+        }
         self.job.failed(kind, &self.slot().order)
     }
 

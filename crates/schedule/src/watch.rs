@@ -14,7 +14,7 @@
 //! ```
 //!
 //! The first four show in the lock manager and are broken at once. So are the next two, whoever holds
-//! the lock, since those waits hold up earlier turns that have no need of it. The last covers, for
+//! the lock, since those waits hold up earlier turns that may not need it. The last covers, for
 //! one, the workers of another subscription, and is broken by running out of patience.
 
 use crate::ids::{Turn, WorkerId};

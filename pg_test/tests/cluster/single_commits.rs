@@ -152,7 +152,7 @@ fn an_error_while_reading_ahead_is_not_even_a_retry() {
 
 #[test]
 fn a_lock_that_a_reader_meets_holds_up_no_earlier_transaction() {
-    let (pair, subscription) = start("in_abort=log");
+    let (pair, subscription) = start("reader_failed=log");
     pair.publisher.execute("INSERT INTO other SELECT generate_series(1, 3000)");
     let mut round = 0;
     wait_until("a reader to meet the lock", || {
@@ -167,7 +167,7 @@ fn a_lock_that_a_reader_meets_holds_up_no_earlier_transaction() {
 
         let applied = format!("SELECT count(*) FROM other WHERE val = {round}");
         pair.subscriber.wait_for(&applied, "2499");
-        log.contains("failpoint in_abort=log reached")
+        log.contains("failpoint reader_failed=log reached")
     });
 
     assert_converges(&subscription);

@@ -5,7 +5,8 @@
 
 use pg_test::{Pair, Subscription};
 
-use super::wait_for_waiter;
+use super::{apply_on_worker, wait_for_waiter};
+use crate::support::{block_a_worker, pair_with_deadlock_timeout};
 
 /// The places that a change passes once its table is known.
 const WHEN_KNOWN: [&str; 9] = [
@@ -95,4 +96,39 @@ fn a_privilege_that_is_revoked_at_any_place_stops_the_next_transaction() {
         pair.subscriber.execute("GRANT INSERT ON t TO app");
         subscription.assert_converges();
     }
+}
+
+/// The server rebuilds its entries for open tables before it tells anyone else of an invalidation.
+#[test]
+fn an_invalidation_counts_though_a_cancel_cuts_it_short() {
+    let pair = pair_with_deadlock_timeout("1h");
+    let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    pair.execute_on_both("ALTER TABLE other ADD a int, ADD b int");
+    subscriber.set("parallel_apply.failpoints", "after_change=gate");
+    subscriber.reload();
+    let subscription = pair.subscription().workers(2).create();
+
+    // The second worker comes to know `other`, and is then held ahead of its turn, with `item` open.
+    apply_on_worker(&subscription, 1, "INSERT INTO other VALUES (1)");
+    let blocker = block_a_worker(&subscription);
+    let mut gate = subscriber.begin("SELECT pg_advisory_xact_lock(0)");
+    publisher.execute("INSERT INTO item VALUES (1); INSERT INTO other VALUES (2, 0, 10, 20)");
+    wait_for_waiter(subscriber, &mut gate);
+
+    // It falls so far behind that all is to be rebuilt, and the default of `item` cannot be read.
+    subscriber.execute(
+        "ALTER TABLE other RENAME a TO c; ALTER TABLE other RENAME b TO a;
+         ALTER TABLE other RENAME c TO b;
+         DO $$ BEGIN FOR i IN 1..500 LOOP CREATE TABLE noise (); DROP TABLE noise; END LOOP; END $$",
+    );
+    let mut catalog = subscriber.begin("LOCK pg_attrdef");
+    drop(gate);
+    let worker = wait_for_waiter(subscriber, &mut catalog);
+    subscriber.execute(&format!("SELECT pg_cancel_backend({worker})"));
+    subscription.wait_for_status("retries = 1");
+    drop((catalog, blocker));
+
+    subscription.wait_for_catch_up();
+    subscription.assert_applied_by_extension();
+    assert_eq!(subscriber.query("SELECT a, b FROM other WHERE id = 2"), "10|20");
 }
