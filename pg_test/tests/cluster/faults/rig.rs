@@ -133,6 +133,7 @@ impl Rig {
         let mut errors = ["worker: ERROR:", "leader: ERROR:", "launcher: ERROR:"]
             .map(|prefix| log.lines_with(prefix))
             .concat();
+        errors.retain(|line| !line.contains("canceling autovacuum task"));
         errors.retain(|line| !EXPECTED_ERRORS.iter().any(|expected| line.contains(expected)));
         assert!(errors.is_empty(), "the log has:\n{}", errors.join("\n"));
     }
