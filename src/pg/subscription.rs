@@ -129,19 +129,45 @@ impl Subscription {
 
     /// The state of the tables that are not READY.
     pub fn table_sync(&self) -> TableSync {
-        xact::assert_open();
-        // SAFETY: the result is a list of such structs, in the current context.
-        let states: Vec<u8> = unsafe {
-            let tables = sys::GetSubscriptionRelations(self.oid, true);
-            let tables = list::pointers::<sys::SubscriptionRelState>(tables);
-            tables.into_iter().map(|table| (*table).state as u8).collect()
-        };
-        if states.contains(&sys::SUBREL_STATE_SYNCDONE) {
+        let tables = self.unready_tables();
+        if tables.iter().any(|table| table.state as u8 == sys::SUBREL_STATE_SYNCDONE) {
             TableSync::Finishing
-        } else if states.is_empty() {
+        } else if tables.is_empty() {
             TableSync::Done
         } else {
             TableSync::Copying
+        }
+    }
+
+    /// Whether a table sync worker has been told where to stop, and has yet to exit. The catalog
+    /// does not show that.
+    pub fn has_copy_catching_up(&self) -> bool {
+        self.unready_tables().iter().any(|table| {
+            // SAFETY: the lock keeps the worker's slot its own, and its mutex guards the state.
+            let state = unsafe {
+                let lock = sys::MainLWLockArray.add(sys::WORKER_LOCK_INDEX).cast();
+                sys::LWLockAcquire(lock, sys::LWLockMode::LW_SHARED);
+                let worker = sys::logicalrep_worker_find(self.oid, table.relid, true);
+                let state = (!worker.is_null()).then(|| {
+                    sys::SpinLockAcquire(&raw mut (*worker).relmutex);
+                    let state = (*worker).relstate as u8;
+                    sys::SpinLockRelease(&raw mut (*worker).relmutex);
+                    state
+                });
+                sys::LWLockRelease(lock);
+                state
+            };
+            matches!(state, Some(sys::SUBREL_STATE_CATCHUP | sys::SUBREL_STATE_SYNCDONE))
+        })
+    }
+
+    fn unready_tables(&self) -> Vec<sys::SubscriptionRelState> {
+        xact::assert_open();
+        // SAFETY: the result is a list of such structs, in the current context.
+        unsafe {
+            let tables = sys::GetSubscriptionRelations(self.oid, true);
+            let tables = list::pointers::<sys::SubscriptionRelState>(tables);
+            tables.into_iter().map(|table| table.read()).collect()
         }
     }
 

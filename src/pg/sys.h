@@ -40,4 +40,6 @@ static const size_t PortSocketOffset = offsetof(Port, sock);
 #define MainLWLockArray ((LWLockPadded *) 0)
 static const size_t SLOT_CONTROL_LOCK_INDEX =
 	(size_t) ReplicationSlotControlLock / sizeof(LWLockPadded);
+static const size_t WORKER_LOCK_INDEX =
+	(size_t) LogicalRepWorkerLock / sizeof(LWLockPadded);
 #undef MainLWLockArray

@@ -1,11 +1,19 @@
 //! Tables are copied and handed over to the workers while changes keep coming.
 
-use pg_test::{Pair, assert_same_tables};
+use pg_test::{Database, Pair, Session, assert_same_tables};
 
 use crate::support::{
     block_a_worker, commit_each, insert_items, pair_with_deadlock_timeout, pair_with_items,
-    steady_load, wait_for_writers, watch_balance,
+    steady_load, wait_for_receipt, wait_for_writers, watch_balance,
 };
+
+fn wait_for_blocked_copy(subscriber: &Database, blocker: &mut Session) {
+    subscriber.wait_until(&format!(
+        "SELECT count(*) = 1 FROM pg_stat_subscription
+         WHERE relid IS NOT NULL AND {} = ANY (pg_blocking_pids(pid))",
+        blocker.pid()
+    ));
+}
 
 #[test]
 fn the_initial_copy_runs_under_load() {
@@ -53,11 +61,7 @@ fn apply_goes_on_beside_a_copy_that_is_stuck() {
     pair.publisher.execute("INSERT INTO other VALUES (0); ALTER PUBLICATION sub ADD TABLE other");
     let mut blocker = pair.subscriber.begin("INSERT INTO other VALUES (0)");
     subscription.alter("REFRESH PUBLICATION");
-    pair.subscriber.wait_until(&format!(
-        "SELECT count(*) = 1 FROM pg_stat_subscription
-         WHERE relid IS NOT NULL AND {} = ANY (pg_blocking_pids(pid))",
-        blocker.pid()
-    ));
+    wait_for_blocked_copy(&pair.subscriber, &mut blocker);
 
     commit_each(&pair.publisher, 200, "INSERT INTO item VALUES (i); INSERT INTO other VALUES (i)");
     subscription.wait_for_catch_up();
@@ -94,6 +98,34 @@ fn a_table_becomes_ready_while_a_streamed_transaction_is_open() {
 
     subscription.assert_converges();
     subscription.assert_no_apply_error();
+}
+
+#[test]
+fn a_new_host_waits_for_a_copy_that_the_last_one_told_to_catch_up() {
+    let pair = pair_with_items();
+    let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    let subscription = pair.subscription().publication("FOR TABLE item").create();
+    publisher.execute("INSERT INTO other VALUES (1); ALTER PUBLICATION sub ADD TABLE other");
+    let [mut in_copy, mut in_catch_up] =
+        [1, 2].map(|id| subscriber.begin(&format!("INSERT INTO other VALUES ({id})")));
+    subscription.alter("REFRESH PUBLICATION");
+    wait_for_blocked_copy(subscriber, &mut in_copy);
+    publisher.execute("INSERT INTO other VALUES (2)");
+    subscription.wait_for_catch_up();
+    drop(in_copy);
+    wait_for_blocked_copy(subscriber, &mut in_catch_up);
+
+    let leader = subscription.status("leader_pid");
+    subscriber
+        .execute("SELECT pg_terminate_backend(pid) FROM pg_stat_subscription WHERE relid IS NULL");
+    subscription.wait_for_status(&format!("leader_pid <> {leader}"));
+    // The copy is to stop short of these.
+    commit_each(publisher, 10, "INSERT INTO other VALUES (10 + i)");
+    wait_for_receipt(&subscription);
+    drop(in_catch_up);
+
+    subscription.wait_for_sync();
+    subscription.assert_converges();
 }
 
 #[test]
