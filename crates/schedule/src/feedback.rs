@@ -13,14 +13,11 @@ pub struct Positions {
     pub applied: Lsn,
     /// Every transaction that ends at or before this is durable.
     pub flushed: Lsn,
-    /// The end of the last transaction applied, which keepalives do not move.
-    pub last_transaction: Lsn,
 }
 
 #[derive(Debug)]
 struct Pending {
-    end: Lsn,
-    /// `end`, or a keepalive that came before the next turn.
+    /// The turn's end, or a keepalive that came before the next turn.
     reach: Lsn,
     time: Timestamp,
 }
@@ -42,7 +39,7 @@ impl Progress {
 
     /// Records the next turn, which ends at `end` and committed at `time`.
     pub fn push(&mut self, end: Lsn, time: Timestamp) {
-        self.pending.push_back(Pending { end, reach: end, time });
+        self.pending.push_back(Pending { reach: end, time });
     }
 
     /// Records that the publisher has sent all up to `position`. That is applied when the last
@@ -67,7 +64,6 @@ impl Progress {
         }
         for done in self.pending.drain(..(turn.0 - self.settled.0) as usize) {
             self.positions.applied = self.positions.applied.max(done.reach);
-            self.positions.last_transaction = self.positions.last_transaction.max(done.end);
         }
         self.settled = turn;
         self.unflushed.push_back((local_end, self.positions.applied));

@@ -4,7 +4,7 @@ use pg_test::{Database, Pair, Session, assert_same_tables};
 
 use crate::support::{
     block_a_worker, commit_each, insert_items, pair_with_deadlock_timeout, pair_with_items,
-    steady_load, wait_for_receipt, wait_for_writers, watch_balance,
+    steady_load, wait_for_writers, watch_balance,
 };
 
 fn wait_for_blocked_copy(subscriber: &Database, blocker: &mut Session) {
@@ -100,10 +100,12 @@ fn a_table_becomes_ready_while_a_streamed_transaction_is_open() {
     subscription.assert_no_apply_error();
 }
 
-#[test]
-fn a_new_host_waits_for_a_copy_that_the_last_one_told_to_catch_up() {
+/// Ends the host while a copy catches up, and has the next one start with so many `workers`.
+fn replace_host_during_catch_up(workers: u32) {
     let pair = pair_with_items();
     let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    subscriber.set("parallel_apply.failpoints", "await_catch_up=log");
+    subscriber.reload();
     let subscription = pair.subscription().publication("FOR TABLE item").create();
     publisher.execute("INSERT INTO other VALUES (1); ALTER PUBLICATION sub ADD TABLE other");
     let [mut in_copy, mut in_catch_up] =
@@ -115,17 +117,31 @@ fn a_new_host_waits_for_a_copy_that_the_last_one_told_to_catch_up() {
     drop(in_copy);
     wait_for_blocked_copy(subscriber, &mut in_catch_up);
 
-    let leader = subscription.status("leader_pid");
+    let log = subscriber.log().from_now();
+    subscription.set_workers(workers);
     subscriber
         .execute("SELECT pg_terminate_backend(pid) FROM pg_stat_subscription WHERE relid IS NULL");
-    subscription.wait_for_status(&format!("leader_pid <> {leader}"));
     // The copy is to stop short of these.
     commit_each(publisher, 10, "INSERT INTO other VALUES (10 + i)");
-    wait_for_receipt(&subscription);
+    log.wait_for("failpoint await_catch_up=log reached");
     drop(in_catch_up);
 
     subscription.wait_for_sync();
+    subscription.wait_for_catch_up();
+    subscription.set_workers(2);
+    subscription.wait_for_state("applying");
+    publisher.execute("INSERT INTO other VALUES (3)");
     subscription.assert_converges();
+}
+
+#[test]
+fn a_new_host_waits_for_a_copy_that_the_last_one_told_to_catch_up() {
+    replace_host_during_catch_up(2);
+}
+
+#[test]
+fn stock_apply_is_not_handed_the_stream_while_such_a_copy_catches_up() {
+    replace_host_during_catch_up(0);
 }
 
 #[test]

@@ -41,7 +41,6 @@ fn a_keepalive_waits_for_the_turns_before_it_and_no_others() {
     progress.settled(Turn(2), Lsn(2));
     progress.flushed(Lsn(2));
     assert_eq!(applied_and_flushed(&progress), (250, 250));
-    assert_eq!(progress.positions().last_transaction, Lsn(200));
 }
 
 #[test]
@@ -54,7 +53,6 @@ fn a_keepalive_is_durable_only_when_the_last_commit_is() {
     assert_eq!(applied_and_flushed(&progress), (150, 150));
     progress.keepalive(Lsn(160));
     assert_eq!(applied_and_flushed(&progress), (160, 160));
-    assert_eq!(progress.positions().last_transaction, Lsn(100));
 }
 
 #[test]

@@ -166,7 +166,7 @@ impl Checkers<'_> {
         let applied = if server.synchronous { durable } else { server.applied_count() };
         if count_through(positions.applied) > applied
             || count_through(positions.flushed) > durable
-            || positions.flushed.max(positions.last_transaction) > positions.applied
+            || positions.flushed > positions.applied
         {
             let detail = format!("{positions:?} with {applied} applied and {durable} durable");
             self.breach(Promise::TruthfulFeedback, detail);

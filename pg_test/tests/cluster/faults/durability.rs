@@ -7,9 +7,7 @@ use pg_test::{Config, Pair, Shutdown, Subscription, assert_same_data, wait_until
 
 use super::ledger::{self, AUDIT, Mode};
 use super::rig::Rig;
-use crate::support::{
-    WORKERS, block_a_worker, commit_each, insert_items, pair_with_items, with_items,
-};
+use crate::support::{WORKERS, block_a_worker, insert_items, pair_with_items, with_items};
 
 const STOP_LEADER: &str = "SELECT pg_terminate_backend(leader_pid) FROM parallel_apply.status";
 
@@ -144,10 +142,9 @@ fn a_worker_waits_for_standbys_at_a_position_of_its_own() {
 
 /// Transactions that were left to table sync change nothing, yet the origin must get past them: a
 /// publisher that crashes forgets that they were confirmed.
-#[test]
-fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
+fn crash_the_publisher_after_table_sync(workers_during_copy: u32) {
     let pair = pair_with_items();
-    let subscription = pair.subscription().create();
+    let subscription = pair.subscription().workers(workers_during_copy).create();
     pair.execute_on_both("CREATE TABLE late (id int)");
     pair.publisher.execute("INSERT INTO item VALUES (1); INSERT INTO late VALUES (0)");
     pair.subscriber.execute(
@@ -158,8 +155,14 @@ fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
     let gate = pair.subscriber.begin("SELECT pg_advisory_xact_lock(1)");
     subscription.alter("REFRESH PUBLICATION");
     pair.subscriber.wait_until("SELECT count(*) = 1 FROM pg_locks WHERE NOT granted");
-    commit_each(&pair.publisher, 20, "INSERT INTO late VALUES (i)");
-    subscription.wait_for_catch_up();
+    // A checkpoint would have the publisher save its slot.
+    pair.publisher.execute("INSERT INTO late SELECT generate_series(1, 20)");
+    let end = pair.publisher.query("SELECT pg_current_wal_lsn()");
+    pair.publisher.wait_until(&format!(
+        "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots WHERE slot_name = 'sub'"
+    ));
+    subscription.set_workers(4);
+    subscription.wait_for_state("applying");
     drop(gate);
     subscription.wait_for_sync();
 
@@ -167,6 +170,16 @@ fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
     pair.publisher.execute("INSERT INTO late VALUES (21)");
 
     subscription.assert_converges();
+}
+
+#[test]
+fn a_crash_of_the_publisher_does_not_double_what_table_sync_applied() {
+    crash_the_publisher_after_table_sync(4);
+}
+
+#[test]
+fn a_crash_of_the_publisher_does_not_double_what_stock_apply_left_to_table_sync() {
+    crash_the_publisher_after_table_sync(0);
 }
 
 /// A leader deletes its spools as it exits, perhaps just before a worker opens one.
