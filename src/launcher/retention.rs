@@ -11,7 +11,7 @@ use super::subscriptions::{Retaining, Subscriptions};
 use crate::pg::conflict_slot::{self, ConflictSlot, Found};
 use crate::pg::error::{self, Level, Report};
 use crate::pg::text::{Text, text};
-use crate::pg::{context, invalidation, process, xact};
+use crate::pg::{context, process, xact};
 use crate::shared::horizon::Keeping;
 use crate::shared::registry;
 use crate::shared::retention::{RetentionState, WaitingFor};
@@ -45,7 +45,6 @@ impl ConflictSlotKeeper {
             Ok(()) => self.failure = None,
             Err(error) => {
                 xact::abort();
-                invalidation::recover();
                 if failure::respond(error.kind(), Stage::Upkeep) != Response::TryLater {
                     error.raise();
                 }

@@ -192,7 +192,6 @@ impl Leader {
             && let Err(report) = error::catch(|| body(&mut self.link, &mut self.dispatcher))
         {
             xact::abort();
-            invalidation::recover();
             self.closed = Some(Closed::ByError(report));
         }
     }

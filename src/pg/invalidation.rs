@@ -1,7 +1,7 @@
 //! Tells whether what was read from the catalogs still holds.
 //!
 //! An invalidation only notes the time, on a clock that counts invalidations, against the source
-//! that it names. Nothing consumes it, so none can be lost once it is here, and [`recover`] makes up
+//! that it names. Nothing consumes it, so none can be lost once it is here, and an abort makes up
 //! for one that an error stops on its way. Whatever is kept has a [`Validity`], which is begun before
 //! the first read and asked at each use, after any lock has been taken.
 //!
@@ -25,6 +25,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 
+pub use super::delivery::accept;
+#[cfg(feature = "failpoints")]
+pub use super::delivery::discard_all;
 use super::sys::SysCacheIdentifier as Cache;
 use super::{Oid, sys, xact};
 
@@ -130,9 +133,6 @@ impl Changes {
 /// It is read several times for each row, and a library pays a call for a thread's own variable.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
-/// How many of those [`received`] are known to have reached every callback.
-static DELIVERED: AtomicU64 = AtomicU64::new(0);
-
 #[inline]
 fn now() -> Epoch {
     Epoch(CLOCK.load(Relaxed))
@@ -202,33 +202,6 @@ pub fn listen() {
 /// Before [`listen`], all seems to be current for ever.
 pub(super) fn is_listening() -> bool {
     now() != Epoch::default()
-}
-
-/// Takes in what other processes have changed. Starting a transaction or taking a lock does too.
-pub fn accept() {
-    // SAFETY: takes no pointers.
-    unsafe { sys::AcceptInvalidationMessages() };
-    DELIVERED.store(received(), Relaxed);
-}
-
-/// Call it after the abort, to go on from an error. The server takes an invalidation off its queue,
-/// and rebuilds its entries for open tables, before it calls anyone back. That can wait and fail.
-pub fn recover() {
-    if DELIVERED.swap(received(), Relaxed) != received() {
-        discard_all();
-    }
-}
-
-/// How many invalidations the server has begun to deliver to this process.
-fn received() -> u64 {
-    // SAFETY: reads a global.
-    unsafe { sys::SharedInvalidMessageCounter }
-}
-
-/// Does what the server does to a process that has fallen behind with its invalidations.
-pub fn discard_all() {
-    // SAFETY: takes no pointers.
-    unsafe { sys::InvalidateSystemCaches() };
 }
 
 /// A reload comes with no invalidation.

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use super::error::{self, Report};
 use super::hold::Hold;
 use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY};
-use super::{Oid, invalidation, sys, xact};
+use super::{Oid, sys, xact};
 
 /// The process's current transaction, which begins when it is first needed.
 pub struct Transaction {
@@ -74,7 +74,6 @@ impl Transaction {
     /// Rolls back whatever is open, and releases what an error left locked.
     pub fn abort(&mut self) {
         xact::abort_any();
-        invalidation::recover();
         (self.state, self.snapshots, self.queries) = (State::None.into(), 0.into(), 0.into());
     }
 

@@ -10,7 +10,7 @@ use schedule::retention::LocalXid;
 
 use super::hold::Hold;
 use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_LOCAL_FLUSH, SYNCHRONOUS_COMMIT_OFF};
-use super::{context, signals, sys};
+use super::{context, delivery, signals, sys};
 
 /// Whether [`ensure`] has begun a transaction that is yet to end.
 static IS_ENSURING: AtomicBool = AtomicBool::new(false);
@@ -68,6 +68,7 @@ pub(super) fn abort_any() {
         sys::AbortOutOfAnyTransaction();
         sys::LWLockReleaseAll();
     }
+    delivery::recover();
 }
 
 pub(super) fn commit() {
