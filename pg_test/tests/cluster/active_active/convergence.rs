@@ -106,6 +106,9 @@ fn single_commits_converge_under_vacuum_and_restarts() {
     // Later writes would mend a row that has come apart, so the nodes are compared after each burst.
     for seed in seeds(4, 20) {
         under_load(&nodes, &["item"], seed, || {
+            // Nodes that keep up seldom delete one row at the same time.
+            fall_behind(&nodes, &subscriptions);
+            subscriptions.iter().for_each(Subscription::enable);
             apply_more(&subscriptions, stride());
             let mode = if seed & 2 == 0 { Shutdown::Immediate } else { Shutdown::Fast };
             nodes[seed as usize & 1].restart(mode);
