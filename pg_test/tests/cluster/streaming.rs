@@ -2,7 +2,9 @@
 
 use pg_test::{Pair, Session, Subscription};
 
-use crate::support::{commit_each, flush_wal, insert_items, pair_with_items, wait_for_writers};
+use crate::support::{
+    commit_each, flush_wal, insert_items, pair_with_items, wait_for_writers, wait_until_sent,
+};
 use crate::twins::finish_lsn;
 
 fn subscribe(pair: &Pair, streaming: &str) -> Subscription {
@@ -15,8 +17,7 @@ fn subscribe(pair: &Pair, streaming: &str) -> Subscription {
 fn stream(pair: &Pair, transaction: &mut Session, sql: &str) {
     transaction.execute(sql);
     flush_wal(&pair.publisher);
-    let end = pair.publisher.query("SELECT pg_current_wal_lsn()");
-    pair.publisher.wait_until(&format!("SELECT sent_lsn >= '{end}' FROM pg_stat_replication"));
+    wait_until_sent(&pair.publisher);
 }
 
 fn open_stream(pair: &Pair, sql: &str) -> Session {

@@ -50,6 +50,12 @@ pub fn flush_wal(publisher: &Database) {
     publisher.execute("CHECKPOINT");
 }
 
+/// Waits until the one walsender has sent what it will of all that the publisher has written.
+pub fn wait_until_sent(publisher: &Database) {
+    let end = publisher.query("SELECT pg_current_wal_lsn()");
+    publisher.wait_until(&format!("SELECT sent_lsn >= '{end}' FROM pg_stat_replication"));
+}
+
 /// Waits until the leader has read all that the publisher has written.
 pub fn wait_for_receipt(subscription: &Subscription) {
     let end = subscription.publisher.query("SELECT pg_current_wal_lsn()");

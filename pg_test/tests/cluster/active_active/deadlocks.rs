@@ -11,7 +11,7 @@ use pg_test::{Node, Pending, Session};
 
 use super::rig::{Rig, pair_with};
 use crate::retention::tracking;
-use crate::support::{commit_each, wait_for_blocked_worker, wait_for_receipt};
+use crate::support::{commit_each, wait_for_blocked_worker, wait_for_receipt, wait_until_sent};
 
 /// What the session holds, and the transaction that needs it.
 type Contest = (&'static str, &'static str);
@@ -152,8 +152,7 @@ fn a_group_that_has_grown_old_behind_another_starts_no_change() {
     publisher.execute("INSERT INTO late VALUES (0); UPDATE item SET val = 3 WHERE id = 1");
     log.wait_for("failpoint in_leader=hold reached");
     commit_each(publisher, 3, "INSERT INTO late VALUES (i)");
-    let end = publisher.query("SELECT pg_current_wal_lsn()");
-    publisher.wait_until(&format!("SELECT sent_lsn >= '{end}' FROM pg_stat_replication"));
+    wait_until_sent(publisher);
     set_failpoints(subscriber, "before_commit=hold");
     subscriber.wait_until(
         "SELECT now() - waiting_since > '0.6s' FROM parallel_apply.workers
