@@ -21,6 +21,8 @@ static MEMORY_LIMIT_KB: GucSetting<i32> = GucSetting::<i32>::new(256 * 1024);
 static RETAIN_DEAD_TUPLES: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MAX_RETENTION_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static PACE_READS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static PARALLEL_COPY: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub(super) static MIN_PARALLEL_COPY_KB: GucSetting<i32> = GucSetting::<i32>::new(8 * 1024);
 
 pub fn define() {
     define_boolean(
@@ -79,6 +81,20 @@ pub fn define() {
         &PACE_READS,
     );
     define_boolean(
+        c"parallel_apply.parallel_copy",
+        c"Copies a subscription's tables over several connections, and builds their indexes last.",
+        c"It takes effect for a subscription that has workers.",
+        &PARALLEL_COPY,
+    );
+    define_integer(
+        c"parallel_apply.min_parallel_copy_size",
+        c"Sets the size on the publisher from which a table is copied in parallel.",
+        c"A smaller table keeps the stock copy.",
+        &MIN_PARALLEL_COPY_KB,
+        0..=i32::MAX.cast_unsigned(),
+        GucFlags::UNIT_KB,
+    );
+    define_boolean(
         c"parallel_apply.batch_sends",
         c"Has logical walsenders send many messages in one system call.",
         c"It takes effect on a publisher.",
@@ -99,6 +115,7 @@ pub fn fill(options: &Options) -> Options {
             .or(number(&MAX_RETENTION_DURATION_MS)),
         conflict_resolution: options.conflict_resolution.or(Some(Resolution::Stock)),
         pace_reads: options.pace_reads.or(Some(PACE_READS.get())),
+        parallel_copy: options.parallel_copy.or(Some(PARALLEL_COPY.get())),
     }
 }
 

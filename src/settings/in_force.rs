@@ -33,6 +33,9 @@ pub struct Settings {
     pub max_retention_duration: Option<Duration>,
     pub conflict_resolution: Resolution,
     pub pace_reads: bool,
+    pub parallel_copy: bool,
+    /// In bytes.
+    pub min_parallel_copy_size: u64,
 }
 
 impl Settings {
@@ -50,6 +53,7 @@ impl Settings {
             max_retention_duration_ms: Some(limit),
             conflict_resolution: Some(conflict_resolution),
             pace_reads: Some(pace_reads),
+            parallel_copy: Some(parallel_copy),
         } = gucs::fill(options)
         else {
             unreachable!("every option has a default");
@@ -64,12 +68,19 @@ impl Settings {
             max_retention_duration: (limit > 0).then(|| Duration::from_millis(limit.into())),
             conflict_resolution,
             pace_reads,
+            parallel_copy,
+            min_parallel_copy_size: gucs::MIN_PARALLEL_COPY_KB.get() as u64 * 1024,
         }
     }
 
     /// Whether the subscription is to be kept from stock apply.
     pub fn wants_extension(&self) -> bool {
         (self.enabled && self.workers > 0) || self.conflict_resolution != Resolution::Stock
+    }
+
+    /// Whether the extension takes part in the initial copy of tables.
+    pub fn copies_tables(&self) -> bool {
+        self.enabled && self.workers > 0 && self.parallel_copy
     }
 
     /// What keeps retention from working, if it is asked for. The message is a lower-case clause.

@@ -49,6 +49,7 @@ impl Options {
                 Name::Workers => Value::from(self.workers?),
                 Name::RetainDeadTuples => Value::from(self.retain_dead_tuples?),
                 Name::PaceReads => Value::from(self.pace_reads?),
+                Name::ParallelCopy => Value::from(self.parallel_copy?),
                 _ => Value::from(self.show(name)?),
             };
             Some((name.to_string(), value))

@@ -14,10 +14,11 @@ pub enum Name {
     MaxRetentionDuration,
     ConflictResolution,
     PaceReads,
+    ParallelCopy,
 }
 
 impl Name {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Workers,
         Self::GroupTransactions,
         Self::MemoryLimit,
@@ -25,6 +26,7 @@ impl Name {
         Self::MaxRetentionDuration,
         Self::ConflictResolution,
         Self::PaceReads,
+        Self::ParallelCopy,
     ];
 
     /// Takes any case, with or without the prefix of the GUCs.
@@ -45,6 +47,7 @@ impl Name {
             Self::MaxRetentionDuration => "max_retention_duration",
             Self::ConflictResolution => "conflict_resolution",
             Self::PaceReads => "pace_reads",
+            Self::ParallelCopy => "parallel_copy",
         }
     }
 

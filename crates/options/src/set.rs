@@ -26,6 +26,7 @@ pub struct Options {
     pub max_retention_duration_ms: Option<u32>,
     pub conflict_resolution: Option<Resolution>,
     pub pace_reads: Option<bool>,
+    pub parallel_copy: Option<bool>,
 }
 
 impl Options {
@@ -53,6 +54,7 @@ impl Options {
                 assign(&mut self.conflict_resolution, value, |text| parse_choice(RESOLUTIONS, text))
             }
             Name::PaceReads => assign(&mut self.pace_reads, value, parse_boolean),
+            Name::ParallelCopy => assign(&mut self.parallel_copy, value, parse_boolean),
         }
     }
 
@@ -70,6 +72,7 @@ impl Options {
                 show_choice(RESOLUTIONS, self.conflict_resolution?).to_owned()
             }
             Name::PaceReads => show_boolean(self.pace_reads?).to_owned(),
+            Name::ParallelCopy => show_boolean(self.parallel_copy?).to_owned(),
         })
     }
 }

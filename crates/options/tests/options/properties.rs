@@ -33,6 +33,7 @@ prop_compose! {
             &[Resolution::Stock, Resolution::ApplyRemote, Resolution::LastUpdateWins][..]
         )),
         pace_reads in option::of(any::<bool>()),
+        parallel_copy in option::of(any::<bool>()),
     ) -> Options {
         Options {
             workers,
@@ -42,6 +43,7 @@ prop_compose! {
             max_retention_duration_ms,
             conflict_resolution,
             pace_reads,
+            parallel_copy,
         }
     }
 }

@@ -72,7 +72,7 @@ fn durations_take_units() {
 
 #[test]
 fn booleans_take_any_unambiguous_prefix() {
-    for name in [Name::RetainDeadTuples, Name::PaceReads] {
+    for name in [Name::RetainDeadTuples, Name::PaceReads, Name::ParallelCopy] {
         assert_means(name, &["on", "TRUE", "t", "Ye", "1"], "on");
         assert_means(name, &["off", "of", "F", "n", "0"], "off");
         let message = "The value must be a Boolean, such as \"on\" or \"off\".";

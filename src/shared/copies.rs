@@ -1,0 +1,153 @@
+//! What table sync workers tell of their copies, for the views and `diagnose()`.
+//!
+//! A record outlasts its worker, so that a failure is still there between two attempts. When all are
+//! taken, the oldest of a finished copy gives way, and failing that the oldest of a failed one.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pgoutput::Timestamp;
+
+use crate::pg::error::Report;
+use crate::pg::shmem::{SharedMutex, SharedSlice};
+use crate::pg::text::FixedText;
+use crate::pg::{Oid, process, subscription};
+
+/// How many records to keep beyond those of running workers.
+const PAST_COPIES: usize = 1024;
+
+static RECORDS: SharedSlice<CopyRecord> = SharedSlice::new(c"parallel_apply copies", || {
+    subscription::max_replication_workers() + PAST_COPIES
+});
+
+/// Held to give a record to a table.
+static ALLOCATION: SharedSlice<SharedMutex<()>> =
+    SharedSlice::new(c"parallel_apply copy allocation", || 1);
+
+pub(super) fn reserve() {
+    RECORDS.reserve();
+    ALLOCATION.reserve();
+}
+
+/// What a table sync worker is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// It has exited.
+    #[default]
+    Gone,
+    Copying,
+    /// It has all the rows, and builds the indexes or analyzes the table.
+    Indexing,
+}
+
+/// What keeps a copy from having a copy worker for each that it could use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// The publisher's `max_wal_senders`, which is `setting`, and would have to be `needed`.
+    WalSenders { setting: usize, needed: usize },
+    /// `max_worker_processes`, which would have to be `needed`.
+    ProcessSlots { needed: usize },
+    /// A copy worker could not connect to the publisher, or could not lock the table there.
+    Publisher,
+}
+
+/// The error that ended the last attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Failure {
+    /// How many attempts in a row have failed.
+    pub attempts: u32,
+    code: i32,
+    message: FixedText<512>,
+    /// The column at fault, if that is known.
+    pub column: FixedText<64>,
+}
+
+impl Failure {
+    /// It has only the SQLSTATE and the primary message.
+    pub fn report(&self) -> Report {
+        Report { code: self.code, message: self.message.get(), ..Report::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CopyStatus {
+    pub subscription: Oid,
+    pub relid: Oid,
+    pub stage: Stage,
+    /// Those of the attempt under way, or else of the last.
+    pub rows_copied: u64,
+    /// From the publisher's statistics, and without regard to row filters.
+    pub rows_estimated: Option<u64>,
+    /// The copy workers that are reading now.
+    pub workers: usize,
+    pub limit: Option<Limit>,
+    /// The `maintenance_work_mem`, in bytes, with which the indexes would be sorted in memory. It is
+    /// zero if none is built last.
+    pub sort_bytes: u64,
+    /// It stays during later attempts, until one of them gets further.
+    pub failure: Option<Failure>,
+    begun: Timestamp,
+}
+
+#[derive(Default)]
+pub struct CopyRecord {
+    status: SharedMutex<CopyStatus>,
+    /// Stock's copy counts each row.
+    rows: AtomicU64,
+}
+
+impl CopyRecord {
+    /// For the table's sync worker, which is the only one to write to the record until it says that
+    /// it is [gone](Stage::Gone).
+    pub fn claim(subscription: Oid, relid: Oid) -> &'static Self {
+        let _allocating = ALLOCATION.get()[0].lock();
+        let is_own =
+            |status: &CopyStatus| (status.subscription, status.relid) == (subscription, relid);
+        let worth = |record: &&Self| {
+            let status = record.status.lock();
+            (!is_own(&status), status.stage != Stage::Gone, status.failure.is_some(), status.begun)
+        };
+        let record = RECORDS.get().iter().min_by_key(worth).expect("there are records");
+        let mut status = record.status.lock();
+        *status = CopyStatus {
+            subscription,
+            relid,
+            stage: Stage::Copying,
+            failure: status.failure.filter(|_| is_own(&status)),
+            begun: process::now(),
+            ..CopyStatus::default()
+        };
+        record.rows.store(0, Relaxed);
+        record
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut CopyStatus)) {
+        change(&mut self.status.lock());
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn count_rows(&self, more: u64) {
+        self.rows.store(self.rows() + more, Relaxed);
+    }
+
+    pub fn fail(&self, error: &Report) {
+        let (message, column) = (FixedText::new(&error.message), FixedText::new(&error.names[2]));
+        self.update(|status| {
+            let attempts = status.failure.map_or(0, |last| last.attempts).saturating_add(1);
+            status.failure = Some(Failure { attempts, code: error.code, message, column });
+        });
+    }
+}
+
+/// In no order. A table that has left the subscription may be among them.
+pub fn of(subscription: Oid) -> impl Iterator<Item = CopyStatus> {
+    RECORDS.get().iter().filter_map(move |record| {
+        let status = record.status.lock();
+        (status.subscription == subscription)
+            .then(|| CopyStatus { rows_copied: record.rows(), ..*status })
+    })
+}
