@@ -129,11 +129,38 @@ pub(super) unsafe fn attribute<'a>(
     index: usize,
 ) -> &'a sys::FormData_pg_attribute {
     // SAFETY: by the caller's promise.
+    unsafe { &*attribute_ptr(descriptor, index) }
+}
+
+/// # Safety
+/// `index` is less than the descriptor's number of attributes.
+pub(super) unsafe fn attribute_ptr(
+    descriptor: sys::TupleDesc,
+    index: usize,
+) -> *mut sys::FormData_pg_attribute {
+    // SAFETY: by the caller's promise.
     unsafe {
         cfg_select! {
-            feature = "pg18" => &*sys::TupleDescAttr(descriptor, index as c_int),
+            feature = "pg18" => sys::TupleDescAttr(descriptor, index as c_int),
             any(feature = "pg16", feature = "pg17") => {
-                &*(&raw const (*descriptor).attrs).cast::<sys::FormData_pg_attribute>().add(index)
+                (&raw mut (*descriptor).attrs).cast::<sys::FormData_pg_attribute>().add(index)
+            }
+        }
+    }
+}
+
+/// Builds an index anew, as `REINDEX` does. Call it in a transaction, with a snapshot.
+pub(super) fn reindex(index: Oid, checks_uniqueness: bool) {
+    let options = sys::REINDEXOPT_REPORT_PROGRESS;
+    let mut parameters = sys::ReindexParams { options, tablespaceOid: Oid::INVALID };
+    let (skips, parameters) = (!checks_uniqueness, &raw mut parameters);
+    // SAFETY: the parameters are only read, and the statement is optional.
+    unsafe {
+        let persistence = sys::get_rel_persistence(index);
+        cfg_select! {
+            feature = "pg16" => sys::reindex_index(index, skips, persistence, parameters),
+            any(feature = "pg17", feature = "pg18") => {
+                sys::reindex_index(std::ptr::null(), index, skips, persistence, parameters)
             }
         }
     }

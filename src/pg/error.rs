@@ -70,6 +70,32 @@ impl Report {
         Self { message: text![message], ..Self::default() }
     }
 
+    /// # Safety
+    /// Each string of `data` is null or valid.
+    pub(super) unsafe fn copy(data: &sys::ErrorData) -> Self {
+        let names = [
+            data.schema_name,
+            data.table_name,
+            data.column_name,
+            data.datatype_name,
+            data.constraint_name,
+        ];
+        // SAFETY: by the caller's promise.
+        let copy = |field: *mut c_char| unsafe { Text::from_ptr_clipped(field, MAX_FIELD_BYTES) };
+        Self {
+            code: data.sqlerrcode,
+            message: copy(data.message),
+            detail: copy(data.detail),
+            hint: copy(data.hint),
+            context: copy(data.context),
+            names: names.map(copy),
+        }
+    }
+
+    pub fn is(&self, code: SqlState) -> bool {
+        self.code == code as i32
+    }
+
     pub fn detail(self, detail: impl Piece) -> Self {
         Self { detail: text![detail], ..self }
     }
@@ -269,7 +295,7 @@ pub fn with_context<T, F: Fn() -> Option<Text>>(describe: F, body: impl FnOnce()
     with_callback(add_line::<F>, (&raw const describe).cast_mut().cast(), body)
 }
 
-fn with_callback<T>(
+pub(super) fn with_callback<T>(
     callback: unsafe extern "C-unwind" fn(*mut c_void),
     arg: *mut c_void,
     body: impl FnOnce() -> T,
@@ -303,22 +329,8 @@ unsafe extern "C-unwind" fn remember(_unused: *mut c_void) {
     context::with_scratch_memory(|| unsafe {
         let data = &*sys::CopyErrorData();
         if data.elevel >= sys::PGERROR as c_int {
-            let names = [
-                data.schema_name,
-                data.table_name,
-                data.column_name,
-                data.datatype_name,
-                data.constraint_name,
-            ];
+            let report = Box::new(Report::copy(data));
             let copy = |field| Text::from_ptr_clipped(field, MAX_FIELD_BYTES);
-            let report = Box::new(Report {
-                code: data.sqlerrcode,
-                message: copy(data.message),
-                detail: copy(data.detail),
-                hint: copy(data.hint),
-                context: copy(data.context),
-                names: names.map(|name| copy(name)),
-            });
             // pgrx is about to copy these too.
             let fields: [(_, unsafe extern "C-unwind" fn(*const c_char, ...) -> c_int); 3] = [
                 (data.message, errmsg_internal),

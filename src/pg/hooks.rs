@@ -1,8 +1,8 @@
-//! Steps into the stock apply worker, by wrapping two of `WalReceiverFunctions`.
+//! Steps into the stock apply worker, by wrapping some of `WalReceiverFunctions`.
 //!
-//! Every other caller (a physical standby, table sync, DDL) passes straight through. It does so
-//! without pgrx's guard, which would strip fields from its errors; no frame here owns anything
-//! that a `longjmp` could skip.
+//! Table sync goes on to [`sync_worker`], and every other caller (a physical standby, DDL) passes
+//! straight through. It does so without pgrx's guard, which would strip fields from its errors; no
+//! frame here owns anything that a `longjmp` could skip.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pgoutput::{Lsn, Timestamp};
 
 use super::connection::StreamOptions;
+use super::copy::sync_worker;
 use super::error::boundary;
 use super::subscription::{Streaming, Subscription};
 use super::{Oid, process, sys, walreceiver, xact};
@@ -41,6 +42,7 @@ pub fn install(hooks: Hooks) {
         sys::WalReceiverFunctions = Box::into_raw(Box::new(sys::WalReceiverFunctionsType {
             walrcv_startstreaming: Some(start_streaming),
             walrcv_receive: Some(receive),
+            walrcv_exec: Some(sync_worker::execute),
             ..*walreceiver::functions()
         }));
     }
@@ -80,8 +82,7 @@ unsafe extern "C-unwind" fn start_streaming(
                 return true;
             }
         }
-        let original = walreceiver::functions().walrcv_startstreaming;
-        original.expect("libpqwalreceiver sets them all")(connection, options)
+        sync_worker::start_streaming(connection, options)
     }
 }
 
@@ -107,8 +108,7 @@ unsafe extern "C-unwind" fn receive(
                 sys::CurrentMemoryContext = memory;
             }
         }
-        let original = walreceiver::functions().walrcv_receive;
-        original.expect("libpqwalreceiver sets them all")(connection, buffer, socket)
+        sync_worker::receive(connection, buffer, socket)
     }
 }
 

@@ -56,6 +56,12 @@ pub fn share_advisory(key: i64) {
     unsafe { pgrx::direct_function_call_as_datum(function, &[Some(key.into())]) };
 }
 
+/// Lets the processes that this one starts share its locks, as those of a parallel query do.
+pub fn lead_group() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::BecomeLockGroupLeader() };
+}
+
 pub fn deadlock_timeout() -> Duration {
     // SAFETY: reads a setting.
     Duration::from_millis(unsafe { sys::DeadlockTimeout } as u64)

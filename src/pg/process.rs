@@ -164,6 +164,11 @@ impl Child {
             _ => ChildState::Exited,
         }
     }
+
+    pub fn terminate(&self) {
+        // SAFETY: the handle lives as long as `self`.
+        unsafe { sys::TerminateBackgroundWorker(self.0) };
+    }
 }
 
 impl Drop for Child {

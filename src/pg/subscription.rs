@@ -144,21 +144,24 @@ impl Subscription {
     pub fn has_copy_catching_up(&self) -> bool {
         self.unready_tables().iter().any(|table| {
             // SAFETY: the lock keeps the worker's slot its own, and its mutex guards the state.
-            let state = unsafe {
-                let lock = sys::MainLWLockArray.add(sys::WORKER_LOCK_INDEX).cast();
-                sys::LWLockAcquire(lock, sys::LWLockMode::LW_SHARED);
+            let state = with_worker_lock(|| unsafe {
                 let worker = sys::logicalrep_worker_find(self.oid, table.relid, true);
-                let state = (!worker.is_null()).then(|| {
+                (!worker.is_null()).then(|| {
                     sys::SpinLockAcquire(&raw mut (*worker).relmutex);
                     let state = (*worker).relstate as u8;
                     sys::SpinLockRelease(&raw mut (*worker).relmutex);
                     state
-                });
-                sys::LWLockRelease(lock);
-                state
-            };
+                })
+            });
             matches!(state, Some(sys::SUBREL_STATE_CATCHUP | sys::SUBREL_STATE_SYNCDONE))
         })
+    }
+
+    /// How many more table sync workers could run for it at once.
+    pub fn sync_workers_to_come(&self) -> usize {
+        // SAFETY: the lock is held, as it must be.
+        let running = with_worker_lock(|| unsafe { sys::logicalrep_sync_worker_count(self.oid) });
+        max_sync_workers().min(self.unready_tables().len()).saturating_sub(running as usize)
     }
 
     fn unready_tables(&self) -> Vec<sys::SubscriptionRelState> {
@@ -203,6 +206,18 @@ impl Subscription {
             sys::PopActiveSnapshot();
         }
         true
+    }
+}
+
+/// Runs `body` while none of stock's workers can come or go.
+fn with_worker_lock<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the index is that of a named lock. After an error it is the abort that releases it.
+    unsafe {
+        let lock = sys::MainLWLockArray.add(sys::WORKER_LOCK_INDEX).cast();
+        sys::LWLockAcquire(lock, sys::LWLockMode::LW_SHARED);
+        let result = body();
+        sys::LWLockRelease(lock);
+        result
     }
 }
 

@@ -5,6 +5,9 @@
 #error "these headers are not of the PostgreSQL version that the Cargo feature names"
 #endif
 
+#include "access/heaptoast.h"
+#include "access/hio.h"
+#include "access/toast_internals.h"
 #include "access/twophase.h"
 #include "catalog/partition.h"
 #include "catalog/pg_attrdef.h"
@@ -14,6 +17,7 @@
 #include "catalog/pg_shseclabel.h"
 #include "catalog/pg_subscription.h"
 #include "catalog/pg_subscription_rel.h"
+#include "commands/copyfrom_internal.h"
 #include "executor/execPartition.h"
 #include "executor/nodeModifyTable.h"
 #include "postmaster/walwriter.h"
@@ -35,6 +39,13 @@
 #include "libpq/libpq.h"
 
 static const size_t PortSocketOffset = offsetof(Port, sock);
+
+/* pgrx has these two as opaque types. */
+static const size_t BulkExtensionOffset = offsetof(BulkInsertStateData, already_extended_by);
+static const size_t CopyDefaultCountOffset = offsetof(CopyFromStateData, num_defaults);
+
+static const size_t HeapTupleHeaderOffset = HEAPTUPLESIZE;
+static const size_t ToastTupleThreshold = TOAST_TUPLE_THRESHOLD;
 
 /* A named lock is a macro for an address in MainLWLockArray, which bindgen cannot follow. */
 #define MainLWLockArray ((LWLockPadded *) 0)

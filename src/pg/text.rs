@@ -22,6 +22,11 @@ impl Text {
         piece.append_to(&mut self.0);
     }
 
+    pub fn join(items: impl IntoIterator<Item = Self>, separator: &str) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| item.0).collect();
+        Self(items.join(separator.as_bytes()))
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -71,6 +76,11 @@ impl Text {
         // SAFETY: the function reads no more than the length that it is given.
         unsafe { sys::pnstrdup(self.0.as_ptr().cast(), self.0.len()) }
     }
+}
+
+pub fn database_encoding() -> Text {
+    // SAFETY: the name of an encoding is a static C string.
+    unsafe { Text::from_ptr(sys::GetDatabaseEncodingName()) }
 }
 
 fn clip(bytes: &[u8], limit: usize) -> &[u8] {

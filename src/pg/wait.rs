@@ -23,6 +23,10 @@ pub enum WaitEvent {
     CommitOrder,
     RowLock,
     WaitForLsn,
+    CopyData,
+    CopyQueue,
+    CopyRows,
+    CopyIndexLock,
     ClockSkew,
 }
 
@@ -45,6 +49,10 @@ impl WaitEvent {
             Self::CommitOrder => c"ParallelApplyCommitOrder",
             Self::RowLock => c"ParallelApplyRowLock",
             Self::WaitForLsn => c"ParallelApplyWaitForLsn",
+            Self::CopyData => c"ParallelApplyCopyData",
+            Self::CopyQueue => c"ParallelApplyCopyQueue",
+            Self::CopyRows => c"ParallelApplyCopyRows",
+            Self::CopyIndexLock => c"ParallelApplyCopyIndexLock",
             Self::ClockSkew => c"ParallelApplyClockSkew",
         }
     }

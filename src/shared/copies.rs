@@ -109,6 +109,9 @@ impl CopyRecord {
         };
         let record = RECORDS.get().iter().min_by_key(worth).expect("there are records");
         let mut status = record.status.lock();
+        if !is_own(&status) {
+            record.rows.store(0, Relaxed);
+        }
         *status = CopyStatus {
             subscription,
             relid,
@@ -117,12 +120,16 @@ impl CopyRecord {
             begun: process::now(),
             ..CopyStatus::default()
         };
-        record.rows.store(0, Relaxed);
         record
     }
 
     pub fn update(&self, change: impl FnOnce(&mut CopyStatus)) {
         change(&mut self.status.lock());
+    }
+
+    /// Counts rows from zero, and returns how far the last attempt got.
+    pub fn restart(&self) -> u64 {
+        self.rows.swap(0, Relaxed)
     }
 
     pub fn rows(&self) -> u64 {

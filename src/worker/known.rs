@@ -153,6 +153,22 @@ impl KnownTables {
         self.remote[&version].id
     }
 
+    /// Whether table sync has the table, and is yet to say up to which position. It takes no lock.
+    #[inline]
+    pub fn is_being_copied(&self, _: Open<'_>, version: TableVersion, subscription: Oid) -> bool {
+        let remote = &self.remote[&version];
+        let known = self.local.get(&remote.id).and_then(Option::as_ref).filter(|local| {
+            local.remote.declared.version == version && local.validity.is_current()
+        });
+        let readiness = known.map(|local| local.readiness).or_else(|| {
+            let relation = remote.relation();
+            let namespace = remote.former_namespace(&relation, subscription);
+            let namespace = namespace.or_else(|| catalog::find_namespace(relation.namespace))?;
+            Some(Readiness::of(subscription, catalog::find_table(namespace, relation.name)?))
+        });
+        readiness == Some(Readiness::Syncing)
+    }
+
     /// Locks a table. No version of it may be open.
     pub fn lock<'x>(
         &mut self,

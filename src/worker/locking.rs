@@ -22,6 +22,11 @@ pub fn lock<'x>(
     version: TableVersion,
     purpose: Purpose,
 ) -> Option<(Rc<LocalTable>, Target<'x>)> {
+    // Its copy may hold a lock for as long as its indexes are built.
+    if known.is_being_copied(open, version, attempt.view.subscription.oid) {
+        attempt.meet(Event::NeedsTurn, "the table is being synchronised");
+        return None;
+    }
     let (local, target) = known.lock(open, version, &attempt.view.subscription, purpose);
     if matches!(local.readiness, Readiness::From(_) | Readiness::Syncing) {
         attempt.meet(Event::NeedsTurn, "the table is being synchronised");

@@ -1,7 +1,6 @@
 //! The executor's state for one target table.
 
 use std::cell::{OnceCell, RefCell};
-use std::ptr::null_mut;
 use std::rc::Rc;
 
 use pgoutput::Value;
@@ -10,12 +9,12 @@ use super::held::Held;
 use super::input::Inputs;
 use super::relation::ResultRelation;
 use super::row::{Format, Row, Slot};
-use super::state::State;
+use super::state::{Routing, State};
 use super::target::Target;
 use crate::pg::hold::Hold;
 use crate::pg::invalidation::{Source, Topic, Validity};
+use crate::pg::sys;
 use crate::pg::sys::unguarded;
-use crate::pg::{compat, sys};
 
 /// One query, for part of a transaction. With each relation that it opens it keeps a `T` for its
 /// user. It needs a snapshot, and is [closed](Self::close) or else left to the abort.
@@ -37,21 +36,10 @@ pub(super) struct Parts<T> {
     inputs: Inputs,
     root: *mut sys::ResultRelInfo,
     permissions: *mut sys::RTEPermissionInfo,
-    routing: OnceCell<(*mut sys::ModifyTableState, *mut sys::PartitionTupleRouting)>,
+    routing: OnceCell<Routing>,
     defaults: OnceCell<Vec<(usize, *mut sys::ExprState)>>,
     /// Only ever added to, so that references to them last as long as the executor.
     relations: RefCell<Vec<Rc<(ResultRelation, T)>>>,
-}
-
-/// # Safety
-/// `tag` is that of the node type `T`.
-unsafe fn new_node<T>(tag: sys::NodeTag) -> *mut T {
-    // SAFETY: every node starts with its tag, and is valid when otherwise zero.
-    unsafe {
-        let node = sys::palloc0(size_of::<T>());
-        node.cast::<sys::NodeTag>().write(tag);
-        node.cast()
-    }
 }
 
 impl<'x, T: Default> Executor<'x, T> {
@@ -59,26 +47,9 @@ impl<'x, T: Default> Executor<'x, T> {
         let mut validity = Validity::begin();
         validity.depend_on([Source::Relation(target.relid()), Source::Topic(Topic::Privileges)]);
         let (relation, sent_columns) = (target.relation, target.entry.local_columns());
-        // SAFETY: builds a range table of the one open relation, in the state's own memory.
+        // SAFETY: the relation is open, and the state's memory is current.
         let parts = unsafe {
-            sys::CurrentMemoryContext = sys::CurTransactionContext;
-            let state = State(sys::CreateExecutorState());
-            state.enter();
-            sys::MakePerTupleExprContext(state.0);
-
-            let entry = new_node::<sys::RangeTblEntry>(sys::NodeTag::T_RangeTblEntry);
-            (*entry).rtekind = sys::RTEKind::RTE_RELATION;
-            (*entry).relid = target.relid();
-            (*entry).relkind = (*(*relation).rd_rel).relkind;
-            (*entry).rellockmode = sys::AccessShareLock as i32;
-            let mut all_permissions = null_mut();
-            let permissions = sys::addRTEPermissionInfo(&mut all_permissions, entry);
-            let entries = sys::lappend(null_mut(), entry.cast());
-            compat::init_range_table(state.0, entries, all_permissions);
-
-            let root = new_node::<sys::ResultRelInfo>(sys::NodeTag::T_ResultRelInfo);
-            sys::InitResultRelInfo(root, relation, 1, null_mut(), 0);
-            (*state.0).es_opened_result_relations = sys::lappend(null_mut(), root.cast());
+            let (state, root, permissions) = State::begin(relation);
             Parts {
                 format: Format::new(state, relation, None),
                 validity: validity.into(),
@@ -131,13 +102,7 @@ impl<'x, T: Default> Executor<'x, T> {
         unsafe {
             self.relations().filter_map(|(each, _)| each.search()).for_each(|search| search.end());
             self.end_query();
-            if let Some((modify, routing)) = self.parts.routing.get() {
-                sys::ExecCleanupTupleRouting(*modify, *routing);
-            }
-            sys::ExecCloseResultRelations(state.0);
-            sys::ExecResetTupleTable((*state.0).es_tupleTable, false);
-            sys::CurrentMemoryContext = sys::CurTransactionContext;
-            sys::FreeExecutorState(state.0);
+            state.end(self.parts.routing.get().copied());
         }
         self.target.close();
     }
@@ -157,12 +122,7 @@ impl<'x, T: Default> Executor<'x, T> {
     #[inline]
     pub fn end_change(&mut self) {
         // SAFETY: no row is borrowed. Slots that point into this memory yield one only when filled.
-        unsafe {
-            let context = (*self.parts.format.state.0).es_per_tuple_exprcontext;
-            if !(*(*context).ecxt_per_tuple_memory).isReset {
-                sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
-            }
-        }
+        unsafe { self.parts.format.state.end_change() };
     }
 
     /// For each of the publisher's columns, the table's.
@@ -208,23 +168,10 @@ impl<'x, T: Default> Executor<'x, T> {
     #[inline]
     fn defaults(&self) -> &[(usize, *mut sys::ExprState)] {
         let Format { state, relation, .. } = self.parts.format;
-        // SAFETY: the columns are the relation's, and a default has no variables.
-        self.parts.defaults.get_or_init(|| unsafe {
-            state.enter();
-            let columns = 0..(*(*relation).rd_att).natts as usize;
-            let compile = |column| {
-                let attribute = compat::attribute((*relation).rd_att, column);
-                if attribute.attisdropped || attribute.attgenerated != 0 {
-                    return None;
-                }
-                let default = sys::build_column_default(relation, column as i32 + 1);
-                (!default.is_null()).then(|| {
-                    (column, sys::ExecInitExpr(sys::expression_planner(default.cast()), null_mut()))
-                })
-            };
-            let unsent = columns.filter(|column| !self.sent_columns().contains(column));
-            unsent.filter_map(compile).collect()
-        })
+        // SAFETY: the relation is the state's.
+        self.parts
+            .defaults
+            .get_or_init(|| unsafe { state.compile_defaults(relation, self.sent_columns()) })
     }
 
     /// Says that updates set one of the publisher's columns, for the sake of generated columns and
@@ -259,15 +206,9 @@ impl<'x, T: Default> Executor<'x, T> {
     fn find_partition(&self, row: Row<'_>) -> *mut sys::ResultRelInfo {
         let Parts { format, root, routing, .. } = &*self.parts;
         let (estate, row) = (format.state.0, format.values(row));
-        // SAFETY: routing needs only these fields of the node, and the row has the root's format.
+        // SAFETY: the table is partitioned, and the row has its format.
         unsafe {
-            let (modify, routing) = *routing.get_or_init(|| {
-                let modify = new_node::<sys::ModifyTableState>(sys::NodeTag::T_ModifyTableState);
-                (*modify).ps.state = estate;
-                (*modify).operation = sys::CmdType::CMD_INSERT;
-                (*modify).resultRelInfo = *root;
-                (modify, sys::ExecSetupPartitionTupleRouting(estate, format.relation))
-            });
+            let (modify, routing) = *routing.get_or_init(|| format.state.begin_routing(*root));
             sys::ExecFindPartition(modify, *root, routing, row, estate)
         }
     }

@@ -1,0 +1,114 @@
+//! The initial copy of a table, inside stock's table sync worker.
+//!
+//! That worker is the only writer, in the one transaction that stock would use. So a reader sees no
+//! rows or all, and after a crash there is nothing to undo. Copy workers read parts of the table
+//! from the slot's snapshot, each over a connection of its own, and send it the rows as heap tuples.
+//!
+//! | File | Its part |
+//! |---|---|
+//! | `statement` | what stock was about to ask the publisher for |
+//! | `remote`, `local` | whether the table is for the extension to copy, and in which format |
+//! | `parts` | splits the table |
+//! | `load` | stores the rows that the `crew` of `worker`s sends, or reads them itself |
+//! | `indexes`, `analyze` | what follows the last row |
+//! | `progress` | tells the views |
+
+mod analyze;
+mod crew;
+mod indexes;
+mod load;
+mod local;
+mod message;
+mod parts;
+mod progress;
+mod remote;
+mod room;
+mod statement;
+mod worker;
+
+use std::cell::Cell;
+use std::ffi::CStr;
+
+use self::load::Job;
+use self::statement::Statement;
+use crate::pg::copy::sync_worker::{self, Hooks, SyncWorker};
+use crate::pg::copy::{Layout, Source, Table};
+use crate::pg::error::{Level, Report};
+use crate::pg::text::text;
+use crate::settings::Settings;
+
+thread_local! {
+    /// Set from the start of a copy whose table is to be analyzed, to whether it is partitioned.
+    static TO_ANALYZE: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+pub fn install() {
+    sync_worker::install(Hooks {
+        active: progress::begin,
+        copy,
+        row: || progress::count_rows(1),
+        copied,
+        catch_up,
+        failed: progress::fail,
+    });
+}
+
+fn copy(worker: SyncWorker, source: &Source, sql: &CStr) -> bool {
+    progress::begin_rows();
+    let settings = Settings::load(worker.subscription);
+    if !settings.copies_tables() {
+        return false;
+    }
+    Table::open(worker.relid, false, |table| {
+        TO_ANALYZE.set(Some(table.is_partitioned()));
+        let Some(statement) = Statement::parse(sql.to_bytes(), table) else { return false };
+        let plan = remote::survey(source, || {
+            let size = remote::size(source, &statement)?;
+            progress::update(|status| status.rows_estimated = size.rows);
+            if size.bytes < settings.min_parallel_copy_size {
+                return Ok(None);
+            }
+            let Some(local) = local::inspect(table, &statement.columns) else { return Ok(None) };
+            let remote = remote::inspect(source, &statement)?;
+            let layout = Layout {
+                columns: statement.columns.clone(),
+                is_binary: statement.is_binary || remote.spells_as(&local, &statement.columns),
+                compressed: local.compressed,
+            };
+            Ok(Some((remote, layout, size)))
+        });
+        let Some((remote, layout, size)) = plan else { return false };
+
+        let subscription = worker.read_subscription();
+        let job = Job { subscription, settings, table, source, statement, remote, layout, size };
+        let outcome = job.run();
+        progress::update(|status| (status.limit, status.sort_bytes) = (None, 0));
+        Report::plain(text![
+            "parallel_apply copied table \"",
+            job.statement.label,
+            "\": rows ",
+            progress::rows(),
+            ", copy workers ",
+            outcome.workers,
+            ", indexes built last ",
+            outcome.indexes
+        ])
+        .log(Level::Log);
+        true
+    })
+}
+
+fn copied(worker: SyncWorker) {
+    // An empty table is better off with the planner's guess for one that was never analyzed.
+    TO_ANALYZE.set(TO_ANALYZE.get().filter(|_| progress::rows() > 0));
+    if TO_ANALYZE.get().is_some() {
+        analyze::table(worker.relid);
+    }
+    progress::end_rows();
+}
+
+fn catch_up(worker: SyncWorker) {
+    if TO_ANALYZE.take() == Some(true) {
+        analyze::partitions_later(worker);
+    }
+}

@@ -1,0 +1,203 @@
+//! Steps into stock's table sync worker, at the statements that it sends to the publisher.
+//!
+//! A copy that the extension has made is followed by stock's own, which is given no rows. As in
+//! [`hooks`](crate::pg::hooks), no frame here owns anything that a `longjmp` could skip.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int};
+
+use super::source::Source;
+use crate::pg::error::{Report, boundary};
+use crate::pg::subscription::Subscription;
+use crate::pg::sys::WalRcvExecStatus as Status;
+use crate::pg::{Oid, sys, walreceiver};
+
+/// A binary copy without rows: the signature, no flags, no extension, and the end.
+const EMPTY_BINARY_COPY: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0\xFF\xFF";
+
+/// How stock's statement ends if it expects binary data.
+pub const BINARY_FORMAT: &str = " WITH (FORMAT binary)";
+
+/// What the extension does inside a table sync worker, in this order.
+#[derive(Clone, Copy)]
+pub struct Hooks {
+    /// Called before each statement for the publisher, and before the stream.
+    pub active: fn(SyncWorker),
+    /// Called in place of starting the copy, as the user that stores its rows, and once privileges
+    /// and columns have been checked. If it says yes, it has stored the rows and has ended the
+    /// publisher's transaction.
+    pub copy: fn(SyncWorker, &Source, &CStr) -> bool,
+    /// Called for each row of stock's copy. It must not raise an error.
+    pub row: fn(),
+    /// Called after either copy, before the local commit.
+    pub copied: fn(SyncWorker),
+    /// Called once the copy is committed, by this worker or an earlier one.
+    pub catch_up: fn(SyncWorker),
+    /// Called as the error that ends the worker is logged. It must not raise another.
+    pub failed: fn(SyncWorker, &Report),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    NoCopy,
+    /// Stock reads the publisher's rows.
+    Stock {
+        is_binary: bool,
+    },
+    /// Stock reads these bytes instead.
+    Replaced(&'static [u8]),
+}
+
+thread_local! {
+    static HOOKS: Cell<Option<Hooks>> = const { Cell::new(None) };
+    static STEP: Cell<Step> = const { Cell::new(Step::NoCopy) };
+}
+
+static mut NEXT_LOG_HOOK: sys::emit_log_hook_type = None;
+
+/// [`hooks::install`](crate::pg::hooks::install) wraps the functions that lead here.
+pub fn install(hooks: Hooks) {
+    HOOKS.set(Some(hooks));
+    // SAFETY: this global is there for preloaded libraries to chain into.
+    unsafe {
+        NEXT_LOG_HOOK = sys::emit_log_hook;
+        sys::emit_log_hook = Some(on_log);
+    }
+}
+
+/// Proof that this process is a table sync worker.
+#[derive(Clone, Copy, Debug)]
+pub struct SyncWorker {
+    pub subscription: Oid,
+    pub relid: Oid,
+    _private: (),
+}
+
+impl SyncWorker {
+    /// Call it in a transaction.
+    pub fn read_subscription(self) -> Subscription {
+        Subscription::of_stock_worker()
+    }
+}
+
+fn hooks() -> Option<(Hooks, SyncWorker)> {
+    // SAFETY: the pointer is null or to this process's slot. Only table sync has a relation.
+    let worker = unsafe { sys::MyLogicalRepWorker.as_ref() }?;
+    let worker = SyncWorker { subscription: worker.subid, relid: worker.relid, _private: () };
+    Some((HOOKS.get()?, worker)).filter(|_| worker.relid != Oid::INVALID)
+}
+
+fn hooks_for(connection: *mut sys::WalReceiverConn) -> Option<(Hooks, SyncWorker)> {
+    // SAFETY: reads a global.
+    hooks().filter(|_| connection == unsafe { sys::LogRepWorkerWalRcvConn })
+}
+
+/// # Safety
+/// As for `walrcv_exec`.
+pub(in crate::pg) unsafe extern "C-unwind" fn execute(
+    connection: *mut sys::WalReceiverConn,
+    statement: *const c_char,
+    columns: c_int,
+    types: *const Oid,
+) -> *mut sys::WalRcvExecResult {
+    let original = walreceiver::functions().walrcv_exec.expect("libpqwalreceiver sets them all");
+    // SAFETY: the arguments are passed on as they came. The caller frees the result.
+    unsafe {
+        let send = || original(connection, statement, columns, types);
+        let Some((hooks, worker)) = hooks_for(connection) else { return send() };
+        let succeed = |status| {
+            let result = boundary(|| sys::palloc0(size_of::<sys::WalRcvExecResult>()))
+                .cast::<sys::WalRcvExecResult>();
+            (*result).status = status;
+            result
+        };
+        boundary(|| (hooks.active)(worker));
+        let sql = CStr::from_ptr(statement);
+        if sql.to_bytes().starts_with(b"COPY ") {
+            let is_binary = sql.to_bytes().ends_with(BINARY_FORMAT.as_bytes());
+            if boundary(|| (hooks.copy)(worker, &Source(connection), sql)) {
+                STEP.set(Step::Replaced(if is_binary { EMPTY_BINARY_COPY } else { &[] }));
+                return succeed(Status::WALRCV_OK_COPY_OUT);
+            }
+            STEP.set(Step::Stock { is_binary });
+        } else if sql == c"COMMIT" {
+            let result = match STEP.replace(Step::NoCopy) {
+                Step::Replaced(_) => succeed(Status::WALRCV_OK_COMMAND),
+                _ => send(),
+            };
+            if (*result).status == Status::WALRCV_OK_COMMAND {
+                boundary(|| (hooks.copied)(worker));
+            }
+            return result;
+        }
+        send()
+    }
+}
+
+/// # Safety
+/// As for `walrcv_receive`.
+pub(in crate::pg) unsafe fn receive(
+    connection: *mut sys::WalReceiverConn,
+    buffer: *mut *mut c_char,
+    socket: *mut sys::pgsocket,
+) -> c_int {
+    let original = walreceiver::functions().walrcv_receive.expect("libpqwalreceiver sets them all");
+    // SAFETY: the arguments are passed on as they came, and the caller only reads a message.
+    unsafe {
+        match hooks_for(connection).map(|(hooks, _)| (hooks, STEP.get())) {
+            None | Some((_, Step::NoCopy)) => original(connection, buffer, socket),
+            Some((_, Step::Replaced([]))) => -1,
+            Some((_, Step::Replaced(bytes))) => {
+                STEP.set(Step::Replaced(&[]));
+                *buffer = bytes.as_ptr().cast_mut().cast();
+                bytes.len() as c_int
+            }
+            Some((hooks, Step::Stock { is_binary })) => {
+                let len = original(connection, buffer, socket);
+                // Each message is one row, but for that which ends binary data.
+                let is_end = || {
+                    let message = std::slice::from_raw_parts((*buffer).cast::<u8>(), len as usize);
+                    is_binary && (message == b"\xFF\xFF" || message == EMPTY_BINARY_COPY)
+                };
+                if len > 0 && !is_end() {
+                    (hooks.row)();
+                }
+                len
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for `walrcv_startstreaming`.
+pub(in crate::pg) unsafe fn start_streaming(
+    connection: *mut sys::WalReceiverConn,
+    options: *const sys::WalRcvStreamOptions,
+) -> bool {
+    let original = walreceiver::functions().walrcv_startstreaming;
+    // SAFETY: the arguments are passed on as they came.
+    unsafe {
+        if let Some((hooks, worker)) = hooks_for(connection) {
+            let memory = sys::CurrentMemoryContext;
+            boundary(|| {
+                (hooks.active)(worker);
+                (hooks.catch_up)(worker);
+            });
+            sys::CurrentMemoryContext = memory;
+        }
+        original.expect("libpqwalreceiver sets them all")(connection, options)
+    }
+}
+
+unsafe extern "C-unwind" fn on_log(data: *mut sys::ErrorData) {
+    // SAFETY: the error is the one that is being logged.
+    unsafe {
+        let is_last = [sys::PGERROR, sys::FATAL].contains(&((*data).elevel as u32));
+        if let Some((hooks, worker)) = hooks().filter(|_| is_last) {
+            (hooks.failed)(worker, &Report::copy(&*data));
+        }
+        if let Some(next) = NEXT_LOG_HOOK {
+            next(data);
+        }
+    }
+}
