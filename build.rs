@@ -47,6 +47,7 @@ const ITEMS: &[&str] = &[
     "PortSocketOffset",
     "PqCommMethods",
     "RegisterTimeout",
+    "RelidByRelfilenumber",
     "ReplicationOriginNameForLogicalRep",
     "RestoreUserContext",
     "SLOT_CONTROL_LOCK_INDEX",

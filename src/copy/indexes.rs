@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use schedule::failure::ErrorKind;
 
+use super::journal;
 use crate::failpoint;
-use crate::pg::copy::{DeferredIndex, Loader, Table, maintenance};
+use crate::pg::copy::{DeferredIndex, Loader, Table, files, maintenance};
 use crate::pg::error::{self, Level, Report};
 use crate::pg::text::text;
 use crate::pg::wait::{self, WaitEvent};
@@ -29,8 +30,12 @@ pub fn complete(mut loader: Loader<'_>, table: &Table, load_time: Duration) -> u
     let is_locked = indexes.is_empty() || lock(&indexes, table, load_time / 2);
     loader.close(!is_locked);
     let rebuilt = if is_locked { &indexes[..] } else { &[] };
+    if !rebuilt.is_empty() {
+        journal::begin();
+    }
     for index in rebuilt {
-        if let Err(report) = error::catch(|| maintenance::rebuild(*index)) {
+        let rebuild = || files::watch(index.oid, journal::add, || maintenance::rebuild(*index));
+        if let Err(report) = error::catch(rebuild) {
             as_in_stock(*report, table).raise();
         }
     }

@@ -1,7 +1,7 @@
 //! The initial copy of a table, inside stock's table sync worker.
 //!
 //! That worker is the only writer, in the one transaction that stock would use. So a reader sees no
-//! rows or all, and after a crash there is nothing to undo. Copy workers read parts of the table
+//! rows or all, and after a crash stock can start again. Copy workers read parts of the table
 //! from the slot's snapshot, each over a connection of its own, and send it the rows as heap tuples.
 //!
 //! | File | Its part |
@@ -11,11 +11,13 @@
 //! | `parts` | splits the table |
 //! | `load` | stores the rows that the `crew` of `worker`s sends, or reads them itself |
 //! | `indexes`, `analyze` | what follows the last row |
+//! | `journal` | removes the files of index builds after a crash |
 //! | `progress` | tells the views |
 
 mod analyze;
 mod crew;
 mod indexes;
+mod journal;
 mod load;
 mod local;
 mod message;
@@ -35,6 +37,7 @@ use crate::pg::copy::sync_worker::{self, Hooks, SyncWorker};
 use crate::pg::copy::{Layout, Source, Table};
 use crate::pg::error::{Level, Report};
 use crate::pg::text::text;
+use crate::pg::xact;
 use crate::settings::Settings;
 
 thread_local! {
@@ -44,13 +47,21 @@ thread_local! {
 
 pub fn install() {
     sync_worker::install(Hooks {
-        active: progress::begin,
+        active,
         copy,
         row: || progress::count_rows(1),
         copied,
         catch_up,
         failed: progress::fail,
     });
+}
+
+fn active(worker: SyncWorker) {
+    progress::begin(worker);
+    // As when stock drops the slot of an attempt that has failed.
+    if !xact::is_open() {
+        journal::sweep();
+    }
 }
 
 fn copy(worker: SyncWorker, source: &Source, sql: &CStr) -> bool {

@@ -211,6 +211,11 @@ pub fn connect(database_and_user: Option<(Oid, Oid)>) {
     unsafe { sys::BackgroundWorkerInitializeConnectionByOid(database, user, 0) };
 }
 
+pub fn database() -> Oid {
+    // SAFETY: reads a global.
+    unsafe { sys::MyDatabaseId }
+}
+
 /// Sets a GUC for this process, over any setting of the role, the database or a later reload.
 pub fn override_setting(name: &CStr, value: &CStr) {
     let (context, source) = (sys::GucContext::PGC_SUSET, sys::GucSource::PGC_S_OVERRIDE);

@@ -26,6 +26,7 @@
 #include "replication/worker_internal.h"
 #include "utils/datum.h"
 #include "utils/pgstat_internal.h"
+#include "utils/relfilenumbermap.h"
 #include "utils/timeout.h"
 #include "utils/usercontext.h"
 

@@ -147,14 +147,45 @@ pub(super) fn with_epoch(xid: LocalXid) -> u64 {
     next - u64::from((next as u32).wrapping_sub(xid.0))
 }
 
-/// Whether a transaction that has begun is known to have been rolled back, or cut off by a crash.
-pub fn has_aborted(xid: LocalXid) -> bool {
+/// The full ID of the open transaction. If that has written to the log, no crash can give the ID to
+/// another from now on.
+pub fn durable_id() -> u64 {
+    assert_open();
+    // SAFETY: neither takes a pointer.
+    unsafe {
+        let xid = sys::GetTopFullTransactionId().value;
+        sys::XLogFlush(sys::XactLastRecEnd);
+        xid
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Open,
+    Committed,
+    /// It was rolled back, or cut off by a crash.
+    Aborted,
+    /// It is too old to tell, or has not begun.
+    Unknown,
+}
+
+/// What became of the transaction with this full ID.
+pub fn fate(xid: u64) -> Fate {
     // SAFETY: the function takes an `xid8`, and returns NULL or text in the scratch context. Unlike
     // the functions beneath it, it is safe from the truncation of the commit log.
     context::with_scratch_memory(|| unsafe {
-        let xid = Some(with_epoch(xid).into());
-        pgrx::direct_function_call_as_datum(sys::pg_xact_status, &[xid]).is_some_and(|status| {
-            CStr::from_ptr(sys::text_to_cstring(status.cast_mut_ptr())) == c"aborted"
-        })
+        let has_begun = xid < sys::ReadNextFullTransactionId().value;
+        let ask = || pgrx::direct_function_call_as_datum(sys::pg_xact_status, &[Some(xid.into())]);
+        let Some(status) = has_begun.then(ask).flatten() else { return Fate::Unknown };
+        match CStr::from_ptr(sys::text_to_cstring(status.cast_mut_ptr())).to_bytes() {
+            b"aborted" => Fate::Aborted,
+            b"committed" => Fate::Committed,
+            _ => Fate::Open,
+        }
     })
+}
+
+/// Whether a transaction that has begun is known to have been rolled back, or cut off by a crash.
+pub fn has_aborted(xid: LocalXid) -> bool {
+    fate(with_epoch(xid)) == Fate::Aborted
 }

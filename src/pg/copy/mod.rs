@@ -5,6 +5,7 @@
 
 mod batch;
 pub mod channel;
+pub mod files;
 mod leaf;
 mod loader;
 pub mod maintenance;

@@ -111,7 +111,9 @@ pub(in crate::pg) unsafe extern "C-unwind" fn execute(
             (*result).status = status;
             result
         };
+        let memory = sys::CurrentMemoryContext;
         boundary(|| (hooks.active)(worker));
+        sys::CurrentMemoryContext = memory;
         let sql = CStr::from_ptr(statement);
         if sql.to_bytes().starts_with(b"COPY ") {
             let is_binary = sql.to_bytes().ends_with(BINARY_FORMAT.as_bytes());
