@@ -4,6 +4,7 @@ mod backlog;
 mod check;
 mod demo;
 mod lab;
+mod listener;
 mod live;
 mod neighbours;
 mod profiler;

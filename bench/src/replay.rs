@@ -5,13 +5,11 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Weak};
 use std::thread;
 
-use pg_test::Port;
-
+use crate::listener::Listener;
 use crate::sink::Source;
 use crate::wire;
 
@@ -26,27 +24,20 @@ pub struct Request {
 }
 
 pub struct Relay {
-    port: Port,
+    listener: Listener,
     requests: Receiver<Request>,
-    /// The listener ends at its first connection after this is dropped.
-    sender: Option<Arc<Sender<Request>>>,
 }
 
 impl Relay {
     pub fn start(publisher_port: u16) -> Self {
-        let port = Port::reserve();
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).expect("the port is reserved");
         let (sender, requests) = mpsc::channel();
-        let sender = Arc::new(sender);
-        let weak = Arc::downgrade(&sender);
-        thread::spawn(move || listen(&listener, publisher_port, &weak));
-        Self { port, requests, sender: Some(sender) }
+        let listener =
+            Listener::start(publisher_port, move |client, server| relay(client, server, &sender));
+        Self { listener, requests }
     }
 
-    /// What to append to the publisher's connection string. Encryption would hide the command.
     pub fn conninfo(&self) -> String {
-        format!("port={} sslmode=disable gssencmode=disable", self.port.number())
+        self.listener.conninfo()
     }
 
     pub fn wait_for_request(&self) -> Request {
@@ -54,28 +45,10 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
-    fn drop(&mut self) {
-        self.sender = None;
-        _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port.number()));
-    }
-}
-
-fn listen(listener: &TcpListener, publisher_port: u16, requests: &Weak<Sender<Request>>) {
-    for client in listener.incoming().flatten() {
-        let Some(requests) = requests.upgrade().as_deref().cloned() else { return };
-        // A failure closes the connection, which the subscriber then reports.
-        thread::spawn(move || relay(&client, publisher_port, &requests));
-    }
-}
-
-fn relay(client: &TcpStream, publisher_port: u16, requests: &Sender<Request>) -> io::Result<()> {
-    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, publisher_port))?;
-    client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
+fn relay(client: &TcpStream, server: &TcpStream, requests: &Sender<Request>) -> io::Result<()> {
     let command = thread::scope(|scope| {
-        scope.spawn(|| io::copy(&mut &server, &mut &*client));
-        let command = forward_until_streaming(client, &server);
+        scope.spawn(|| io::copy(&mut &*server, &mut &*client));
+        let command = forward_until_streaming(client, server);
         server.shutdown(Shutdown::Both).and(command)
     })?;
     requests.send(Request { command, socket: client.try_clone()? }).map_err(io::Error::other)?;
