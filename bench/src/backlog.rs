@@ -17,6 +17,7 @@ use crate::check::Expected;
 use crate::lab::Lab;
 use crate::neighbours::Neighbours;
 use crate::replay::{Recording, Relay};
+use crate::schema::POSITION;
 use crate::server::{Server, Settings};
 use crate::sink::Source;
 use crate::variant::{NAME, RETAIN, Receiver, Variant};
@@ -27,7 +28,6 @@ const START_POLL: Duration = Duration::from_millis(1);
 const END_POLL: Duration = Duration::from_millis(5);
 const PROGRESS_POLL: Duration = Duration::from_millis(200);
 
-const POSITION: &str = "SELECT pg_current_wal_insert_lsn() - '0/0'";
 const LOCAL_DELETE: &str = "INSERT INTO marker VALUES (0); DELETE FROM marker";
 const NO_WALSENDER: &str = "SELECT NOT bool_or(active) FROM pg_replication_slots";
 

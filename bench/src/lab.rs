@@ -21,6 +21,10 @@ impl Scale {
     pub fn at_most(self, default: u64) -> u64 {
         self.of(default).min(default)
     }
+
+    pub fn is_trial(self) -> bool {
+        self.0 < 1.0
+    }
 }
 
 impl FromStr for Scale {

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Command;
 use std::thread;
 
-use pg_test::{Background, Config, Database, Node, Subscription};
+use pg_test::{Background, Config, Database, Node, Subscription, quote_literal};
 use tempfile::NamedTempFile;
 
 use crate::lab::Lab;
@@ -197,6 +197,18 @@ impl Load {
         let mut command = database.command("pgbench");
         command.args([format!("--transactions={times}"), format!("--rate={rate}")]);
         Self::start(command, statement)
+    }
+
+    /// The same until [`Load::finish`]. It has begun when this returns.
+    pub fn steady(database: &Database, statement: &str, rate: u32) -> Self {
+        let mut command = database.command("pgbench");
+        command.args(["--time=86400".to_owned(), format!("--rate={rate}")]);
+        let load = Self::start(command, statement);
+        database.wait_until(&format!(
+            "SELECT count(*) > 0 FROM pg_stat_activity WHERE query = {}",
+            quote_literal(statement)
+        ));
+        load
     }
 
     fn start(mut pgbench: Command, script: &str) -> Self {

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod check;
+mod copy;
 mod demo;
 mod lab;
 mod listener;
@@ -13,6 +14,7 @@ mod report;
 mod schema;
 mod server;
 mod sink;
+mod throttle;
 mod usage;
 mod variant;
 mod wire;

@@ -6,6 +6,8 @@ use pg_test::Database;
 
 use crate::lab::Scale;
 
+pub const POSITION: &str = "SELECT pg_current_wal_insert_lsn() - '0/0'";
+
 /// A row here follows all other changes, so its arrival shows that they are applied.
 pub const MARKER: &str = "CREATE TABLE marker (id int PRIMARY KEY)";
 
@@ -243,4 +245,65 @@ pub fn tenants(count: u64) -> String {
     let table = |n| format!("CREATE TABLE tenant_{n} (id int PRIMARY KEY, amount int)");
     let tables: Vec<_> = (1..=count).map(table).collect();
     format!("SET synchronous_commit = off; {}", tables.join("; "))
+}
+
+/// A hundred rows in each of the [`tenants`].
+pub fn fill_tenants(count: u64) -> String {
+    let fill = |n| format!("INSERT INTO tenant_{n} SELECT n, 0 FROM generate_series(1, 100) n");
+    (1..=count).map(fill).collect::<Vec<_>>().join("; ")
+}
+
+/// Changes one of those rows, at random.
+pub fn update_a_tenant(count: u64) -> String {
+    format!(
+        "DO $$ BEGIN
+             EXECUTE format('UPDATE tenant_%s SET amount = amount + 1 WHERE id = %s',
+                            1 + floor(random() * {count}), 1 + floor(random() * 100));
+         END $$"
+    )
+}
+
+pub const PURCHASES: &str = "
+    CREATE TABLE purchase
+        (id uuid, customer int, status int, made_at timestamp, amount numeric(10, 2), note text)";
+pub const PURCHASE_KEY: &str = "ALTER TABLE purchase ADD PRIMARY KEY (id)";
+pub const PURCHASE_INDEXES: &str =
+    "CREATE INDEX ON purchase (customer); CREATE INDEX ON purchase (made_at)";
+
+/// The keys and the customers are in no order, and the times ascend.
+pub fn insert_purchases(rows: u64) -> String {
+    format!(
+        "INSERT INTO purchase
+             SELECT md5(n::text)::uuid, abs(hashint4(n) % 100000), n % 5,
+                    timestamp '2020-01-01' + n * interval '1 s', n % 9973 / 100.0, md5('note' || n)
+             FROM generate_series(1, {rows}) n"
+    )
+}
+
+/// Replaces [`PURCHASES`] with partitions of equal size.
+pub fn partition_purchases(count: u64) -> String {
+    let partition = |n| {
+        format!(
+            "; CREATE TABLE purchase_{n} PARTITION OF purchase
+                   FOR VALUES WITH (MODULUS {count}, REMAINDER {n})"
+        )
+    };
+    let partitions: String = (0..count).map(partition).collect();
+    format!(
+        "SET synchronous_commit = off; DROP TABLE purchase;
+         {PURCHASES} PARTITION BY HASH (id){partitions}"
+    )
+}
+
+pub const DOCUMENTS: &str = "CREATE TABLE document (id int PRIMARY KEY, body text)";
+
+/// Values of 64 kB. Every other one compresses to about a third, and the rest do not compress.
+pub fn insert_documents(rows: u64) -> String {
+    format!(
+        "INSERT INTO document
+             SELECT n, (SELECT string_agg(CASE WHEN n % 2 = 0 THEN hash
+                                          ELSE left(hash, 8) || ' is a word, and then is ' END, '')
+                        FROM generate_series(1, 2048) part, md5(n || ' ' || part) hash)
+             FROM generate_series(1, {rows}) n"
+    )
 }

@@ -43,7 +43,19 @@ fn ticks(pid: &str) -> Option<[u64; 2]> {
 
 /// Private memory and dynamic shared memory. The buffer pool is the server's, and is left out.
 pub fn megabytes(subscriber: &mut Session) -> Option<f64> {
-    let running = apply_processes(subscriber);
+    megabytes_of(&apply_processes(subscriber))
+}
+
+/// The same, of the processes that copy tables.
+pub fn copy_megabytes(subscriber: &mut Session) -> Option<f64> {
+    // Before 17, a table sync worker has the apply worker's `backend_type`.
+    megabytes_of(&subscriber.rows(
+        "SELECT pid FROM pg_stat_subscription WHERE relid IS NOT NULL
+         UNION SELECT pid FROM pg_stat_activity WHERE backend_type = 'parallel_apply copy worker'",
+    ))
+}
+
+fn megabytes_of(running: &[String]) -> Option<f64> {
     let maps =
         running.iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/smaps")).ok());
     maps.map(|maps| kilobytes(&maps) as f64 / 1024.0).reduce(|sum, more| sum + more)

@@ -129,10 +129,25 @@ impl Variant {
         route: &str,
         parameters: &str,
     ) -> Subscription {
+        self.create_subscription(from, to, route, &format!("copy_data = false, {parameters}"))
+    }
+
+    /// As [`Variant::subscribe`], with every table still to be copied.
+    pub fn subscribe_and_copy(&self, from: &Database, to: &Database, route: &str) -> Subscription {
+        self.create_subscription(from, to, route, "copy_data = true, streaming = parallel")
+    }
+
+    fn create_subscription(
+        &self,
+        from: &Database,
+        to: &Database,
+        route: &str,
+        parameters: &str,
+    ) -> Subscription {
         let mut session = to.session();
         session.execute(&format!(
             "CREATE SUBSCRIPTION {NAME} CONNECTION {} PUBLICATION {NAME}
-             WITH (enabled = false, create_slot = false, copy_data = false, {parameters})",
+             WITH (enabled = false, create_slot = false, {parameters})",
             quote_literal(&format!("{} {route}", from.conninfo()))
         ));
         // With many tables, this has taken enough CPU time to spoil a measurement.
