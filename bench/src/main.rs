@@ -29,7 +29,7 @@ use clap::{Parser, Subcommand};
 
 use lab::{Lab, Plan, Scale};
 use profiler::Profiler;
-use report::Results;
+use report::{Results, Section};
 
 /// Compares parallel_apply with stock apply, on throwaway servers.
 #[derive(Parser)]
@@ -55,9 +55,9 @@ enum Action {
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
         repeats: u32,
         /// Runs the workloads that docs/performance.md quotes, besides any that are named, and
-        /// replaces all of its figures
-        #[arg(long)]
-        write_docs: bool,
+        /// replaces all of its figures, or those of one section
+        #[arg(long, require_equals = true, value_name = "SECTION")]
+        write_docs: Option<Option<Section>>,
     },
     /// Runs one variant of a workload once, under a profiler
     Profile {
@@ -90,7 +90,12 @@ fn perform(action: Action, scale: Scale) -> Result<(), Box<dyn Error>> {
             }
         }
         Action::Run { workloads, repeats, write_docs } => {
-            measure(&workloads, scale, repeats, write_docs)?;
+            let sections = match &write_docs {
+                Some(None) => Section::ALL,
+                Some(section) => section.as_slice(),
+                None => &[],
+            };
+            measure(&workloads, scale, repeats, sections)?;
         }
         Action::Profile { workload, variant, command } => {
             let [workload] = workloads::select(&[workload], |_| false)?[..] else {
@@ -108,10 +113,11 @@ fn measure(
     names: &[String],
     scale: Scale,
     repeats: u32,
-    write_docs: bool,
+    sections: &[Section],
 ) -> Result<(), Box<dyn Error>> {
+    let write_docs = !sections.is_empty();
     let selected = workloads::select(names, |name| {
-        if write_docs { report::is_quoted(name) } else { names.is_empty() }
+        if write_docs { sections.iter().any(|section| section.needs(name)) } else { names.is_empty() }
     })?;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("no workspace")?;
     let output = root.join("target/bench");
@@ -127,7 +133,7 @@ fn measure(
     }
     println!("\n{results}\nThis table, the plots and every sample are in {}", output.display());
     if write_docs {
-        report::manual::write(&results, &root.join("docs"))?;
+        report::manual::write(&results, sections, &root.join("docs"))?;
     }
     Ok(())
 }

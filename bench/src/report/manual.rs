@@ -1,40 +1,51 @@
-//! The table and the plots in `docs/`.
+//! The tables and the plots in `docs/`.
 
 use std::error::Error;
 use std::fs;
 use std::path::Path;
 
+use super::plot;
+use super::quotes::{Quote, Section};
 use super::results::Results;
-use super::{plot, quotes};
 
-const BEGIN: &str = "<!-- BEGIN RESULTS -->";
-const END: &str = "<!-- END RESULTS -->";
-
-/// Replaces every figure or none, so that the page never mixes two machines or two builds.
-pub fn write(results: &Results, docs: &Path) -> Result<(), Box<dyn Error>> {
-    let figures = figures(results)?;
-    let path = docs.join("performance.md");
-    let page = fs::read_to_string(&path)?;
-    let parts = page.split_once(BEGIN).zip(page.split_once(END));
-    let ((before, _), (_, after)) =
-        parts.ok_or_else(|| format!("{} lacks {BEGIN} or {END}", path.display()))?;
-    fs::write(&path, format!("{before}{BEGIN}\n\n{figures}\n{END}{after}"))?;
-    plot::write(results, docs)
+fn markers(section: Section) -> [&'static str; 2] {
+    match section {
+        Section::Apply => ["<!-- BEGIN RESULTS -->", "<!-- END RESULTS -->"],
+        Section::Copy => ["<!-- BEGIN COPY RESULTS -->", "<!-- END COPY RESULTS -->"],
+    }
 }
 
-fn figures(results: &Results) -> Result<String, String> {
+/// Replaces every figure of `sections` or none, so that no table mixes two machines or two builds.
+pub fn write(results: &Results, sections: &[Section], docs: &Path) -> Result<(), Box<dyn Error>> {
+    let path = docs.join("performance.md");
+    let mut page = fs::read_to_string(&path)?;
+    for &section in sections {
+        let (figures, [begin, end]) = (figures(results, section)?, markers(section));
+        let parts = page.split_once(begin).zip(page.split_once(end));
+        let ((before, _), (_, after)) =
+            parts.ok_or_else(|| format!("{} lacks {begin} or {end}", path.display()))?;
+        page = format!("{before}{begin}\n\n{figures}\n{end}{after}");
+    }
+    fs::write(&path, page)?;
+    if sections.contains(&Section::Apply) { plot::write(results, docs) } else { Ok(()) }
+}
+
+fn figures(results: &Results, section: Section) -> Result<String, String> {
     let mut text = format!(
         "Measured in one run: {}.\n\n\
          | Case | What it is | Baseline | parallel_apply | Ratio | Workload |\n\
          |---|---|--:|--:|--:|---|\n",
         results.conditions
     );
-    for quote in quotes::ALL {
-        let quotes::Quote { workload, case, title, meaning } = quote;
+    for quote in section.quotes() {
+        let Quote { workload, case, title, meaning } = quote;
         let row = quote
             .find(results)
             .ok_or_else(|| format!("{workload} has no figure for \"{case}\""))?;
         text += &format!("| **{title}** | {meaning} | {} | `{workload}` |\n", row.without_target());
+    }
+    if section != Section::Apply {
+        return Ok(text);
     }
     let (headline, scaling) = (plot::HEADLINE, plot::SCALING);
     Ok(format!(
@@ -48,7 +59,11 @@ mod tests {
     use super::super::row::{Row, Unit};
     use super::*;
 
-    fn results(quoted: &[quotes::Quote], machine: &str, stock: f64) -> Results {
+    fn all() -> Vec<&'static Quote> {
+        Section::ALL.iter().flat_map(|section| section.quotes()).collect()
+    }
+
+    fn results(quoted: &[&Quote], machine: &str, stock: f64) -> Results {
         let mut results = Results::new(machine.to_owned());
         for quote in quoted {
             let row = Row::new(quote.case, Unit::Seconds, &[stock], &[1.0], |time| Some(*time));
@@ -60,8 +75,10 @@ mod tests {
     fn docs_of_one_run() -> (tempfile::TempDir, impl Fn(&str) -> String) {
         let docs = tempfile::tempdir().unwrap();
         let path = docs.path().to_owned();
-        fs::write(path.join("performance.md"), format!("before\n{BEGIN}\n{END}\nafter\n")).unwrap();
-        write(&results(quotes::ALL, "first machine", 7.0), &path).unwrap();
+        let tables = Section::ALL.iter().flat_map(|section| markers(*section)).collect::<Vec<_>>();
+        let page = format!("before\n{}\nafter\n", tables.join("\n"));
+        fs::write(path.join("performance.md"), page).unwrap();
+        write(&results(&all(), "first machine", 7.0), Section::ALL, &path).unwrap();
         (docs, move |file| fs::read_to_string(path.join(file)).unwrap())
     }
 
@@ -69,11 +86,11 @@ mod tests {
     fn a_run_replaces_every_figure_and_keeps_the_prose() {
         let (docs, read) = docs_of_one_run();
 
-        write(&results(quotes::ALL, "second machine", 3.0), docs.path()).unwrap();
+        write(&results(&all(), "second machine", 3.0), Section::ALL, docs.path()).unwrap();
 
         let page = read("performance.md");
         assert!(page.starts_with("before\n") && page.ends_with("\nafter\n"), "{page}");
-        assert_eq!(page.matches("3.00x").count(), quotes::ALL.len(), "{page}");
+        assert_eq!(page.matches("3.00x").count(), all().len(), "{page}");
         for stale in ["first machine", "7.00x", "9.00x", "missed"] {
             assert!(!page.contains(stale), "{page}");
         }
@@ -82,14 +99,31 @@ mod tests {
     }
 
     #[test]
+    fn a_run_of_one_section_leaves_the_other_with_its_conditions_and_plots() {
+        let (docs, read) = docs_of_one_run();
+        let [begin, _] = markers(Section::Copy);
+        let (page, headline) = (read("performance.md"), read(plot::HEADLINE));
+
+        write(&results(&all(), "second machine", 3.0), &[Section::Copy], docs.path()).unwrap();
+
+        let new_page = read("performance.md");
+        let (apply, copy) = new_page.split_once(begin).unwrap();
+        assert_eq!(apply, page.split_once(begin).unwrap().0);
+        assert!(copy.contains("second machine") && !copy.contains("7.00x"), "{copy}");
+        assert_eq!(read(plot::HEADLINE), headline);
+    }
+
+    #[test]
     fn a_run_that_lacks_a_figure_changes_nothing() {
         let (docs, read) = docs_of_one_run();
         let files = || ["performance.md", plot::HEADLINE, plot::SCALING].map(&read);
         let before = files();
+        let mut quoted = all();
+        let lacking = quoted.pop().unwrap();
 
-        let refusal = write(&results(&quotes::ALL[1..], "second machine", 3.0), docs.path());
+        let refusal = write(&results(&quoted, "second machine", 3.0), Section::ALL, docs.path());
 
-        assert!(refusal.unwrap_err().to_string().contains(quotes::ALL[0].workload));
+        assert!(refusal.unwrap_err().to_string().contains(lacking.workload));
         assert_eq!(files(), before);
     }
 }

@@ -40,7 +40,7 @@ fn headline(results: &Results, path: &Path) -> Result<(), Box<dyn Error>> {
     const LONGEST: i32 = 360;
     const GAP: i32 = 12;
 
-    let quoted = quotes::ALL.iter().filter_map(|quote| Some((quote.title, quote.find(results)?)));
+    let quoted = quotes::APPLY.iter().filter_map(|quote| Some((quote.title, quote.find(results)?)));
     let bars: Vec<_> =
         quoted.filter(|(_, row)| row.unit == Unit::Seconds && row.against.is_none()).collect();
     if bars.is_empty() {

@@ -1,5 +1,7 @@
 //! The rows that the manual quotes, in its order and its words.
 
+use clap::ValueEnum;
+
 use super::results::Results;
 use super::row::Row;
 
@@ -21,11 +23,29 @@ impl Quote {
     }
 }
 
-pub fn is_quoted(workload: &str) -> bool {
-    ALL.iter().any(|quote| quote.workload == workload)
+/// A table of the manual. Each states the conditions of its own run.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Section {
+    Apply,
+    Copy,
 }
 
-pub const ALL: &[Quote] = &[
+impl Section {
+    pub const ALL: &[Self] = &[Self::Apply, Self::Copy];
+
+    pub(super) fn quotes(self) -> &'static [Quote] {
+        match self {
+            Self::Apply => APPLY,
+            Self::Copy => COPY,
+        }
+    }
+
+    pub fn needs(self, workload: &str) -> bool {
+        self.quotes().iter().any(|quote| quote.workload == workload)
+    }
+}
+
+pub const APPLY: &[Quote] = &[
     Quote {
         workload: "pgbench-10",
         case: "4 workers",
@@ -221,5 +241,62 @@ pub const ALL: &[Quote] = &[
         title: "A trickle, CPU time",
         meaning: "500 single inserts a second, into 1,000 partitions. Each wakes the leader \
                   twice and a worker once, where stock wakes once.",
+    },
+];
+
+const COPY: &[Quote] = &[
+    Quote {
+        workload: "copy-indexed",
+        case: "4 workers",
+        title: "Three indexes",
+        meaning: "3 million rows, with a random primary key and two more indexes.",
+    },
+    Quote {
+        workload: "copy-indexed",
+        case: "4 workers, WAL",
+        title: "Three indexes, WAL",
+        meaning: "What the subscriber writes meanwhile.",
+    },
+    Quote {
+        workload: "copy-plain",
+        case: "4 workers",
+        title: "No index",
+        meaning: "The same rows.",
+    },
+    Quote {
+        workload: "copy-toast",
+        case: "4 workers",
+        title: "Large values",
+        meaning: "5,000 values of 64 kB, of which half compress.",
+    },
+    Quote {
+        workload: "copy-partitions",
+        case: "4 workers",
+        title: "200 partitions",
+        meaning: "2 million rows with a primary key, published through their root.",
+    },
+    Quote {
+        workload: "copy-long-link",
+        case: "8 workers, long link (simulation)",
+        title: "A long link, 8 workers",
+        meaning: "A simulation: 500,000 rows with a primary key, at 2 MB/s for each connection.",
+    },
+    Quote {
+        workload: "copy-small-tables",
+        case: "4 workers",
+        title: "2,000 small tables",
+        meaning: "100 rows each, under 200 updates a second. They keep stock's copy.",
+    },
+    Quote {
+        workload: "copy-memory",
+        case: "peak memory",
+        title: "Memory",
+        meaning: "The peak of all processes that copy a million rows, with no index.",
+    },
+    Quote {
+        workload: "copy-memory",
+        case: "peak memory at ten times the rows",
+        title: "Memory, ten times the rows",
+        meaning: "The same for 10 million.",
     },
 ];
