@@ -86,7 +86,7 @@ fn finding(sequence: &Sequence, columns: &[Column]) -> Option<(Text, Finding)> {
     let mut locked = None;
     let lagged = readable.iter().find(|column| {
         signals::check_for_interrupts();
-        if catalog::is_locked(column.relid) {
+        if !catalog::try_lock_for_query(column.relid) {
             locked.get_or_insert(**column);
             return false;
         }

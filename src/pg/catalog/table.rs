@@ -44,13 +44,21 @@ pub fn describe(relid: Oid, known: &[Rc<LeafFacts>]) -> Option<TableFacts> {
     with_lock(relid, || describe_locked(relid, known))?
 }
 
-/// Whether a query on the table would wait now: for it, for a partition or for an index.
-pub fn is_locked(relid: Oid) -> bool {
-    let is_free = |source: &Source| match source {
-        Source::Relation(part) => with_lock(*part, || ()).is_some(),
-        _ => true,
-    };
-    !describe(relid, &[]).is_some_and(|facts| facts.sources.iter().all(is_free))
+/// Takes the locks that a query on the table would: on it, its partitions and its indexes. The query
+/// then waits for none of them. If one cannot be had at once, this takes none.
+pub fn try_lock_for_query(relid: Oid) -> bool {
+    let Some(facts) = describe(relid, &[]) else { return false };
+    let parts = Vec::from_iter(facts.sources.iter().filter_map(|source| match source {
+        Source::Relation(part) => Some(*part),
+        _ => None,
+    }));
+    let lock = sys::AccessShareLock as i32;
+    // SAFETY: these take no pointers.
+    unsafe {
+        let busy = parts.iter().position(|part| !sys::ConditionalLockRelationOid(*part, lock));
+        parts[..busy.unwrap_or(0)].iter().for_each(|part| sys::UnlockRelationOid(*part, lock));
+        busy.is_none()
+    }
 }
 
 /// Runs `body` with a reader's lock, if that can be had at once.
