@@ -3,5 +3,6 @@
 pub mod diagnose;
 pub mod lag;
 pub mod progress;
+pub mod sync;
 pub mod tables;
 pub mod waits;

@@ -2,10 +2,11 @@
 
 use schedule::Class;
 
+use super::sync::{self, Listed, SyncStatus};
 use crate::pg::catalog::{self, TableFacts};
 use crate::pg::subscription::Subscription;
-use crate::pg::text::{Text, text};
-use crate::pg::{Oid, process, query, signals};
+use crate::pg::text::Text;
+use crate::pg::{Oid, process, signals};
 use crate::shared::profile::Profile;
 use crate::shared::remote_tables::{self, RemoteTable};
 
@@ -19,18 +20,13 @@ pub struct Table {
     pub facts: Option<TableFacts>,
     /// `None` until a leader has seen the publisher's description of the table.
     pub remote: Option<RemoteTable>,
+    pub sync: SyncStatus,
 }
 
 /// Waits for no table's lock.
 pub fn subscribed_tables(subscription: &Subscription) -> impl Iterator<Item = Table> {
-    let listed = query::rows(text![
-        "SELECT srrelid, srrelid::regclass::text FROM pg_subscription_rel WHERE srsubid = ",
-        subscription.oid.to_u32(),
-        " ORDER BY 2"
-    ]);
-    listed.into_iter().map(|[relid, name]| {
+    sync::tables(subscription).map(|Listed { relid, name, sync }| {
         signals::check_for_interrupts();
-        let relid = query::oid(&relid);
         let (facts, remote) =
             (catalog::describe(relid, &[]), remote_tables::find(subscription.oid, relid));
         let (class, reason) = match &facts {
@@ -40,6 +36,6 @@ pub fn subscribed_tables(subscription: &Subscription) -> impl Iterator<Item = Ta
                 (target.class, reason)
             }
         };
-        Table { relid, name, class, reason, facts, remote }
+        Table { relid, name, class, reason, facts, remote, sync }
     })
 }

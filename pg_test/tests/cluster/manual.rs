@@ -100,13 +100,16 @@ fn the_upgrade_recipe_moves_a_database_from_13() {
 fn the_update_steps_find_and_mend_indexes_that_lack_rows() {
     let page = Page(include_str!("../../../docs/updating.md"));
     let [check, rebuild, list_others, compare, unpublish, empty, publish, copy, set_sequence] =
-        page.blocks("sql")[..]
+        page.blocks("sql")[1..]
     else {
         panic!("the page has other steps");
     };
     let pair = Pair::start();
     let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
     let hosts = Hosts([("publisher", publisher), ("subscriber", subscriber)]);
+    subscriber.execute("CREATE EXTENSION parallel_apply VERSION '0.1.0'");
+    hosts.run(page.blocks("sql")[0]);
+    assert_eq!(subscriber.query("SELECT count(sync_state) FROM parallel_apply.tables"), "0");
     pair.execute_on_both(
         r#"CREATE TABLE sale (id serial PRIMARY KEY, amount int);
            CREATE INDEX sound ON sale (amount);

@@ -3,6 +3,7 @@
 use crate::api::subscriptions;
 use crate::monitor::lag::Lag;
 use crate::monitor::progress::{Progress, State, error_message};
+use crate::monitor::sync;
 use crate::pg::function::{Call, Rows, Value, sql_function};
 use crate::pg::process;
 use crate::pg::subscription::Subscription;
@@ -31,6 +32,7 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
     let is_applying = state == State::Applying;
     let error = last_error.map(|error| error.report.get());
     let counts = counts(slot.map_or(&Counters::default(), |slot| &slot.counters));
+    let (tables_ready, tables_total) = sync::ready_and_total(subscription);
 
     let columns: &[(&str, &dyn Value)] = &[
         ("subid", &subscription.oid),
@@ -57,6 +59,8 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
         ("last_error_sqlstate", &error.as_ref().map(|error| error.sql_state())),
         ("last_error_time", &last_error.map(|error| error.time)),
         ("last_error_lsn", &last_error.map(|error| error.lsn)),
+        ("tables_ready", &tables_ready),
+        ("tables_total", &tables_total),
     ];
     let counts = counts.iter().map(|(name, count)| (name.as_str(), count as &dyn Value));
     rows.push(&Vec::from_iter(columns.iter().copied().chain(counts)));

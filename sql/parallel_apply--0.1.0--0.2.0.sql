@@ -1,0 +1,79 @@
+\echo Use "ALTER EXTENSION parallel_apply UPDATE" to load this file. \quit
+
+-- A view is replaced in place, which keeps its grants and the views that users have built on it. A
+-- function cannot be given more columns, so the old one stands aside until its view has let go.
+
+ALTER FUNCTION parallel_apply._status() RENAME TO _old_status;
+
+CREATE FUNCTION parallel_apply._status()
+RETURNS TABLE (
+    subid oid,
+    subname name,
+    state text,
+    state_reason text,
+    leader_pid integer,
+    workers_wanted integer,
+    workers_running integer,
+    grouping_active boolean,
+    bottleneck text,
+    last_progress_time timestamptz,
+    publisher_lsn pg_lsn,
+    received_lsn pg_lsn,
+    applied_lsn pg_lsn,
+    flushed_lsn pg_lsn,
+    lag_bytes bigint,
+    lag interval,
+    transactions bigint,
+    commits bigint,
+    changes bigint,
+    changes_folded bigint,
+    retries bigint,
+    streams_applied_early bigint,
+    retention_active boolean,
+    retention_xmin xid,
+    retention_age interval,
+    retention_waiting_for text,
+    confl_insert_exists bigint,
+    confl_update_origin_differs bigint,
+    confl_update_exists bigint,
+    confl_update_deleted bigint,
+    confl_update_missing bigint,
+    confl_delete_origin_differs bigint,
+    confl_delete_missing bigint,
+    confl_multiple_unique_conflicts bigint,
+    last_error text,
+    last_error_sqlstate text,
+    last_error_time timestamptz,
+    last_error_lsn pg_lsn,
+    tables_ready integer,
+    tables_total integer
+)
+LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_status';
+COMMENT ON FUNCTION parallel_apply._status() IS 'the rows of parallel_apply.status';
+
+CREATE OR REPLACE VIEW parallel_apply.status AS SELECT * FROM parallel_apply._status();
+DROP FUNCTION parallel_apply._old_status();
+
+ALTER FUNCTION parallel_apply._tables() RENAME TO _old_tables;
+
+CREATE FUNCTION parallel_apply._tables()
+RETURNS TABLE (
+    subname name,
+    relid regclass,
+    class text,
+    reason text,
+    sync_state text,
+    rows_copied bigint,
+    rows_estimated bigint,
+    copy_workers integer,
+    sync_error text
+)
+LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_tables';
+COMMENT ON FUNCTION parallel_apply._tables() IS 'the rows of parallel_apply.tables';
+
+CREATE OR REPLACE VIEW parallel_apply.tables AS SELECT * FROM parallel_apply._tables();
+COMMENT ON VIEW parallel_apply.tables IS
+    'how far each subscribed table is copied, and can be applied in parallel';
+DROP FUNCTION parallel_apply._old_tables();
