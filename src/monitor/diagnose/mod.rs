@@ -3,6 +3,7 @@
 //! A finding holds no row data, since `pg_monitor` may ask for it.
 
 mod apply;
+mod copy;
 mod finding;
 mod sequences;
 mod tables;
@@ -17,8 +18,10 @@ pub fn findings(subscriptions: Vec<Subscription>) -> Vec<(Text, Finding)> {
     let subjects: Vec<_> = subscriptions.into_iter().map(Subject::new).collect();
     let mut findings = Vec::new();
     for subject in &subjects {
-        let found = apply::findings(subject).into_iter().chain(tables::findings(subject));
-        findings.extend(found.map(|finding| (subject.subscription.name.clone(), finding)));
+        let found = [apply::findings, copy::findings, tables::findings].map(|find| find(subject));
+        findings.extend(
+            found.into_iter().flatten().map(|finding| (subject.subscription.name.clone(), finding)),
+        );
     }
     findings.extend(sequences::findings(&subjects));
     findings.sort_by_key(|(_, finding)| finding.severity);

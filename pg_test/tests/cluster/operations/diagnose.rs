@@ -5,13 +5,13 @@ use pg_test::{Config, Database, Pair, Shutdown, wait_for};
 use super::{as_monitor, node_with_subscription};
 use crate::support::{block_a_worker, insert_items, pair_with_items, with_items};
 
-fn select(columns: &str, pattern: &str) -> String {
+pub fn select(columns: &str, pattern: &str) -> String {
     format!("SELECT {columns} FROM parallel_apply.diagnose() WHERE problem ~ $${pattern}$$")
 }
 
 /// Waits for exactly one finding whose problem matches `pattern`, and returns its hint.
 #[track_caller]
-fn hint_for(database: &Database, severity: &str, pattern: &str) -> String {
+pub fn hint_for(database: &Database, severity: &str, pattern: &str) -> String {
     wait_for(pattern, || match &database.rows(&select("severity, hint", pattern))[..] {
         [row] if row.starts_with(severity) => Ok(row[severity.len() + 1..].to_owned()),
         _ => Err(database.query(&select("*", ""))),
@@ -19,7 +19,7 @@ fn hint_for(database: &Database, severity: &str, pattern: &str) -> String {
 }
 
 #[track_caller]
-fn wait_until_gone(database: &Database, pattern: &str) {
+pub fn wait_until_gone(database: &Database, pattern: &str) {
     database.wait_for(&select("problem", pattern), "");
 }
 
