@@ -134,6 +134,47 @@ metrics:
       SELECT current_database() AS datname, subname, extract(epoch FROM retention_age)::float8 AS value
       FROM parallel_apply.status WHERE retention_age IS NOT NULL
 
+  - metric_name: parallel_apply_tables
+    type: gauge
+    help: Tables in the subscription.
+    key_labels: [datname, subname]
+    values: [tables_total]
+    query_ref: table_counts
+
+  - metric_name: parallel_apply_tables_ready
+    type: gauge
+    help: Tables whose initial copy is done, and has caught up.
+    key_labels: [datname, subname]
+    values: [tables_ready]
+    query_ref: table_counts
+
+  - metric_name: parallel_apply_tables_failing
+    type: gauge
+    help: Tables whose initial copy is failing.
+    key_labels: [datname, subname]
+    values: [failing]
+    query_ref: copies
+
+  - metric_name: parallel_apply_rows_copied
+    type: gauge
+    help: Rows copied so far into the tables that are not ready.
+    key_labels: [datname, subname]
+    values: [rows_copied]
+    query_ref: copies
+
+  # diagnose() may scan tables, so it is called only during a copy.
+  - metric_name: parallel_apply_copy_held_back
+    type: gauge
+    help: 1 for each setting that holds the initial copy back.
+    key_labels: [datname, subname, setting]
+    values: [value]
+    query: |
+      SELECT DISTINCT current_database() AS datname, subname,
+             split_part(problem, '"', 2) AS setting, 1 AS value
+      FROM parallel_apply.diagnose()
+      WHERE problem ~ '^"\w+" holds back the copy'
+        AND EXISTS (SELECT FROM parallel_apply.status WHERE tables_ready < tables_total)
+
 queries:
   - query_name: status
     query: |
@@ -148,3 +189,21 @@ queries:
              confl_delete_missing AS delete_missing,
              confl_multiple_unique_conflicts AS multiple_unique_conflicts
       FROM parallel_apply.status
+
+  # Apart from the above, which also works before ALTER EXTENSION UPDATE.
+  - query_name: table_counts
+    query: |
+      SELECT current_database() AS datname, subname, tables_ready, tables_total
+      FROM parallel_apply.status
+
+  # The tables view reads the definition of each table, so it is left alone once all are ready.
+  - query_name: copies
+    query: |
+      SELECT current_database() AS datname, subname, count(sync_error) AS failing,
+             coalesce(sum(rows_copied), 0)::bigint AS rows_copied
+      FROM parallel_apply.status LEFT JOIN (
+          SELECT * FROM parallel_apply.tables
+          WHERE sync_state <> 'ready'
+            AND EXISTS (SELECT FROM parallel_apply.status WHERE tables_ready < tables_total)
+      ) AS unready USING (subname)
+      GROUP BY subname

@@ -21,6 +21,24 @@ groups:
           summary: Subscription {{ $labels.subname }} is disabled
           description: Its slot keeps WAL on the publisher. disable_on_error may have done this.
 
+      - alert: ParallelApplyCopyFailing
+        expr: parallel_apply_tables_failing > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Subscription {{ $labels.subname }} fails to copy a table
+          description: See sync_error in parallel_apply.tables.
+
+      - alert: ParallelApplyCopyHeldBack
+        expr: parallel_apply_copy_held_back == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: Subscription {{ $labels.subname }} would copy faster with a higher {{ $labels.setting }}
+          description: parallel_apply.diagnose() has the value to set.
+
       - alert: ParallelApplyLagging
         expr: parallel_apply_lag_seconds > 300
         for: 5m

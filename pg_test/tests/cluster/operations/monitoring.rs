@@ -66,6 +66,12 @@ fn pg_monitor_can_collect_all_that_the_alerts_use() {
     subscription.enable();
     subscription.wait_for_sync();
     subscription.wait_for_state("applying");
+    pair.subscriber.set("max_sync_workers_per_subscription", 0);
+    pair.subscriber.reload();
+    pair.execute_on_both("CREATE TABLE late (id int PRIMARY KEY)");
+    subscription.alter("REFRESH PUBLICATION");
+    let held_back = "parallel_apply_copy_held_back{postgres,sub,max_sync_workers_per_subscription}";
+    wait_for_sample(&monitor, held_back, |value| value == 1.0);
     let mut blocker = block_a_worker(&subscription);
     for series in ["lag_seconds", "lag_bytes", "lock_wait_seconds", "retention_age_seconds"] {
         let series = format!("parallel_apply_{series}{{postgres,sub}}");
@@ -89,6 +95,36 @@ fn pg_monitor_can_collect_all_that_the_alerts_use() {
     wait_for_sample(&monitor, "parallel_apply_state{postgres,sub,error}", |value| value == 1.0);
     let conflicts = "parallel_apply_conflicts_total{postgres,sub,insert_exists}";
     wait_for_sample(&monitor, conflicts, |value| value > 0.0);
+}
+
+#[test]
+fn a_copy_is_collected_as_it_fails_runs_and_ends() {
+    let subscriber = Config::preloaded().set("parallel_apply.min_parallel_copy_size", 0);
+    let pair = with_items(Pair::with(Config::stock(), subscriber));
+    let subscription = pair.subscription().create();
+    let monitor = as_monitor(&pair.subscriber);
+    let wait_for_samples = |expected: [f64; 4]| {
+        pg_test::wait_for(&format!("the samples {expected:?}"), || {
+            let samples = scrape(&monitor);
+            let seen = ["tables", "tables_ready", "tables_failing", "rows_copied"]
+                .map(|name| samples[&format!("parallel_apply_{name}{{postgres,sub}}")]);
+            if seen == expected { Ok(()) } else { Err(format!("{seen:?}")) }
+        });
+    };
+
+    pair.publisher.execute("CREATE TABLE late AS SELECT generate_series(1, 100) AS id, 0 AS val");
+    pair.subscriber.execute("CREATE TABLE late (id int PRIMARY KEY)");
+    subscription.alter("REFRESH PUBLICATION");
+    wait_for_samples([3.0, 2.0, 1.0, 0.0]);
+
+    pair.subscriber.set("parallel_apply.failpoints", "copy_before_indexes=hold");
+    pair.subscriber.reload();
+    pair.subscriber.execute("ALTER TABLE late ADD val int");
+    wait_for_sample(&monitor, "parallel_apply_rows_copied{postgres,sub}", |rows| rows == 100.0);
+
+    pair.subscriber.set("parallel_apply.failpoints", "");
+    pair.subscriber.reload();
+    wait_for_samples([3.0, 3.0, 0.0, 0.0]);
 }
 
 #[test]
