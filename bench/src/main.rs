@@ -43,7 +43,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Drains one backlog with stock apply and with parallel_apply
+    /// Copies one table and drains one backlog, with and without parallel_apply
     Demo,
     /// Lists the workloads
     List,
@@ -117,7 +117,11 @@ fn measure(
 ) -> Result<(), Box<dyn Error>> {
     let write_docs = !sections.is_empty();
     let selected = workloads::select(names, |name| {
-        if write_docs { sections.iter().any(|section| section.needs(name)) } else { names.is_empty() }
+        if write_docs {
+            sections.iter().any(|section| section.needs(name))
+        } else {
+            names.is_empty()
+        }
     })?;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("no workspace")?;
     let output = root.join("target/bench");
