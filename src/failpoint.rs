@@ -114,6 +114,7 @@ mod armed {
             }
             "kill" => Process::current().signal(libc::SIGKILL),
             "hold" => {
+                signals::reload_if_asked();
                 while action_at(point).is_some_and(|current| current == action) {
                     wait::wait(WaitEvent::WorkerMain, Duration::from_secs(1));
                     signals::reload_if_asked();

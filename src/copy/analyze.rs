@@ -5,12 +5,13 @@ use std::time::Duration;
 use schedule::failure::ErrorKind;
 
 use super::room;
-use crate::pg::copy::maintenance;
+use crate::pg::copy::statistics;
 use crate::pg::copy::sync_worker::SyncWorker;
 use crate::pg::error::Level;
 use crate::pg::process::{self, Activity, Launch, entry_point};
 use crate::pg::text::text;
 use crate::pg::{Oid, catalog, signals, xact};
+use crate::settings::Settings;
 
 /// Statistics are not worth a longer wait for a partition's lock.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -21,7 +22,7 @@ entry_point!(parallel_apply_analyzer_main, main);
 
 /// Call it in a transaction. A failure is only a warning, since stock's copy would have succeeded.
 pub fn table(relid: Oid) {
-    let Err(report) = maintenance::try_analyze(relid, PATIENCE) else { return };
+    let Err(report) = statistics::try_analyze(relid, PATIENCE) else { return };
     if report.kind() == ErrorKind::Interrupt {
         report.raise();
     }
@@ -34,7 +35,7 @@ pub fn table(relid: Oid) {
 pub fn partitions_later(worker: SyncWorker) {
     xact::ensure(|| {
         let subscription = worker.read_subscription();
-        if room::process_slots(&subscription) > 0 {
+        if room::has_process_slot(&subscription, &Settings::load(subscription.oid)) {
             let argument =
                 u64::from(subscription.database.to_u32()) << 32 | u64::from(worker.relid.to_u32());
             Launch { kind: KIND, name: KIND, symbol: "parallel_apply_analyzer_main", argument }

@@ -48,15 +48,18 @@ pub enum Event<'a> {
 }
 
 pub struct Crew {
+    setup: Setup,
+    queue_bytes: usize,
     members: Vec<Member>,
+    /// All that were ever started.
     children: Rc<RefCell<Vec<Rc<Child>>>>,
     /// How many have been given a part.
     pub used: usize,
 }
 
 impl Crew {
-    /// Starts up to `count` workers, each with a queue of `queue_bytes` for its rows.
-    pub fn start(setup: &Setup, count: usize, queue_bytes: usize) -> Self {
+    /// Each worker will have a queue of `queue_bytes` for its rows.
+    pub fn new(setup: Setup, queue_bytes: usize) -> Self {
         locks::lead_group();
         let children: Rc<RefCell<Vec<Rc<Child>>>> = Rc::default();
         let at_exit = Rc::clone(&children);
@@ -64,33 +67,30 @@ impl Crew {
         process::at_exit(ExitStage::Early, move || {
             at_exit.borrow().iter().for_each(|child| child.terminate())
         });
-        let name = format!("{} for table {}", worker::KIND, setup.relid.to_u32());
-        let start = |_| {
-            let (orders, inbox) = (Sender::create(ORDER_QUEUE_BYTES), Inbox::create(queue_bytes));
-            let argument = worker::argument(orders.handle(), inbox.handle());
-            let child = Rc::new(
-                Launch { kind: worker::KIND, name: &name, symbol: worker::SYMBOL, argument }
-                    .start()?,
-            );
-            children.borrow_mut().push(Rc::clone(&child));
-            Some(Member {
-                state: State::Connecting,
-                child,
-                orders,
-                order: Some(setup.write()),
-                inbox,
-            })
-        };
-        Self { members: (0..count).map_while(start).collect(), children, used: 0 }
+        Self { setup, queue_bytes, members: Vec::new(), children, used: 0 }
     }
 
-    /// Those that are still there.
-    pub fn len(&self) -> usize {
-        self.members.len()
+    /// Starts one more worker, unless no process slot is free.
+    pub fn grow(&mut self) -> bool {
+        let (orders, inbox) = (Sender::create(ORDER_QUEUE_BYTES), Inbox::create(self.queue_bytes));
+        let name = format!("{} for table {}", worker::KIND, self.setup.relid.to_u32());
+        let argument = worker::argument(orders.handle(), inbox.handle());
+        let launch = Launch { kind: worker::KIND, name: &name, symbol: worker::SYMBOL, argument };
+        let Some(child) = launch.start().map(Rc::new) else { return false };
+        self.children.borrow_mut().push(Rc::clone(&child));
+        let order = Some(self.setup.write());
+        self.members.push(Member { state: State::Connecting, child, orders, order, inbox });
+        true
     }
 
-    pub fn reading(&self) -> usize {
-        self.members.iter().filter(|member| member.state == State::Reading).count()
+    pub fn ever_started(&self) -> usize {
+        self.children.borrow().len()
+    }
+
+    /// How many are connecting, and how many are reading.
+    pub fn census(&self) -> (usize, usize) {
+        let reading = self.members.iter().filter(|member| member.state == State::Reading).count();
+        (self.members.len() - reading, reading)
     }
 
     /// Takes one message from each worker that has any, and says whether there was one. A worker that

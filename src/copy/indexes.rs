@@ -1,8 +1,7 @@
 //! Brings the indexes up to date that were left out while the rows were stored.
 //!
-//! A rebuild needs stronger locks than stock's copy ever takes. To wait for those without end could
-//! hang the copy behind an idle reader, or close a cycle, so in that case the rows are entered one
-//! by one instead.
+//! A rebuild needs stronger locks than stock's copy ever takes, and temporary files. Where it cannot
+//! have them, the rows are entered one by one instead, as stock would have done.
 
 use std::time::{Duration, Instant};
 
@@ -10,64 +9,109 @@ use schedule::failure::ErrorKind;
 
 use super::journal;
 use crate::failpoint;
-use crate::pg::copy::{DeferredIndex, Loader, Table, files, maintenance};
+use crate::pg::copy::index::{self, Patience};
+use crate::pg::copy::{DeferredIndex, Table};
 use crate::pg::error::{self, Level, Report};
-use crate::pg::text::text;
+use crate::pg::process::{self, ExitStage};
+use crate::pg::subscription::Subscription;
+use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{SqlState, locks, signals};
+use crate::shared::control::Phase;
+use crate::shared::registry;
 
-/// How long one request for a lock may keep readers waiting behind it.
-const LEAST_WAIT: Duration = Duration::from_secs(1);
-const MOST_WAIT: Duration = Duration::from_secs(5);
+/// How long queries are let through between two tries for the locks, and at most kept waiting.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// How long to go on trying, however quick the load was.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The class of SQLSTATE for a lack of memory, disk space or temporary space.
+const INSUFFICIENT_RESOURCES: &str = "53";
 
 /// Returns how many indexes were rebuilt. Storing the rows has taken `load_time`.
-pub fn complete(mut loader: Loader<'_>, table: &Table, load_time: Duration) -> usize {
-    let indexes = loader.finish();
+pub fn complete(
+    indexes: &[DeferredIndex],
+    table: &Table,
+    subscription: &Subscription,
+    load_time: Duration,
+) -> usize {
     failpoint::reach("copy_before_indexes");
     // By now the user may have followed the advice on `maintenance_work_mem`.
     signals::reload_if_asked();
     // Filling an index takes longer than the load did, so a fraction of that is worth a wait.
-    let is_locked = indexes.is_empty() || lock(&indexes, table, load_time / 2);
-    loader.close(!is_locked);
-    let rebuilt = if is_locked { &indexes[..] } else { &[] };
-    if !rebuilt.is_empty() {
-        journal::begin();
-    }
-    for index in rebuilt {
-        let rebuild = || files::watch(index.oid, journal::add, || maintenance::rebuild(*index));
-        if let Err(report) = error::catch(rebuild) {
-            as_in_stock(*report, table).raise();
-        }
+    let deadline = Instant::now() + (load_time / 2).max(LEAST_PATIENCE);
+    let mut rebuilt = indexes.len();
+    if let Some(Err(reason)) =
+        (rebuilt > 0).then(|| rebuild(indexes, table, subscription, deadline))
+    {
+        let name = text![table.schema(), ".", table.name()];
+        Report::plain(text![
+            "parallel_apply is filling the indexes of table \"",
+            name,
+            "\" row by row"
+        ])
+        .detail(text!["They could not be rebuilt: ", reason, "."])
+        .log(Level::Log);
+        error::with_context(|| Some(context(table)), || index::fill(indexes));
+        rebuilt = 0;
     }
     failpoint::reach("copy_after_indexes");
-    rebuilt.len()
+    rebuilt
 }
 
-fn lock(indexes: &[DeferredIndex], table: &Table, patience: Duration) -> bool {
-    // Autovacuum gives way to a process that has waited for `deadlock_timeout`.
-    let (began, each) =
-        (Instant::now(), (2 * locks::deadlock_timeout()).clamp(LEAST_WAIT, MOST_WAIT));
+/// An error says what is in the way. One that a row is to blame for is raised.
+fn rebuild(
+    indexes: &[DeferredIndex],
+    table: &Table,
+    subscription: &Subscription,
+    deadline: Instant,
+) -> Result<(), Text> {
+    // Autovacuum gives way to a process that has waited for `deadlock_timeout`. A session that queues
+    // behind this one must be let go before it looks for a deadlock, of which it would be the victim.
+    let timeout = locks::deadlock_timeout();
+    let patience = Patience {
+        for_vacuum: (2 * timeout).min(10 * PAUSE),
+        for_queries: (timeout / 2).min(PAUSE),
+    };
+    process::at_exit(ExitStage::Early, journal::end);
     loop {
-        let Err(report) = maintenance::try_lock(indexes, each) else { return true };
-        if report.kind() == ErrorKind::Interrupt {
-            report.raise();
+        let obstacle = if is_left_to_stock(subscription) {
+            text!["the stock apply worker would wait for their locks"]
+        } else {
+            journal::begin();
+            let Err(report) = index::try_rebuild(indexes, patience, journal::add) else {
+                return Ok(());
+            };
+            journal::end();
+            if report.sql_state().starts_with(INSUFFICIENT_RESOURCES) {
+                return Err(report.message);
+            }
+            if !report.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE)
+                && report.kind() != ErrorKind::Deadlock
+            {
+                as_in_stock(*report, table).raise();
+            }
+            text!["another transaction has a lock on the table"]
+        };
+        let resume_at = Instant::now() + PAUSE;
+        if resume_at > deadline {
+            return Err(obstacle);
         }
-        if began.elapsed() >= patience {
-            let name = text![table.schema(), ".", table.name()];
-            Report::plain(text![
-                "parallel_apply is filling the indexes of table \"",
-                name,
-                "\" row by row"
-            ])
-            .detail(text!["They could not be locked for a rebuild: ", report.message, "."])
-            .log(Level::Log);
-            return false;
-        }
-        let resume_at = Instant::now() + each;
         while let Some(rest) = resume_at.checked_duration_since(Instant::now()) {
             wait::wait(WaitEvent::CopyIndexLock, rest);
         }
     }
+}
+
+/// Stock apply locks a table for each change, even one that it passes over.
+fn is_left_to_stock(subscription: &Subscription) -> bool {
+    subscription.has_apply_worker()
+        && registry::find(subscription.oid).is_none_or(|slot| slot.phase() == Phase::Idle)
+}
+
+fn context(table: &Table) -> Text {
+    text!["COPY ", table.name()]
 }
 
 /// The error of a build, as that of the row which stock would have failed to store.
@@ -79,8 +123,8 @@ fn as_in_stock(mut report: Report, table: &Table) -> Report {
         let key = report.detail.as_bytes().strip_suffix(b" is duplicated.");
         report.detail = key.map_or(report.detail.clone(), |key| text![key, " already exists."]);
     }
-    let context = report.context.as_bytes();
-    let inner = context.strip_suffix(b"parallel worker").unwrap_or(context).trim_ascii_end();
-    report.context = text![inner, if inner.is_empty() { "" } else { "\n" }, "COPY ", table.name()];
+    let inner = report.context.as_bytes();
+    let inner = inner.strip_suffix(b"parallel worker").unwrap_or(inner).trim_ascii_end();
+    report.context = text![inner, if inner.is_empty() { "" } else { "\n" }, context(table)];
     report
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use crate::pg::copy::files::{self, FileId};
 use crate::pg::error::{Level, Report};
-use crate::pg::process::{self, ExitStage};
+use crate::pg::process;
 use crate::pg::text::text;
 use crate::pg::xact::{self, Fate};
 
@@ -19,7 +19,7 @@ use crate::pg::xact::{self, Fate};
 const DIRECTORY: &str = "pg_logical";
 
 thread_local! {
-    static JOURNAL: RefCell<Option<File>> = const { RefCell::new(None) };
+    static JOURNAL: RefCell<Option<(PathBuf, File)>> = const { RefCell::new(None) };
 }
 
 fn prefix() -> String {
@@ -29,15 +29,26 @@ fn prefix() -> String {
 /// Starts the journal of the open transaction.
 pub fn begin() {
     let path = Path::new(DIRECTORY).join(format!("{}{}", prefix(), xact::durable_id()));
-    JOURNAL.set(File::create(&path).inspect_err(|error| complain(&path, error)).ok());
-    // The commit or the abort has seen to the files by then, or is about to.
-    process::at_exit(ExitStage::Early, move || _ = fs::remove_file(path));
+    let file = File::create(&path).inspect_err(|error| complain(&path, error));
+    JOURNAL.set(file.ok().map(|file| (path, file)));
 }
 
 pub fn add(file: FileId) {
     let line = format!("{} {}\n", file.tablespace.to_u32(), file.number.to_u32());
-    JOURNAL
-        .with_borrow_mut(|journal| journal.take_if(|out| out.write_all(line.as_bytes()).is_err()));
+    // A line that is written in part must stay the last.
+    if JOURNAL
+        .with_borrow_mut(|journal| journal.as_mut()?.1.write_all(line.as_bytes()).err())
+        .is_some()
+    {
+        end();
+    }
+}
+
+/// Call it when a commit or an abort has seen to the files, or is about to.
+pub fn end() {
+    if let Some((path, _)) = JOURNAL.take() {
+        _ = fs::remove_file(path);
+    }
 }
 
 /// Deals with the journals of this database's transactions that have ended. Call it outside one.

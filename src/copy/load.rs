@@ -1,12 +1,11 @@
 //! Gets all rows of one table into it, and then its indexes up to date.
 
-use std::iter::Peekable;
 use std::time::{Duration, Instant};
 
 use super::crew::{Crew, Event};
 use super::message::Setup;
-use super::parts::{PLANNER_SETTINGS, Parts};
-use super::remote::{self, Remote, Size};
+use super::parts::{self, FIRST_WITH_RANGE_SCANS, Parts};
+use super::remote::{self, Remote, Size, WalSenders};
 use super::statement::{Statement, refusal};
 use super::{indexes, progress, room};
 use crate::failpoint;
@@ -19,13 +18,9 @@ use crate::pg::{SqlState, process, query};
 use crate::settings::Settings;
 use crate::shared::copies::{Limit, Stage};
 
-/// A firewall may drop a connection that is silent for long.
-const KEEPALIVE: Duration = Duration::from_secs(10);
-
-/// A connection on which stock's copy would be busy is idle here at times.
-const NEVER_IDLE: &str =
-    "SELECT set_config(name, '0', name <> 'idle_session_timeout') FROM pg_settings
-    WHERE name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout')";
+/// How often to look for room for more workers. That also keeps a firewall from dropping the
+/// connection as silent.
+const SECOND_LOOK: Duration = Duration::from_secs(5);
 
 /// A table that is just large enough is split into at most this many parts.
 const PARTS_OF_SMALLEST: u64 = 8;
@@ -52,16 +47,11 @@ pub struct Outcome {
     pub indexes: usize,
 }
 
-type Statements = Peekable<Box<dyn Iterator<Item = Text>>>;
-
 impl Job<'_> {
     pub fn run(&self) -> Outcome {
         let began = Instant::now();
         let mut loader = Loader::open(self.table, &self.layout.columns, self.memory(4 << 20));
-        self.ask(NEVER_IDLE);
-        let (workers, mut parts) = self.split();
-        let workers =
-            if workers > 0 { self.read_with(workers, &mut parts, &mut loader) } else { 0 };
+        let workers = self.read_with_workers(&mut loader);
         if workers == 0 {
             self.read_alone(&mut loader);
         }
@@ -70,8 +60,10 @@ impl Job<'_> {
             let message = text!["table copy could not finish transaction on publisher: ", reason];
             Report::new(SqlState::ERRCODE_CONNECTION_FAILURE, message).raise();
         }
-        progress::update(|status| (status.stage, status.workers) = (Stage::Indexing, 0));
-        Outcome { workers, indexes: indexes::complete(loader, self.table, began.elapsed()) }
+        let indexes = loader.close();
+        progress::update(|status| status.stage = Stage::Indexing);
+        let indexes = indexes::complete(&indexes, self.table, &self.subscription, began.elapsed());
+        Outcome { workers, indexes }
     }
 
     /// For the queues, and as much again for staged rows. All of a subscription's copies together
@@ -80,83 +72,102 @@ impl Job<'_> {
         (self.settings.memory_limit / 8 / subscription::max_sync_workers().max(1)).min(most)
     }
 
-    /// How many copy workers to start, and the statements for them.
-    fn split(&self) -> (usize, Statements) {
-        let Self { statement, remote, settings, .. } = self;
+    /// `None` if the table is read whole.
+    fn split(&self, workers: usize) -> Option<Parts> {
+        let Self { statement, remote, settings, layout, .. } = self;
         let least_pages = settings.min_parallel_copy_size / PARTS_OF_SMALLEST / PAGE_BYTES;
         // Few pages can point to many TOAST values.
         let pages: u64 = remote.leaves.iter().map(|leaf| leaf.pages).sum();
         let least_pages = least_pages * pages / (self.size.bytes / PAGE_BYTES).max(1);
-        let (version, is_binary) = (self.source.major_version(), self.layout.is_binary);
+        let version = self.source.major_version();
         let split =
-            |workers| Parts::split(statement, remote, version, workers, least_pages, is_binary);
+            || Parts::split(statement, remote, version, workers, least_pages, layout.is_binary);
+        (workers > 1).then(split).flatten()
+    }
 
-        let most = if remote.may_share { settings.workers.min(settings.max_workers) } else { 0 };
-        let wanted = most.min(split(most.max(1)).map_or(1, |parts| parts.len()));
-        let (workers, limit) = room::for_workers(wanted, &self.subscription, remote);
-        progress::update(|status| status.limit = limit);
-        let parts: Box<dyn Iterator<Item = Text>> =
-            match (workers > 1).then(|| split(workers)).flatten() {
-                Some(parts) => Box::new(parts),
-                None => Box::new([statement.whole(is_binary)].into_iter()),
-            };
-        (workers, parts.peekable())
+    /// How many of `wanted` more workers there is room for.
+    fn claim(&self, wanted: usize) -> usize {
+        let senders = WalSenders::count(self.source).unwrap_or_else(|reason| self.refuse(&reason));
+        if wanted == 0 {
+            0
+        } else {
+            room::claim(wanted, &self.subscription, &self.settings, senders)
+        }
     }
 
     /// Returns how many workers have read a part. Unless that is none, they have read all.
-    fn read_with(&self, workers: usize, parts: &mut Statements, loader: &mut Loader<'_>) -> usize {
-        let queue_bytes = (self.memory(workers << 20) / workers).max(64 << 10);
-        let mut crew = Crew::start(&self.setup(), workers, queue_bytes);
-        if crew.len() < workers {
-            progress::update(|status| {
-                status.limit = Some(room::lack_of_slots(workers - crew.len()))
-            });
+    fn read_with_workers(&self, loader: &mut Loader<'_>) -> usize {
+        let most = self.settings.workers.min(self.settings.max_workers);
+        let most = if self.remote.may_share { most } else { 0 };
+        let mut wanted = most.min(self.split(most).map_or(1, |parts| parts.len()));
+        let mut granted = self.claim(wanted);
+        if granted == 0 {
+            return 0;
         }
-        let (mut reading, mut asked_at) = (0, Instant::now());
-        while crew.reading() > 0 || crew.len() > 0 && parts.peek().is_some() {
-            let has_news = crew.poll(parts, |event| match event {
+        if self.source.major_version() < FIRST_WITH_RANGE_SCANS {
+            wanted = granted;
+        }
+        let parts = self.split(wanted);
+        let queue_bytes = (self.memory(wanted << 20) / wanted).max(64 << 10);
+        let mut crew = Crew::new(self.setup(parts.is_some()), queue_bytes);
+        let whole = parts.is_none().then(|| self.statement.whole(self.layout.is_binary));
+        let mut parts = parts.into_iter().flatten().chain(whole).peekable();
+
+        let (mut shown, mut looked_at) = (None, Instant::now());
+        loop {
+            let missing = (0..std::mem::take(&mut granted)).filter(|_| !crew.grow()).count();
+            if missing > 0 {
+                progress::update(|status| status.limit = Some(room::lack_of_slots(missing)));
+            }
+            let (connecting, reading) = crew.census();
+            if reading == 0 && (connecting == 0 || parts.peek().is_none()) {
+                break;
+            }
+            if shown.replace((connecting, reading)) != shown {
+                progress::update(|status| {
+                    (status.workers_starting, status.workers) = (connecting, reading)
+                });
+            }
+            let has_news = crew.poll(&mut parts, |event| match event {
                 Event::Rows(rows) => self.store(rows, loader),
                 Event::Dropout(report) => self.go_on_without(report),
                 Event::Lost => self.start_again("a copy worker was stopped"),
             });
-            if reading != crew.reading() {
-                reading = crew.reading();
-                progress::update(|status| status.workers = reading);
-            }
-            if asked_at.elapsed() >= KEEPALIVE {
-                self.ask("SELECT 1");
-                asked_at = Instant::now();
-            }
-            if !has_news {
-                wait::wait(WaitEvent::CopyRows, KEEPALIVE);
+            if looked_at.elapsed() >= SECOND_LOOK {
+                granted = self.claim(parts.peek().map_or(0, |_| wanted - crew.ever_started()));
+                (shown, looked_at) = (None, Instant::now());
+            } else if !has_news {
+                wait::wait(WaitEvent::CopyRows, SECOND_LOOK);
             }
         }
         let used = crew.used;
         assert!(used == 0 || parts.peek().is_none(), "a worker reads until no part is left");
         crew.dismiss();
+        progress::update(|status| (status.workers_starting, status.workers) = (0, 0));
         used
     }
 
-    fn setup(&self) -> Setup {
+    fn setup(&self, is_split: bool) -> Setup {
         let exported = self.source.rows("SELECT pg_export_snapshot()").and_then(remote::one);
         let [snapshot] = exported.unwrap_or_else(|reason| self.refuse(&reason));
         let started_at = query::literal(&self.remote.started_at);
         let is_same = text!["extract(epoch FROM pg_postmaster_start_time())::text = ", started_at];
-        let preamble = vec![
+        let mut preamble = vec![
             text!["BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ"],
             text!["SET TRANSACTION SNAPSHOT ", query::literal(&snapshot)],
             text!["SELECT ", remote::assertion(&is_same, "this is another server")],
-            text![NEVER_IDLE],
-            text![PLANNER_SETTINGS],
             // DDL that waits for the sync worker's lock would have this one wait for it in turn.
             text!["SET LOCAL lock_timeout = '1s'"],
             remote::lock(&self.statement),
             text!["SET LOCAL lock_timeout TO DEFAULT"],
         ];
+        preamble.extend(remote::never_idle(self.source));
+        preamble.extend(parts::planner_settings(&self.statement).filter(|_| is_split));
         Setup {
             database: self.subscription.database,
             subscription: self.subscription.oid,
             owner: self.subscription.owner,
+            run_as_owner: self.subscription.run_as_owner,
             relid: self.table.relid(),
             label: self.statement.label.clone(),
             preamble,
@@ -210,10 +221,6 @@ impl Job<'_> {
         ];
         Report::plain(message).log(Level::Log);
         process::exit()
-    }
-
-    fn ask(&self, sql: &str) {
-        self.source.run(sql).unwrap_or_else(|reason| self.refuse(&reason));
     }
 
     fn refuse(&self, reason: &Text) -> ! {

@@ -12,6 +12,8 @@ pub struct Setup {
     pub database: Oid,
     pub subscription: Oid,
     pub owner: Oid,
+    /// As it was when the sync worker started, like the owner.
+    pub run_as_owner: bool,
     pub relid: Oid,
     /// The table's name in messages.
     pub label: Text,
@@ -31,7 +33,7 @@ impl Setup {
             out.put_u32(list.len() as u32);
             list.iter().for_each(|text| put_text(&mut out, text));
         }
-        out.put_u32(self.layout.is_binary.into());
+        out.put_u32(self.layout.is_binary.into()).put_u32(self.run_as_owner.into());
         out
     }
 
@@ -41,7 +43,8 @@ impl Setup {
         let label = take_text(fields);
         let [preamble, columns, compressed] = [(); 3].map(|()| fields.list(take_text));
         let layout = Layout { columns, compressed, is_binary: fields.u32() != 0 };
-        Self { database, subscription, owner, relid, label, preamble, layout }
+        let run_as_owner = fields.u32() != 0;
+        Self { database, subscription, owner, run_as_owner, relid, label, preamble, layout }
     }
 }
 

@@ -13,11 +13,16 @@ const PARTS_PER_WORKER: u64 = 16;
 const MAX_PAGES: u64 = 8192;
 
 /// Before this version, each range is a scan of the whole table.
-const FIRST_WITH_RANGE_SCANS: i32 = 14;
+pub const FIRST_WITH_RANGE_SCANS: i32 = 14;
 
-/// Makes each range a range scan, whatever the statistics and the row filter say.
-pub const PLANNER_SETTINGS: &str = "SELECT set_config(name, 'off', true)
-    FROM unnest('{enable_seqscan, enable_indexscan, enable_bitmapscan, jit}'::text[]) AS name";
+/// Makes each range a range scan, whatever the statistics and the row filter say, and passes over
+/// partitions that the filter rules out.
+pub fn planner_settings(statement: &Statement) -> impl Iterator<Item = Text> {
+    let off = ["enable_seqscan", "enable_indexscan", "enable_bitmapscan", "jit"];
+    let prunes = statement.filter.is_some() && !statement.is_plain;
+    let settings = off.into_iter().map(|name| text!["SET LOCAL ", name, " = off"]);
+    settings.chain(prunes.then(|| text!["SET LOCAL constraint_exclusion = on"]))
+}
 
 /// A table that is read in ranges of its own.
 struct Scan {
@@ -86,7 +91,7 @@ impl Iterator for Parts {
 /// of all its leaves.
 fn scans(statement: &Statement, remote: &Remote) -> Option<Vec<Scan>> {
     let leaves = &remote.leaves;
-    if !leaves.iter().all(|leaf| leaf.is_heap) {
+    if remote.uses_index || !leaves.iter().all(|leaf| leaf.is_heap) {
         return None;
     }
     if leaves.iter().all(|leaf| leaf.is_readable) {

@@ -7,7 +7,7 @@ use crate::pg::copy::sync_worker::SyncWorker;
 use crate::pg::error::Report;
 use crate::pg::process::{self, ExitStage};
 use crate::pg::text::{Text, text};
-use crate::shared::copies::{CopyRecord, CopyStatus, Stage};
+use crate::shared::copies::{CopyRecord, CopyStatus, Limit, Stage};
 
 /// Parts are read side by side, so one bad row does not end each attempt after the same number.
 const MARGIN_ROWS: u64 = 100_000;
@@ -46,7 +46,9 @@ fn watch_exit(worker: SyncWorker) {
             if let Some(error) = ERROR.take() {
                 record().fail(&error);
             }
-            update(|status| (status.stage, status.workers) = (Stage::Gone, 0));
+            update(|status| {
+                (status.stage, status.workers, status.workers_starting) = (Stage::Gone, 0, 0)
+            });
         });
     }
 }
@@ -69,6 +71,10 @@ fn record() -> &'static CopyRecord {
 
 pub fn update(change: impl FnOnce(&mut CopyStatus)) {
     record().update(change);
+}
+
+pub fn claim_workers(decide: impl FnOnce(usize) -> (usize, Option<Limit>)) -> usize {
+    record().claim_workers(decide)
 }
 
 pub fn begin_rows() {

@@ -39,8 +39,8 @@ pub struct Remote {
     pub may_share: bool,
     /// Tells this server from any other that the connection string leads to.
     pub started_at: Text,
-    pub max_wal_senders: usize,
-    pub wal_senders: usize,
+    /// Whether the row filter picks so few rows that the publisher would find them by an index.
+    pub uses_index: bool,
     has_same_encoding: bool,
     /// Each with its type and the modifier of that.
     columns: Vec<(Text, u32, i32)>,
@@ -94,18 +94,20 @@ pub fn lock(statement: &Statement) -> Text {
     text!["SELECT count(*) FROM (", query, ") AS nothing"]
 }
 
-/// Leaves the table locked, so that no rewrite can come between two parts.
+/// Leaves the table locked, so that no rewrite can come between two parts. It also tries what is asked
+/// again later, when stock's copy could no longer go ahead.
 pub fn inspect(source: &Source, statement: &Statement) -> Result<Remote, Text> {
     source.run(lock(statement))?;
+    never_idle(source).into_iter().try_for_each(|setting| source.run(setting))?;
+    WalSenders::count(source)?;
     let table = text![query::literal(&statement.name), "::regclass"];
-    let [oid, is_readable, is_transparent, may_share, started_at, max_wal_senders, wal_senders, encoding] =
+    let [oid, is_readable, is_transparent, may_share, started_at, encoding] =
         one(source.rows(text![
             "SELECT oid, has_table_privilege(oid, 'SELECT'),
                  NOT relrowsecurity AND NOT EXISTS (
                      SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v'),
                  has_function_privilege('pg_export_snapshot()', 'EXECUTE'),
-                 extract(epoch FROM pg_postmaster_start_time()), current_setting('max_wal_senders'),
-                 (SELECT count(*) FROM pg_stat_get_wal_senders()), current_setting('server_encoding')
+                 extract(epoch FROM pg_postmaster_start_time()), current_setting('server_encoding')
              FROM pg_class c WHERE oid = ",
             table
         ])?)?;
@@ -140,11 +142,45 @@ pub fn inspect(source: &Source, statement: &Statement) -> Result<Remote, Text> {
         is_readable: is_true(&is_readable),
         may_share: is_true(&may_share),
         started_at,
-        max_wal_senders: query::number(&max_wal_senders).unwrap_or_default(),
-        wal_senders: query::number(&wal_senders).unwrap_or_default(),
+        uses_index: uses_index(source, statement)?,
         has_same_encoding: encoding == database_encoding(),
         columns: columns.collect(),
     })
+}
+
+fn uses_index(source: &Source, statement: &Statement) -> Result<bool, Text> {
+    let Some(filter) = &statement.filter else { return Ok(false) };
+    let query =
+        text!["SELECT ", statement.column_list, " FROM ", statement.source(), " WHERE ", filter];
+    let plan = source.rows(text!["EXPLAIN (COSTS off) ", query])?;
+    let has = |word: &[u8]| {
+        plan.iter().any(|[line]| line.as_bytes().windows(word.len()).any(|part| part == word))
+    };
+    Ok(has(b"Index") && !has(b"Seq Scan"))
+}
+
+/// A connection on which stock's copy would be busy is idle at times.
+pub fn never_idle(source: &Source) -> Vec<Text> {
+    let in_session = (source.major_version() >= 14).then_some("SET idle_session_timeout = 0");
+    let settings =
+        ["SET LOCAL idle_in_transaction_session_timeout = 0"].into_iter().chain(in_session);
+    settings.map(|setting| text![setting]).collect()
+}
+
+#[derive(Clone, Copy)]
+pub struct WalSenders {
+    pub most: usize,
+    pub running: usize,
+}
+
+impl WalSenders {
+    pub fn count(source: &Source) -> Result<Self, Text> {
+        let sql =
+            "SELECT current_setting('max_wal_senders'), count(*) FROM pg_stat_get_wal_senders()";
+        let [most, running] =
+            one(source.rows(sql)?)?.map(|count| query::number(&count).unwrap_or_default());
+        Ok(Self { most, running })
+    }
 }
 
 impl Remote {

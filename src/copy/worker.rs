@@ -56,7 +56,7 @@ fn run(orders: &mut Receiver, outbox: &mut Outbox) -> Result<(), Detached> {
             Report::new(SqlState::ERRCODE_CONNECTION_FAILURE, reason).raise()
         });
         // Input functions and the checks of domains run as the user that the sync worker is.
-        Table::open(setup.relid, !subscription.run_as_owner, |table| {
+        Table::open(setup.relid, !setup.run_as_owner, |table| {
             let mut batch = Batch::default();
             loop {
                 outbox.send(Delivery::Note(&Note::Idle.write()))?;

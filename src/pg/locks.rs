@@ -5,7 +5,7 @@ use std::time::Duration;
 use pgoutput::Timestamp;
 
 use super::process::{Pid, Process};
-use super::{context, sys};
+use super::{Oid, context, sys};
 
 /// Whether the process waits for a heavyweight lock. It takes no lock to tell, and may be stale.
 pub fn is_blocked(process: Process) -> bool {
@@ -54,6 +54,24 @@ pub fn share_advisory(key: i64) {
     let function = sys::pg_advisory_xact_lock_shared_int8;
     // SAFETY: the function takes one `int8`.
     unsafe { pgrx::direct_function_call_as_datum(function, &[Some(key.into())]) };
+}
+
+/// Whether some other process has a lock on the relation, and waits for any lock itself.
+pub(super) fn has_blocked_holder(relation: Oid) -> bool {
+    // SAFETY: the result has that many elements, in the scratch context.
+    context::with_scratch_memory(|| unsafe {
+        let all = &*sys::GetLockStatusData();
+        let all = std::slice::from_raw_parts(all.locks, all.nelements as usize);
+        let is_on_relation = |tag: sys::LOCKTAG| {
+            u32::from(tag.locktag_type) == sys::LockTagType::LOCKTAG_RELATION
+                && [tag.locktag_field1, tag.locktag_field2]
+                    == [sys::MyDatabaseId, relation].map(Oid::to_u32)
+        };
+        let mut holders =
+            all.iter().filter(|lock| lock.holdMask != 0 && is_on_relation(lock.locktag));
+        holders
+            .any(|holder| all.iter().any(|lock| lock.pid == holder.pid && lock.waitLockMode != 0))
+    })
 }
 
 /// Lets the processes that this one starts share its locks, as those of a parallel query do.

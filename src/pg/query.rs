@@ -1,4 +1,4 @@
-//! Read-only SQL, for the views and `diagnose()`. Apply itself never goes through here.
+//! Read-only SQL, for the views and `diagnose()`, and the spelling of names and values in any SQL.
 
 use std::ffi::c_int;
 use std::str::FromStr;

@@ -157,6 +157,13 @@ impl Subscription {
         })
     }
 
+    pub fn has_apply_worker(&self) -> bool {
+        // SAFETY: the lock is held, as it must be.
+        with_worker_lock(|| unsafe {
+            !sys::logicalrep_worker_find(self.oid, Oid::INVALID, true).is_null()
+        })
+    }
+
     /// How many more table sync workers could run for it at once.
     pub fn sync_workers_to_come(&self) -> usize {
         // SAFETY: the lock is held, as it must be.

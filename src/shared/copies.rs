@@ -20,7 +20,7 @@ static RECORDS: SharedSlice<CopyRecord> = SharedSlice::new(c"parallel_apply copi
     subscription::max_replication_workers() + PAST_COPIES
 });
 
-/// Held to give a record to a table.
+/// Held to give a record to a table, or copy workers to a copy.
 static ALLOCATION: SharedSlice<SharedMutex<()>> =
     SharedSlice::new(c"parallel_apply copy allocation", || 1);
 
@@ -80,6 +80,8 @@ pub struct CopyStatus {
     pub rows_estimated: Option<u64>,
     /// The copy workers that are reading now.
     pub workers: usize,
+    /// Those that are about to take a process slot and a walsender.
+    pub workers_starting: usize,
     pub limit: Option<Limit>,
     /// The `maintenance_work_mem`, in bytes, with which the indexes would be sorted in memory. It is
     /// zero if none is built last.
@@ -125,6 +127,19 @@ impl CopyRecord {
 
     pub fn update(&self, change: impl FnOnce(&mut CopyStatus)) {
         change(&mut self.status.lock());
+    }
+
+    /// Notes that as many copy workers are starting as `decide` says, and the limit that it has met.
+    /// It is told how many are starting for all other copies of the subscription.
+    pub fn claim_workers(&self, decide: impl FnOnce(usize) -> (usize, Option<Limit>)) -> usize {
+        let _allocating = ALLOCATION.get()[0].lock();
+        let CopyStatus { subscription, relid, .. } = *self.status.lock();
+        let others = of(subscription).filter(|other| other.relid != relid);
+        let (count, limit) = decide(others.map(|other| other.workers_starting).sum());
+        self.update(|status| {
+            (status.workers_starting, status.limit) = (status.workers_starting + count, limit)
+        });
+        count
     }
 
     /// Counts rows from zero, and returns how far the last attempt got.

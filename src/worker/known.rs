@@ -153,7 +153,7 @@ impl KnownTables {
         self.remote[&version].id
     }
 
-    /// Whether table sync has the table, and is yet to say up to which position. It takes no lock.
+    /// Whether table sync has the table, and is yet to say up to which position. The table is not locked.
     #[inline]
     pub fn is_being_copied(&self, _: Open<'_>, version: TableVersion, subscription: Oid) -> bool {
         let remote = &self.remote[&version];

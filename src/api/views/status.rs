@@ -25,6 +25,11 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
     let progress = Progress::of(subscription, &settings);
     let lag = Lag::of(&progress, process::now());
     let Progress { slot, state, reason, last_error, status, .. } = progress;
+    // A failed copy trips `disable_on_error` too.
+    let failed_copy =
+        || sync::tables(subscription).find_map(|table| table.sync.error(subscription));
+    let is_unexplained = state == State::Disabled && reason.is_empty();
+    let reason = is_unexplained.then(failed_copy).flatten().unwrap_or(reason);
     let retention = slot.map(|slot| slot.retention.status()).unwrap_or_default();
     let leader = slot.and_then(|slot| slot.leader()).map(|leader| leader.pid);
     let workers = slot.map_or(&[][..], |slot| slot.pool.slots());

@@ -115,8 +115,11 @@ impl Search {
 
 /// Whether a trigger with these `pg_trigger` columns fires for each row that is applied.
 pub(in crate::pg) fn fires_on_replica(tgtype: i16, tgenabled: c_char) -> bool {
-    tgtype as u32 & sys::TRIGGER_TYPE_ROW != 0
-        && matches!(tgenabled as u8, sys::TRIGGER_FIRES_ALWAYS | sys::TRIGGER_FIRES_ON_REPLICA)
+    tgtype as u32 & sys::TRIGGER_TYPE_ROW != 0 && is_enabled_on_replica(tgenabled)
+}
+
+pub(in crate::pg) fn is_enabled_on_replica(tgenabled: c_char) -> bool {
+    matches!(tgenabled as u8, sys::TRIGGER_FIRES_ALWAYS | sys::TRIGGER_FIRES_ON_REPLICA)
 }
 
 #[derive(Default)]

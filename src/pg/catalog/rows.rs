@@ -21,6 +21,8 @@ const fn index<T>(catalog: Oid, index: u32, column: u32) -> Index<T> {
 
 const CONSTRAINTS: Oid = Oid::from_u32(sys::ConstraintRelationId);
 
+pub(super) const CLASS_ROWS: Index<sys::FormData_pg_class> =
+    index(sys::RelationRelationId, sys::ClassOidIndexId, sys::Anum_pg_class_oid);
 pub(super) const COLUMNS: Index<sys::FormData_pg_attribute> =
     index(sys::AttributeRelationId, sys::AttributeRelidNumIndexId, sys::Anum_pg_attribute_attrelid);
 pub(super) const DEFAULTS: Index<()> = index(

@@ -146,6 +146,8 @@ fn is_portable(oid: Oid, modifier: i32) -> bool {
     let (element, encoding) = unsafe { (sys::get_element_type(oid), sys::GetDatabaseEncoding()) };
     let lists: [&[Oid]; 5] = [&INTEGERS, &CANONICAL, &CANONICAL_IN_BINARY, &PARSEABLE, &PORTABLE];
     match if element == Oid::INVALID { oid } else { element } {
+        // These have elements too, but cannot read an empty value in binary.
+        _ if [sys::OIDVECTOROID, sys::INT2VECTOROID].contains(&oid) => false,
         sys::INTERVALOID => compat::HAS_INFINITE_INTERVALS,
         // Without an encoding, a length is counted in bytes.
         oid if STRINGS.contains(&oid) => {

@@ -27,7 +27,7 @@ thread_local! {
 
 /// Calls `report` as soon as `body` has given the relation a new file, and before it fills that.
 /// `report` must not raise an error.
-pub fn watch(relation: Oid, report: fn(FileId), body: impl FnOnce()) {
+pub(super) fn watch(relation: Oid, report: fn(FileId), body: impl FnOnce()) {
     if !IS_LISTENING.replace(true) {
         // SAFETY: the callback reads no catalog.
         unsafe { sys::CacheRegisterRelcacheCallback(Some(on_relation), 0.into()) };
@@ -60,8 +60,9 @@ fn new_files() -> (usize, Option<FileId>) {
     })
 }
 
-/// Has the commit remove a file, here and on standbys, unless a relation has it. The caller must
-/// know that no open transaction has made it.
+/// Has the commit remove the file of an aborted transaction, here and on standbys, unless a relation
+/// has it. Core gives no number out again while its file exists, nor before all other OIDs have been
+/// used, so no open transaction has made one of the same.
 pub fn drop_unless_used(file: FileId) {
     xact::assert_open();
     // SAFETY: dropping needs only these fields of a relation.

@@ -1,8 +1,10 @@
 //! A table that a loader stores rows in: the target itself, or one of its partitions.
 
 use std::cell::Cell;
+use std::ffi::c_char;
 use std::ptr::null_mut;
 
+use crate::pg::catalog::is_enabled_on_replica;
 use crate::pg::executor::State;
 use crate::pg::{Oid, compat, signals, sys};
 
@@ -93,33 +95,17 @@ impl HeapLeaf {
         state: State,
         info: *mut sys::ResultRelInfo,
     ) -> Result<Self, UnfitPartition> {
-        state.enter();
         // SAFETY: by the caller's promise. The count of triggers is that of the array beside it.
         unsafe {
             let relation = (*info).ri_RelationDesc;
             let has_triggers = (*relation).trigdesc.as_ref().is_some_and(|all| {
                 let triggers = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
-                triggers.iter().any(|trigger| {
-                    [sys::TRIGGER_FIRES_ALWAYS, sys::TRIGGER_FIRES_ON_REPLICA]
-                        .contains(&(trigger.tgenabled as u8))
-                })
+                triggers.iter().any(|trigger| is_enabled_on_replica(trigger.tgenabled))
             });
             if has_triggers || (*relation).rd_tableam != sys::GetHeapamTableAmRoutine() {
                 return Err(UnfitPartition);
             }
-            let is_routed = !(*info).ri_RootResultRelInfo.is_null();
-            let map =
-                is_routed.then(|| sys::ExecGetRootToChildMap(info, state.0).as_ref()).flatten();
-            let mut leaf = Self {
-                info,
-                relation,
-                map: map.map_or(null_mut(), |map| map.attrMap),
-                slot: heap_slot(state, (*relation).rd_att),
-                deferred: Vec::new(),
-                staged: Vec::new(),
-                staged_bytes: 0,
-                rows: 0,
-            };
+            let mut leaf = Self::new(state, info);
             if (*info).ri_NumIndices > 0 && leaf.is_empty() {
                 // A rebuild would make an invalid index valid, and gains nothing for an exclusion
                 // constraint, which it has to check row by row.
@@ -131,6 +117,29 @@ impl HeapLeaf {
                 leaf.write_to_indexes(|position| !leaf.deferred.contains(&position));
             }
             Ok(leaf)
+        }
+    }
+
+    /// # Safety
+    /// As for [`open`](Self::open), and the relation is a heap.
+    pub(super) unsafe fn new(state: State, info: *mut sys::ResultRelInfo) -> Self {
+        state.enter();
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let (relation, is_routed) =
+                ((*info).ri_RelationDesc, !(*info).ri_RootResultRelInfo.is_null());
+            let map =
+                is_routed.then(|| sys::ExecGetRootToChildMap(info, state.0).as_ref()).flatten();
+            Self {
+                info,
+                relation,
+                map: map.map_or(null_mut(), |map| map.attrMap),
+                slot: heap_slot(state, (*relation).rd_att),
+                deferred: Vec::new(),
+                staged: Vec::new(),
+                staged_bytes: 0,
+                rows: 0,
+            }
         }
     }
 
@@ -260,20 +269,15 @@ impl HeapLeaf {
         (self.rows, self.staged_bytes) = (self.rows + count as u64, 0);
     }
 
-    /// Enters the rows that this transaction has stored into the deferred indexes, one by one.
-    ///
-    /// # Safety
-    /// The active snapshot sees them, and no more are stored.
-    pub(super) unsafe fn fill_indexes(&mut self, state: State) {
-        if self.deferred.is_empty() {
-            return;
-        }
-        // SAFETY: the positions are those of open indexes, and the scan lends stored tuples.
+    /// Enters the rows that this transaction has stored, and the active snapshot sees, into these of
+    /// its indexes.
+    pub(super) fn fill_indexes(self, state: State, indexes: &[DeferredIndex]) {
+        let is_wanted = |position| {
+            indexes.iter().any(|index| index.oid == self.index_form(position).indexrelid)
+        };
+        self.write_to_indexes(is_wanted);
+        // SAFETY: the scan lends stored tuples.
         unsafe {
-            for position in &self.deferred {
-                (**(*self.info).ri_IndexRelationInfo.add(*position)).ii_ReadyForInserts = true;
-            }
-            self.write_to_indexes(|position| self.deferred.contains(&position));
             self.scan(|tuple| {
                 signals::check_for_interrupts();
                 if sys::TransactionIdIsCurrentTransactionId(
@@ -284,7 +288,6 @@ impl HeapLeaf {
                 true
             });
         }
-        self.deferred.clear();
     }
 
     /// # Safety
@@ -316,19 +319,29 @@ impl HeapLeaf {
 /// long as succeeding, and the heap has no other way to be told that it has been tried.
 ///
 /// # Safety
-/// `descriptor` is a relation's, and has those columns. An error ends the process.
+/// `descriptor` is a relation's, and has those columns.
 unsafe fn without_compression(descriptor: sys::TupleDesc, columns: &[usize], store: impl FnOnce()) {
+    struct Restore(*mut c_char);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the descriptor stays pinned until after this, or until the abort.
+            unsafe { self.0.write(sys::TYPSTORAGE_EXTENDED as c_char) };
+        }
+    }
     // SAFETY: an invalidation may replace the descriptor meanwhile, but the pin keeps it in memory.
+    // Nothing but the storing of these rows runs meanwhile.
     unsafe {
         sys::IncrTupleDescRefCount(descriptor);
-        let storage = columns
-            .iter()
-            .map(|column| &raw mut (*compat::attribute_ptr(descriptor, *column)).attstorage);
-        let storage: Vec<_> =
-            storage.filter(|storage| **storage as u8 == sys::TYPSTORAGE_EXTENDED).collect();
-        storage.iter().for_each(|storage| storage.write(sys::TYPSTORAGE_EXTERNAL as _));
+        let changed = columns.iter().filter_map(|column| {
+            let storage = &raw mut (*compat::attribute_ptr(descriptor, *column)).attstorage;
+            (*storage as u8 == sys::TYPSTORAGE_EXTENDED).then(|| {
+                storage.write(sys::TYPSTORAGE_EXTERNAL as c_char);
+                Restore(storage)
+            })
+        });
+        let changed: Vec<_> = changed.collect();
         store();
-        storage.iter().for_each(|storage| storage.write(sys::TYPSTORAGE_EXTENDED as _));
+        drop(changed);
         sys::DecrTupleDescRefCount(descriptor);
     }
 }

@@ -79,12 +79,20 @@ impl<'t> Loader<'t> {
         Ok(self.rows - before)
     }
 
-    /// Stores what is staged, and says which indexes lack the rows.
-    pub fn finish(&mut self) -> Vec<DeferredIndex> {
+    /// Stores what is staged, and says which indexes lack the rows, in the order of their tables.
+    pub fn close(mut self) -> Vec<DeferredIndex> {
         self.with_line(Self::write_all);
         let mut indexes: Vec<_> =
             self.leaves.values().flat_map(HeapLeaf::deferred_indexes).collect();
         indexes.sort_by_key(|index| (index.table.to_u32(), index.oid.to_u32()));
+        // SAFETY: `self` is consumed, and with it all that points into the state.
+        unsafe {
+            let memory = sys::CurrentMemoryContext;
+            self.writer.end();
+            self.writer.state.end(self.routing);
+            sys::pgstat_progress_end_command();
+            sys::CurrentMemoryContext = memory;
+        }
         indexes
     }
 
@@ -92,27 +100,6 @@ impl<'t> Loader<'t> {
     pub fn most_rows_to_sort(&self) -> u64 {
         let leaves = self.leaves.values().filter(|leaf| leaf.deferred_indexes().next().is_some());
         leaves.map(|leaf| leaf.rows + leaf.staged_rows() as u64).max().unwrap_or_default()
-    }
-
-    /// Closes it. With `fills_indexes`, the deferred ones are first brought up to date row by row.
-    pub fn close(mut self, fills_indexes: bool) {
-        assert_eq!(self.staged_bytes, 0, "it is finished first");
-        let (state, name) = (self.writer.state, self.table.name());
-        // SAFETY: the new snapshot sees the rows, and `self` is consumed.
-        unsafe {
-            let memory = sys::CurrentMemoryContext;
-            self.writer.end();
-            sys::CommandCounterIncrement();
-            sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
-            state.enter();
-            for leaf in self.leaves.values_mut().filter(|_| fills_indexes) {
-                error::with_context(|| Some(text!["COPY ", name]), || leaf.fill_indexes(state));
-            }
-            sys::PopActiveSnapshot();
-            state.end(self.routing);
-            sys::pgstat_progress_end_command();
-            sys::CurrentMemoryContext = memory;
-        }
     }
 
     /// Runs `body` in the state's memory, and with the CONTEXT that `COPY` gives to errors.

@@ -6,11 +6,13 @@
 mod batch;
 pub mod channel;
 pub mod files;
+pub mod index;
 mod leaf;
 mod loader;
-pub mod maintenance;
 mod parser;
 mod source;
+pub mod statistics;
+mod subtransaction;
 pub mod sync_worker;
 mod table;
 

@@ -1,0 +1,51 @@
+//! Steps of a copy that may fail without ending its transaction.
+
+use std::time::Duration;
+
+use crate::pg::error::{self, Report};
+use crate::pg::text::text;
+use crate::pg::{context, sys, xact};
+
+/// Runs `body` in a subtransaction. It must change nothing of Rust's that outlasts it.
+pub(super) fn attempt(body: impl FnOnce()) -> Result<(), Box<Report>> {
+    xact::assert_open();
+    // SAFETY: the subtransaction is ended on either way out, which also ends the level of settings.
+    unsafe {
+        let (memory, owner) = (sys::CurrentMemoryContext, sys::CurrentResourceOwner);
+        sys::BeginInternalSubTransaction(std::ptr::null());
+        let result = error::catch(|| {
+            let level = sys::NewGUCNestLevel();
+            body();
+            sys::AtEOXact_GUC(false, level);
+        });
+        match result {
+            Ok(()) => sys::ReleaseCurrentSubTransaction(),
+            Err(_) => sys::RollbackAndReleaseCurrentSubTransaction(),
+        }
+        (sys::CurrentMemoryContext, sys::CurrentResourceOwner) = (memory, owner);
+        result
+    }
+}
+
+/// Sets it for the rest of an [`attempt`], or puts the configured one back.
+pub(super) fn set_lock_timeout(timeout: Option<Duration>) {
+    let millis = timeout.map(|timeout| text![timeout.as_millis().max(1).to_string()].to_c_string());
+    let value = millis.as_ref().map_or(std::ptr::null(), |millis| millis.as_ptr());
+    let (context, source) = (sys::GucContext::PGC_USERSET, sys::GucSource::PGC_S_SESSION);
+    let (name, action) = (c"lock_timeout".as_ptr(), sys::GucAction::GUC_ACTION_SAVE);
+    // SAFETY: both strings are copied, and a value that is null resets the setting.
+    unsafe { sys::set_config_option(name, value, context, source, action, true, 0, false) };
+}
+
+/// Runs `body` as a statement of its own.
+pub(super) fn with_new_snapshot(body: impl FnOnce()) {
+    xact::assert_open();
+    // SAFETY: a transaction is open, and the snapshot is copied.
+    unsafe {
+        sys::CommandCounterIncrement();
+        sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
+        context::with_scratch_memory(body);
+        sys::PopActiveSnapshot();
+        sys::CommandCounterIncrement();
+    }
+}
