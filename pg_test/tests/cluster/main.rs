@@ -7,6 +7,7 @@ mod batch_sends;
 mod bounds;
 mod commit_order;
 mod conflicts;
+mod copy;
 mod differential;
 mod errors;
 mod faults;
