@@ -7,7 +7,7 @@ use pg_test::{Footprint, Node, Subscription, timeout, wait_for, wait_within};
 
 use super::{MEMORY_LIMIT_MB, WORKERS};
 
-const PROCESS_KB: u64 = 8 << 10;
+pub const PROCESS_KB: u64 = 8 << 10;
 
 /// The host, the leader and the workers of the one subscription. None may restart.
 pub struct Meter<'a> {
