@@ -6,7 +6,10 @@ use pg_test::{Config, Installation, Node, Subscription, assert_same_data, assert
 use super::chance::{one_in, pick};
 use super::schema::Table;
 use super::workload::Workload;
+use crate::copy::Report;
 use crate::support::{flush_wal, streaming_publisher};
+
+const STEPS_BEFORE_COPY: u32 = 300;
 
 pub struct Rig {
     pub parallel: Subscription,
@@ -18,19 +21,24 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Creates `tables`, and subscribes with random options. `config` is for the extension's node.
+    /// Creates and fills `tables`, and subscribes with random options. `config` is for the
+    /// extension's node.
     pub fn start(rng: &mut Rng, tables: &[Table], two_phase: bool, config: Config) -> Self {
         // Autovacuum would take locks, and so change the history, at times of its own.
         let publisher = streaming_publisher().set("autovacuum", "off");
         let publisher = Node::start("publisher", publisher.installation(Installation::packaged()));
         let oracle = Node::start("stock", Config::stock());
-        let subscriber = Node::start("subscriber", config);
+        let subscriber =
+            Node::start("subscriber", config.set("parallel_apply.min_parallel_copy_size", 0));
         for table in tables {
             eprintln!("{table:?}");
             publisher.execute(&table.publisher_ddl());
             oracle.execute(&table.subscriber_ddl());
             subscriber.execute(&table.subscriber_ddl());
         }
+        let mut history = Workload::new(rng.clone(), &publisher, tables, two_phase);
+        history.run(STEPS_BEFORE_COPY);
+        history.finish();
 
         let binary = one_in(rng, 3);
         let common = format!("two_phase = {two_phase}, binary = {binary}, disable_on_error = true");
@@ -54,7 +62,13 @@ impl Rig {
             .option("memory_limit", pick(rng, &["16MB", "256MB"]))
             .create();
         let table_names = tables.iter().map(|table| table.name.clone()).collect();
-        Self { parallel, stock, table_names, subscriber, oracle, publisher }
+        let rig = Self { parallel, stock, table_names, subscriber, oracle, publisher };
+        rig.assert_agree();
+        for table in tables {
+            let report = Report::find(rig.subscriber.log(), &table.name);
+            assert_eq!(report.is_none(), table.has_trigger(), "{}: {report:?}", table.name);
+        }
+        rig
     }
 
     /// Fails unless both subscribers catch up with the publisher's data, and agree on the rest.

@@ -116,6 +116,10 @@ impl Table {
         self.extras.contains(&Extra::Partitions)
     }
 
+    pub fn has_trigger(&self) -> bool {
+        self.extras.contains(&Extra::AuditTrigger)
+    }
+
     pub fn has_key(&self) -> bool {
         self.identity != Identity::FullWithoutKey
     }
