@@ -5,6 +5,7 @@ use pg_test::{Footprint, Shutdown, Signal, signal, wait_for, wait_until};
 
 use super::ledger::Mode;
 use super::rig::Rig;
+use crate::copy;
 
 const FAILPOINTS: &str = "parallel_apply.failpoints";
 
@@ -49,6 +50,10 @@ impl Fault {
             Mode::TableSync => &["table_sync_pause"],
         };
         common.iter().chain(special).flat_map(|point| Self::at(point)).collect()
+    }
+
+    pub fn in_copy() -> Vec<Self> {
+        copy::POINTS.into_iter().flat_map(Self::at).collect()
     }
 
     pub fn at(point: &'static str) -> [Self; 3] {
@@ -120,6 +125,8 @@ fn trip(rig: &Rig, point: &str, action: &str) {
     };
     if point == "table_sync_pause" {
         hold_before_hand_over(rig);
+    } else if copy::POINTS.contains(&point) {
+        hold_in_copy(rig, point);
     }
     let log = rig.pair.subscriber.log().from_now();
     // A server that crashes at every start could not confirm the setting.
@@ -127,6 +134,14 @@ fn trip(rig: &Rig, point: &str, action: &str) {
     rig.pair.subscriber.request_reload();
     log.wait_for(&format!("failpoint {point}={action} reached"));
     rig.set(FAILPOINTS, "deal=always");
+}
+
+fn hold_in_copy(rig: &Rig, point: &str) {
+    rig.subscription.wait_for_sync();
+    let log = rig.pair.subscriber.log().from_now();
+    rig.set(FAILPOINTS, &format!("{point}=hold"));
+    rig.copy_again();
+    log.wait_for(&format!("failpoint {point}=hold reached"));
 }
 
 /// Stops the host in the pause in which it would let a finished copy catch up.

@@ -54,7 +54,7 @@ pub fn create_tables(pair: &Pair) {
     pair.execute_on_both(
         "CREATE TABLE journal (writer int, number int);
          CREATE INDEX ON journal (writer, number);
-         CREATE TABLE echo (LIKE journal);
+         CREATE TABLE echo (LIKE journal INCLUDING INDEXES);
          CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL DEFAULT 0);
          CREATE TABLE sheet (writer int, line int, version int, filler text,
                              PRIMARY KEY (writer, line))",

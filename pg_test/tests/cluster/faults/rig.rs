@@ -34,7 +34,9 @@ impl Rig {
     pub fn with(mode: Mode, seed: u64, subscriber: Config) -> Self {
         let pair = Pair::with(
             streaming_publisher().installation(Installation::packaged()),
-            subscriber.set("wal_retrieve_retry_interval", "50ms"),
+            subscriber
+                .set("wal_retrieve_retry_interval", "50ms")
+                .set("parallel_apply.min_parallel_copy_size", 0),
         );
         ledger::create_tables(&pair);
         let proxy = Proxy::start(&pair.publisher);

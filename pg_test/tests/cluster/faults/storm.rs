@@ -12,6 +12,7 @@ use pg_test::{Signal, is_soak, seeds};
 use super::fault::{Fault, Process};
 use super::ledger::Mode;
 use super::rig::Rig;
+use crate::copy::{self, Report};
 
 fn strike_each(mode: Mode, faults: &[Fault]) {
     let (rig, mut rng) = (Rig::start(mode, 0), Rng::with_seed(0));
@@ -49,6 +50,12 @@ fn apply_comes_back_after_a_fault_in_the_pause_for_table_sync() {
     strike_each(Mode::TableSync, &Fault::at("table_sync_pause"));
 }
 
+/// `copy::crashes` has the other faults at these points, without the load.
+#[test]
+fn a_copy_starts_again_after_an_error_at_each_of_its_points() {
+    strike_each(Mode::TableSync, &copy::POINTS.map(|point| Fault::Failpoint(point, "error")));
+}
+
 #[test]
 fn random_faults_lose_nothing_of_prepared_transactions() {
     storm(Mode::TwoPhase, if is_soak() { 500 } else { 10 });
@@ -60,7 +67,10 @@ fn random_faults_lose_nothing_while_a_table_is_copied() {
 }
 
 fn storm(mode: Mode, count: u32) {
-    let kinds = [Fault::signals(), Fault::outages(), Fault::failpoints(mode)];
+    let mut kinds = vec![Fault::signals(), Fault::outages(), Fault::failpoints(mode)];
+    if mode == Mode::TableSync {
+        kinds.push(Fault::in_copy());
+    }
     for seed in seeds(1, 1) {
         let (rig, mut rng) = (Rig::start(mode, seed), Rng::with_seed(seed));
         let (start, mut tally) = (Instant::now(), BTreeMap::<String, u32>::new());
@@ -75,6 +85,12 @@ fn storm(mode: Mode, count: u32) {
             let fault = rng.choice(kind).unwrap();
             fault.strike(&rig, &mut rng);
             *tally.entry(format!("{fault:?}")).or_default() += 1;
+        }
+        if mode == Mode::TableSync {
+            rig.copy_again();
+            rig.subscription.wait_for_sync();
+            let report = Report::of(rig.pair.subscriber.log(), "echo");
+            assert!(report.rows > 0 && report.has_workers, "{report:?}");
         }
         let entries = rig.pair.publisher.query("SELECT count(*) FROM journal");
         rig.finish();
