@@ -59,9 +59,6 @@ fn many_rows_large_values_and_many_partitions() {
         ("routed", size(40_000, 400_000), 1000, 100),
     ] {
         let create = format!("CREATE TABLE {table} (id int PRIMARY KEY, filler text)");
-        pair.publisher.execute(&format!(
-            "{create}; INSERT INTO {table} SELECT generate_series(1, {rows}), repeat('x', {width})"
-        ));
         let partitioning = if partitions > 0 { "PARTITION BY HASH (id)" } else { "" };
         subscriber.execute(&format!("{create} {partitioning}"));
         let leaf = format!(
@@ -69,6 +66,9 @@ fn many_rows_large_values_and_many_partitions() {
                              FOR VALUES WITH (MODULUS {partitions}, REMAINDER %1$s)', i - 1)"
         );
         commit_each(subscriber, partitions, &leaf);
+        pair.publisher.execute(&format!(
+            "{create}; INSERT INTO {table} SELECT generate_series(1, {rows}), repeat('x', {width})"
+        ));
         subscription.wait_for_catch_up();
 
         assert_within_limit(subscriber, table, || subscription.alter("REFRESH PUBLICATION"));
