@@ -94,6 +94,11 @@ impl Fault {
             log.wait_for("all server processes terminated; reinitializing");
         }
         rig.assert_recovers(self.is_an_apply_error());
+        // Stock drops a copy's slot before it records that, and is stuck after a crash in between.
+        if Self::in_copy().contains(&self) {
+            rig.subscription.wait_for_sync();
+            rig.pair.subscriber.execute("CHECKPOINT");
+        }
     }
 }
 
