@@ -1,8 +1,10 @@
 //! Whichever process or server ends, at whichever point, the copy starts again and leaves nothing.
 
+use std::fs;
+
 use pg_test::{Config, Footprint, Shutdown, Signal, assert_indexes_are_whole, signal, wait_until};
 
-use super::leftovers::{catalog, wait_for_no_leftovers};
+use super::leftovers::{catalog, stray_files, wait_for_no_leftovers};
 use super::report::Report;
 use super::rig::{POINTS, ROWS, Rig, UNHINDERED, splitting};
 
@@ -42,6 +44,28 @@ fn a_process_that_is_terminated_or_killed_at_each_point() {
 
     assert_eq!(rig.finish("t"), UNHINDERED);
     assert_eq!(catalog(&rig.subscriber), before);
+    assert_eq!(stray_files(&rig.subscriber), [""; 0]);
+}
+
+/// No failpoint lies between the commit and the end of the journal, so this puts that back.
+#[test]
+fn the_journal_of_a_committed_copy_removes_no_file() {
+    let rig = Rig::start();
+    for table in ["committed", "next"] {
+        rig.create_table(table);
+    }
+    rig.start_copy_until("committed", "copy_after_indexes");
+    let journal = stray_files(&rig.subscriber).pop().expect("a journal");
+    let lines = fs::read_to_string(rig.subscriber.data_dir().join(&journal)).unwrap();
+    assert_eq!(lines.lines().count(), 2, "{journal}");
+    assert_eq!(rig.finish("committed"), UNHINDERED);
+    rig.subscriber.append_to(&journal, &lines);
+
+    rig.start_copy("next");
+
+    assert_eq!(rig.finish("next"), UNHINDERED);
+    assert_eq!(stray_files(&rig.subscriber), [""; 0]);
+    rig.assert_copied("committed");
 }
 
 #[test]
@@ -80,7 +104,7 @@ fn a_copy_workers_lost_connection_is_an_error() {
     ));
     rig.release();
 
-    rig.log().wait_for("has been disabled because of an error");
+    rig.subscription.wait_for_status("state = 'disabled' AND state_reason ~ 'could not'");
     assert_eq!(rig.subscriber.query("SELECT count(*) FROM t"), "0");
     rig.subscription.alter("SET (disable_on_error = false)");
     rig.subscription.enable();

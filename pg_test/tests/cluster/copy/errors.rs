@@ -12,7 +12,6 @@ pub fn trying_once() -> Trio {
         subscriber
             .set("wal_retrieve_retry_interval", "1h")
             .set("max_sync_workers_per_subscription", 8)
-            .set("max_worker_processes", 96)
             .set("deadlock_timeout", "100ms")
             .set("parallel_apply.failpoints", "copy_worker_start=log")
     })
@@ -119,6 +118,7 @@ fn a_bad_row_raises_stocks_error_and_names_its_table() {
         assert_eq!(trio.parallel.query(&rows), trio.stock.query(&rows), "{table}");
     }
     assert!(copy_workers(&trio) >= CASES.len());
+    trio.parallel.log().assert_lacks("out of background worker slots");
     assert_eq!(catalog(&trio.parallel), catalog(&trio.stock));
     assert_indexes_are_whole(&trio.parallel);
 }

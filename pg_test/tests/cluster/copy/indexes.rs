@@ -139,3 +139,25 @@ fn two_subscriptions_copy_into_one_table_at_once() {
     assert_eq!(rig.log().lines_with("parallel_apply copied table").len(), 2);
     assert!(rig.log().contains("indexes built last 0"));
 }
+
+#[test]
+fn indexes_are_filled_where_a_build_would_fail_or_block_apply() {
+    let subscriber = splitting().set("maintenance_work_mem", "1MB").set("temp_file_limit", 0);
+    let rig = Rig::with(Config::stock(), subscriber, "disable_on_error = true");
+    for table in ["spilling", "handed_back"] {
+        rig.create_table(table);
+    }
+    rig.subscriber.execute("CREATE INDEX ON spilling (repeat(body, 15), repeat(body, 14))");
+    rig.start_copy("spilling");
+    assert_eq!(rig.finish("spilling"), ROW_BY_ROW);
+    rig.log().wait_for("temp_file_limit");
+
+    // Stock apply locks a table even for a change that it passes over.
+    rig.start_copy_until("handed_back", "copy_before_indexes");
+    rig.subscription.set_workers(0);
+    rig.subscription.wait_for_state("stock");
+    rig.advance_to("copy_after_indexes");
+    rig.publisher.execute("UPDATE handed_back SET val = -1 WHERE id = 1");
+    rig.subscription.wait_for_catch_up();
+    assert_eq!(rig.finish("handed_back"), ROW_BY_ROW);
+}

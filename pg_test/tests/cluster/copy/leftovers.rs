@@ -42,3 +42,16 @@ pub fn wait_for_no_leftovers(subscription: &Subscription) {
         "",
     );
 }
+
+/// The files of tables and indexes that the catalog does not know, and the journals that list such.
+pub fn stray_files(database: &Database) -> Vec<String> {
+    database.execute("CHECKPOINT");
+    database.rows(
+        "SELECT file FROM pg_database d, pg_ls_dir('base/' || d.oid) file
+         WHERE datname = current_database()
+           AND CASE WHEN file ~ '^[0-9]+$' THEN pg_filenode_relation(0, file::oid) IS NULL END
+         UNION ALL
+         SELECT 'pg_logical/' || file FROM pg_ls_dir('pg_logical') file
+         WHERE file ~ '^parallel_apply'",
+    )
+}

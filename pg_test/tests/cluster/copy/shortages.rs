@@ -1,6 +1,6 @@
 //! A copy that cannot have all its copy workers goes on with fewer.
 
-use pg_test::Config;
+use pg_test::{Config, Subscription};
 
 use super::report::Report;
 use super::rig::{ALONE, Rig, UNHINDERED, splitting};
@@ -34,6 +34,42 @@ fn without_free_walsenders() {
 
     assert_eq!(copy(&rig, "alone"), ALONE);
     rig.publisher.log().assert_lacks("max_wal_senders");
+}
+
+#[test]
+fn copies_that_start_together_leave_a_walsender_free() {
+    // Those of apply and of two sync workers, one to spare, and four for both to share.
+    let publisher = Config::stock().set("max_wal_senders", 8);
+    let rig = Rig::with(publisher, splitting(), "disable_on_error = true");
+    let tables = ["first", "second"];
+    tables.iter().for_each(|table| rig.create_table(table));
+    rig.set("parallel_apply.failpoints", "copy_worker_start=log, copy_rows=hold");
+
+    rig.start_copy("first, second");
+    rig.held_at("copy_rows", 2);
+
+    assert_eq!(tables.map(|table| rig.finish(table).rows), [UNHINDERED.rows; 2]);
+    let started = rig.log().lines_with("copy_worker_start=log reached").len();
+    assert!((1..=4).contains(&started), "{started} copy workers");
+    rig.publisher.log().assert_lacks("max_wal_senders");
+}
+
+#[test]
+fn a_copy_takes_a_walsender_that_is_freed() {
+    let publisher = Config::stock().set("max_wal_senders", 5);
+    let rig = Rig::with(publisher, splitting(), "disable_on_error = true");
+    let elsewhere = rig.subscriber.create_database("elsewhere", "");
+    let rival = Subscription::builder("rival", &rig.publisher, &elsewhere).publication("");
+    let rival = rival.stock().create();
+    rival.wait_for_catch_up();
+    rig.create_table("t");
+    rig.start_copy_until("t", "copy_worker_rows");
+    assert_eq!(rig.held_at("copy_worker_rows", 1).len(), 1);
+
+    rival.disable();
+
+    rig.held_at("copy_worker_rows", 2);
+    assert_eq!(rig.finish("t"), UNHINDERED);
 }
 
 #[test]

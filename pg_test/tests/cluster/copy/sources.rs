@@ -26,7 +26,9 @@ pub fn partitioned_source(root: &str) -> String {
 #[test]
 fn row_filters_column_lists_and_inheritance() {
     let trio = Trio::start();
-    for table in ["filtered", "listed", "either", "unfiltered", "tricky", "none_match", "holes"] {
+    for table in
+        ["filtered", "listed", "either", "unfiltered", "tricky", "none_match", "holes", "few"]
+    {
         trio.execute_on_all(&format!("CREATE TABLE {table} (id int UNIQUE, shop int, note text)"));
         trio.publisher.execute(&format!("INSERT INTO {table} {ROWS}"));
     }
@@ -43,6 +45,7 @@ fn row_filters_column_lists_and_inheritance() {
     trio.publisher.psql(
         "DELETE FROM holes WHERE id < 500 OR id BETWEEN 900 AND 1500;
          VACUUM holes;
+         ANALYZE few;
          UPDATE holes SET note = note || note WHERE shop = 1;
          CREATE PUBLICATION second FOR TABLE either WHERE (shop = 2 OR id < 9), unfiltered;",
     );
@@ -52,7 +55,7 @@ fn row_filters_column_lists_and_inheritance() {
             r"FOR TABLE filtered WHERE (shop = 1 OR shop = 2), listed (note, id),
                 either WHERE (shop = 1), unfiltered WHERE (shop = 1), none_match WHERE (id < 0),
                 tricky (id, note) WHERE (note || ') TO STDOUT ''\ %s FROM ' < '8'), holes, empty,
-                parent, ONLY lone_parent WHERE (shop > 4)",
+                few WHERE (id < 10), parent, ONLY lone_parent WHERE (shop > 4)",
         )
     });
     for subscription in &subscriptions {
@@ -63,6 +66,8 @@ fn row_filters_column_lists_and_inheritance() {
     trio.assert_split_all_but(&["none_match", "empty"]);
     let tables = ["filtered", "either", "unfiltered", "none_match", "parent", "lone_parent"];
     assert_eq!(tables.map(|table| trio.report(table).rows), [400, 406, 2000, 0, 2000, 1000]);
+    // An index finds these sooner than any number of range scans.
+    assert!(trio.parallel.log().contains("\"public.few\": rows 9, copy workers 1,"));
 }
 
 #[test]
