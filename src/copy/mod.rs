@@ -52,6 +52,7 @@ pub fn install() {
         row: || progress::count_rows(1),
         copied,
         catch_up,
+        hand_over,
         failed: progress::fail,
     });
 }
@@ -121,5 +122,13 @@ fn copied(worker: SyncWorker) {
 fn catch_up(worker: SyncWorker) {
     if TO_ANALYZE.take() == Some(true) {
         analyze::partitions_later(worker);
+    }
+}
+
+/// If a crash takes this commit back, the table needs a slot that is gone. Stock leaves the commit to
+/// the WAL writer, and so the way to that open for much longer.
+fn hand_over(worker: SyncWorker) {
+    if Settings::load(worker.subscription).copies_tables() {
+        xact::flush_at_commit();
     }
 }

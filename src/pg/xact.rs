@@ -95,6 +95,13 @@ pub fn flush(position: Lsn) {
     unsafe { sys::XLogFlush(position.0) };
 }
 
+/// Has the open transaction's commit wait for the disk, whatever `synchronous_commit` says.
+pub fn flush_at_commit() {
+    assert_open();
+    // SAFETY: takes no pointers.
+    unsafe { sys::ForceSyncCommit() };
+}
+
 /// Waits for synchronous standbys, as far as `synchronous_commit` asks. It does not return if the
 /// wait was cut short. `position` must have been flushed.
 pub fn await_standbys(position: Lsn) {

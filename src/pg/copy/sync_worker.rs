@@ -10,7 +10,7 @@ use super::source::Source;
 use crate::pg::error::{Report, boundary};
 use crate::pg::subscription::Subscription;
 use crate::pg::sys::WalRcvExecStatus as Status;
-use crate::pg::{Oid, sys, walreceiver};
+use crate::pg::{Oid, sys, walreceiver, xact};
 
 /// A binary copy without rows: the signature, no flags, no extension, and the end.
 const EMPTY_BINARY_COPY: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0\xFF\xFF";
@@ -33,6 +33,8 @@ pub struct Hooks {
     pub copied: fn(SyncWorker),
     /// Called once the copy is committed, by this worker or an earlier one.
     pub catch_up: fn(SyncWorker),
+    /// Called in the transaction that hands the table over, before its slot is dropped.
+    pub hand_over: fn(SyncWorker),
     /// Called as the error that ends the worker is logged. It must not raise another.
     pub failed: fn(SyncWorker, &Report),
 }
@@ -131,6 +133,8 @@ pub(in crate::pg) unsafe extern "C-unwind" fn execute(
                 boundary(|| (hooks.copied)(worker));
             }
             return result;
+        } else if sql.to_bytes().starts_with(b"DROP_REPLICATION_SLOT ") && xact::is_open() {
+            boundary(|| (hooks.hand_over)(worker));
         }
         send()
     }

@@ -69,6 +69,21 @@ fn the_journal_of_a_committed_copy_removes_no_file() {
 }
 
 #[test]
+fn a_crash_just_after_the_slot_is_dropped() {
+    // The WAL writer would not flush the hand-over in time.
+    let lazy = splitting().set("wal_writer_delay", "10s").set("bgwriter_lru_maxpages", 0);
+    let rig = Rig::with(Config::stock(), lazy, "");
+    rig.create_table("t");
+    let log = rig.log().from_now();
+    rig.start_copy("t");
+    log.wait_for("table \"t\" has finished");
+
+    rig.subscriber.restart(Shutdown::Immediate);
+
+    assert_eq!(rig.finish("t"), UNHINDERED);
+}
+
+#[test]
 fn a_copy_worker_that_is_told_to_stop_is_no_error() {
     let rig = Rig::start();
     rig.create_table("t");
