@@ -14,13 +14,18 @@ use crate::pg::error::{Level, Report};
 use crate::pg::subscription::{self, Subscription};
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{SqlState, process, query};
+use crate::pg::{SqlState, process, query, xact};
 use crate::settings::Settings;
 use crate::shared::copies::{Limit, Stage};
 
 /// How often to look for room for more workers. That also keeps a firewall from dropping the
 /// connection as silent.
 const SECOND_LOOK: Duration = Duration::from_secs(5);
+
+/// Given the memory, staged rows may take this much, and so may each queue: enough for a worker to go on
+/// while the writer waits for the disk.
+const BUFFER_BYTES: usize = 4 << 20;
+const LEAST_QUEUE_BYTES: usize = 64 << 10;
 
 /// A table that is just large enough is split into at most this many parts.
 const PARTS_OF_SMALLEST: u64 = 8;
@@ -50,7 +55,7 @@ pub struct Outcome {
 impl Job<'_> {
     pub fn run(&self) -> Outcome {
         let began = Instant::now();
-        let mut loader = Loader::open(self.table, &self.layout.columns, self.memory(4 << 20));
+        let mut loader = Loader::open(self.table, &self.layout.columns, self.memory(BUFFER_BYTES));
         let workers = self.read_with_workers(&mut loader);
         if workers == 0 {
             self.read_alone(&mut loader);
@@ -108,7 +113,7 @@ impl Job<'_> {
             wanted = granted;
         }
         let parts = self.split(wanted);
-        let queue_bytes = (self.memory(wanted << 20) / wanted).max(64 << 10);
+        let queue_bytes = (self.memory(wanted * BUFFER_BYTES) / wanted).max(LEAST_QUEUE_BYTES);
         let mut crew = Crew::new(self.setup(parts.is_some()), queue_bytes);
         let whole = parts.is_none().then(|| self.statement.whole(self.layout.is_binary));
         let mut parts = parts.into_iter().flatten().chain(whole).peekable();
@@ -190,6 +195,8 @@ impl Job<'_> {
             self.start_again("a partition has been attached or altered")
         };
         progress::count_rows(count);
+        // The one writer would otherwise wait for the disk each time that it reuses its buffers.
+        xact::flush_in_background();
         let mut rows_to_sort = loader.most_rows_to_sort();
         if rows_to_sort > 0 && !self.table.is_partitioned() && self.statement.filter.is_none() {
             rows_to_sort = rows_to_sort.max(self.size.rows.unwrap_or_default());

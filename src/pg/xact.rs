@@ -102,6 +102,12 @@ pub fn flush_at_commit() {
     unsafe { sys::ForceSyncCommit() };
 }
 
+/// Has the WAL writer flush what this process has logged, as after an asynchronous commit.
+pub fn flush_in_background() {
+    // SAFETY: takes no pointers.
+    unsafe { sys::XLogSetAsyncXactLSN(sys::XactLastRecEnd) };
+}
+
 /// Waits for synchronous standbys, as far as `synchronous_commit` asks. It does not return if the
 /// wait was cut short. `position` must have been flushed.
 pub fn await_standbys(position: Lsn) {

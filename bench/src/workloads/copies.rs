@@ -87,7 +87,7 @@ pub fn small_tables(lab: &Lab) -> Vec<Row> {
 
 /// Without indexes, since their builds have `maintenance_work_mem` on top of the limit.
 pub fn memory(lab: &Lab) -> Vec<Row> {
-    const LIMIT: (&str, f64) = ("16MB", 16.0);
+    const LIMIT: (&str, f64) = ("32MB", 32.0);
     let [small, large] = [1, 10].map(|factor| {
         let recipe = purchases(factor * lab.scale.of(1_000_000), "");
         Original::new(lab, Recipe { samples_memory: true, ..recipe })
