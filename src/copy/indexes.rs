@@ -1,7 +1,7 @@
 //! Brings the indexes up to date that were left out while the rows were stored.
 //!
-//! A rebuild needs stronger locks than stock's copy ever takes, and temporary files. Where it cannot
-//! have them, the rows are entered one by one instead, as stock would have done.
+//! A rebuild needs stronger locks than stock's copy ever takes, temporary files and more processes.
+//! Where it fails, the rows are entered one by one instead, as stock would have done.
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{SqlState, locks, signals};
+use crate::settings::Settings;
 use crate::shared::control::Phase;
 use crate::shared::registry;
 
@@ -25,9 +26,6 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 /// How long to go on trying, however quick the load was.
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
-
-/// The class of SQLSTATE for a lack of memory, disk space or temporary space.
-const INSUFFICIENT_RESOURCES: &str = "53";
 
 /// Returns how many indexes were rebuilt. Storing the rows has taken `load_time`.
 pub fn complete(
@@ -60,7 +58,8 @@ pub fn complete(
     rebuilt
 }
 
-/// An error says what is in the way. One that a row is to blame for is raised.
+/// An error says what is in the way. It raises only a duplicate key and a cancel: if a row is to blame
+/// for anything else, filling the index meets that again.
 fn rebuild(
     indexes: &[DeferredIndex],
     table: &Table,
@@ -75,24 +74,30 @@ fn rebuild(
         for_queries: (timeout / 2).min(PAUSE),
     };
     process::at_exit(ExitStage::Early, journal::end);
+    let mut with_stock_since = None;
     loop {
-        let obstacle = if is_left_to_stock(subscription) {
-            text!["the stock apply worker would wait for their locks"]
+        let (obstacle, deadline) = if is_left_to_stock(subscription) {
+            // An apply worker that is about to hand its stream over looks the same for a moment.
+            let since = *with_stock_since.get_or_insert_with(Instant::now);
+            (text!["the stock apply worker would wait for their locks"], since + LEAST_PATIENCE)
         } else {
+            with_stock_since = None;
             journal::begin();
             let Err(report) = index::try_rebuild(indexes, patience, journal::add) else {
                 return Ok(());
             };
             journal::end();
-            if report.sql_state().starts_with(INSUFFICIENT_RESOURCES) {
-                return Err(report.message);
+            if report.is(SqlState::ERRCODE_UNIQUE_VIOLATION)
+                || report.is(SqlState::ERRCODE_QUERY_CANCELED)
+            {
+                as_in_stock(*report, table).raise();
             }
             if !report.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE)
                 && report.kind() != ErrorKind::Deadlock
             {
-                as_in_stock(*report, table).raise();
+                return Err(report.message);
             }
-            text!["another transaction has a lock on the table"]
+            (text!["another transaction has a lock on the table"], deadline)
         };
         let resume_at = Instant::now() + PAUSE;
         if resume_at > deadline {
@@ -106,8 +111,9 @@ fn rebuild(
 
 /// Stock apply locks a table for each change, even one that it passes over.
 fn is_left_to_stock(subscription: &Subscription) -> bool {
-    subscription.has_apply_worker()
-        && registry::find(subscription.oid).is_none_or(|slot| slot.phase() == Phase::Idle)
+    !Settings::load(subscription.oid).wants_extension()
+        || subscription.has_apply_worker()
+            && registry::find(subscription.oid).is_none_or(|slot| slot.phase() == Phase::Idle)
 }
 
 fn context(table: &Table) -> Text {

@@ -35,6 +35,11 @@ pub fn try_rebuild(
             lock(index.oid, sys::AccessExclusiveLock, deadline);
         }
         set_lock_timeout(None);
+        // SAFETY: takes no pointers.
+        if indexes.iter().any(|index| unsafe { !sys::get_index_isvalid(index.oid) }) {
+            // A rebuild would make it valid again.
+            Report::unfit("one of them has become invalid").raise();
+        }
         for DeferredIndex { oid, is_immediate, .. } in indexes {
             with_new_snapshot(|| {
                 files::watch(*oid, report, || compat::reindex(*oid, *is_immediate))

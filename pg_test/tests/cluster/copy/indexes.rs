@@ -161,3 +161,43 @@ fn indexes_are_filled_where_a_build_would_fail_or_block_apply() {
     rig.subscription.wait_for_catch_up();
     assert_eq!(rig.finish("handed_back"), ROW_BY_ROW);
 }
+
+#[test]
+fn a_build_that_loses_a_parallel_worker_is_no_error() {
+    let rig = Rig::start();
+    rig.create_table("t");
+    rig.subscriber.execute(
+        "CREATE FUNCTION gate(int) RETURNS int IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN $1; END';
+         CREATE INDEX ON t (gate(id));
+         ALTER TABLE t SET (parallel_workers = 1)",
+    );
+    let mut gate = rig.subscriber.begin("SELECT pg_advisory_xact_lock(1)");
+    rig.start_copy("t");
+
+    rig.subscriber.wait_until(
+        "SELECT coalesce(bool_or(pg_terminate_backend(pid)), false) FROM pg_stat_activity
+         WHERE backend_type = 'parallel worker' AND wait_event = 'advisory'",
+    );
+    gate.execute("COMMIT");
+
+    assert_eq!(rig.finish("t"), ROW_BY_ROW);
+}
+
+#[test]
+fn an_index_that_becomes_invalid_meanwhile_stays_so() {
+    let rig = Rig::start();
+    rig.create_table("t");
+    rig.start_copy_until("t", "copy_before_indexes");
+    let is_valid = "SELECT indisvalid FROM pg_index WHERE indexrelid = 't_val_idx'::regclass";
+    let mut session = rig.subscriber.session();
+    let pid = session.pid();
+    let dropping = session.spawn("DROP INDEX CONCURRENTLY t_val_idx");
+    rig.subscriber.wait_for(is_valid, "f");
+
+    rig.subscriber.execute(&format!("SELECT pg_cancel_backend({pid})"));
+    assert!(dropping.try_wait().1.is_err());
+
+    assert_eq!(rig.finish("t"), ROW_BY_ROW);
+    assert_eq!(rig.subscriber.query(is_valid), "f");
+}
