@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::crew::{Crew, Event};
 use super::message::Setup;
 use super::parts::{self, FIRST_WITH_RANGE_SCANS, Parts};
-use super::remote::{self, Remote, Size, WalSenders};
+use super::remote::{self, PAGE_BYTES, Remote, Size, WalSenders};
 use super::statement::{Statement, refusal};
 use super::{indexes, progress, room};
 use crate::failpoint;
@@ -29,7 +29,6 @@ const LEAST_QUEUE_BYTES: usize = 64 << 10;
 
 /// A table that is just large enough is split into at most this many parts.
 const PARTS_OF_SMALLEST: u64 = 8;
-const PAGE_BYTES: u64 = 8192;
 
 /// What a sort takes for each row of an index with a short key.
 const SORT_BYTES_PER_ROW: u64 = 56;

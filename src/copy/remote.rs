@@ -12,6 +12,9 @@ use crate::pg::{Oid, query};
 /// The oldest publisher that the queries here are written for.
 const OLDEST_VERSION: i32 = 13;
 
+/// Only estimates rest on the publisher's pages having the usual size.
+pub const PAGE_BYTES: u64 = 8192;
+
 #[derive(Clone, Copy)]
 pub struct Size {
     /// With TOAST values, and without indexes.
@@ -76,16 +79,27 @@ fn leaves_of(statement: &Statement) -> Text {
     }
 }
 
+/// It is asked for each table, of a new backend, for which looking up an operator costs more than
+/// running the query. So the sums are made here.
 pub fn size(source: &Source, statement: &Statement) -> Result<Size, Text> {
-    let [bytes, rows] = one(source.rows(text![
-        "SELECT sum(pg_table_size(relid)), sum(CASE WHEN reltuples > 0 AND relpages > 0
-             THEN reltuples / relpages * pg_relation_size(relid) / current_setting('block_size')::int
-             ELSE nullif(pg_stat_get_live_tuples(relid), 0) END)::int8
+    let leaves = source.rows(text![
+        "SELECT pg_table_size(relid), pg_relation_size(relid, 'main'), reltuples, relpages,
+             pg_stat_get_live_tuples(relid::oid)
          FROM ",
         leaves_of(statement),
-        " LEFT JOIN pg_class c ON c.oid = relid"
-    ])?)?;
-    Ok(Size { bytes: query::number(&bytes).unwrap_or_default(), rows: query::number(&rows) })
+        " LEFT JOIN pg_class c ON c.oid = relid::oid"
+    ])?;
+    let (mut bytes, mut rows) = (0.0, 0.0);
+    for leaf in leaves {
+        let [whole, heap, counted_rows, counted_pages, live_rows] =
+            leaf.map(|column| query::number::<f64>(&column).unwrap_or_default());
+        bytes += whole;
+        rows += match counted_rows > 0.0 && counted_pages > 0.0 {
+            true => counted_rows * heap / (counted_pages * PAGE_BYTES as f64),
+            false => live_rows,
+        };
+    }
+    Ok(Size { bytes: bytes as u64, rows: Some(rows.round() as u64).filter(|rows| *rows > 0) })
 }
 
 /// Takes the locks of stock's statement, and fails where the role may not run that.
