@@ -43,10 +43,9 @@ pub fn complete(
     if let Some(Err(reason)) =
         (rebuilt > 0).then(|| rebuild(indexes, table, subscription, deadline))
     {
-        let name = text![table.schema(), ".", table.name()];
         Report::plain(text![
             "parallel_apply is filling the indexes of table \"",
-            name,
+            table.label(),
             "\" row by row"
         ])
         .detail(text!["They could not be rebuilt: ", reason, "."])

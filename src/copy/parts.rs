@@ -111,7 +111,7 @@ fn scans(statement: &Statement, remote: &Remote) -> Option<Vec<Scan>> {
 
 fn head(statement: &Statement, source: &Text, name: &Text, oid: Oid) -> Text {
     // The table's lock does not keep its schema from giving the name to another.
-    let is_same = text![query::literal(name), "::regclass = '", oid.to_u32(), "'::oid"];
+    let is_same = text![query::regclass(name), " = '", oid.to_u32(), "'::oid"];
     let mut head = text![
         "COPY (SELECT ",
         statement.column_list,

@@ -72,7 +72,7 @@ pub fn survey<T>(source: &Source, body: impl FnOnce() -> Result<Option<T>, Text>
 /// A `FROM` item with the `relid` of each leaf. As the copy does, it goes by the latest catalog and
 /// not by the snapshot.
 fn leaves_of(statement: &Statement) -> Text {
-    let table = text![query::literal(&statement.name), "::regclass"];
+    let table = query::regclass(&statement.name);
     match statement.is_plain {
         true => text!["(VALUES (", table, ")) AS tree (relid)"],
         false => text!["(SELECT relid FROM pg_partition_tree(", table, ") WHERE isleaf) AS tree"],
@@ -114,7 +114,7 @@ pub fn inspect(source: &Source, statement: &Statement) -> Result<Remote, Text> {
     source.run(lock(statement))?;
     never_idle(source).into_iter().try_for_each(|setting| source.run(setting))?;
     WalSenders::count(source)?;
-    let table = text![query::literal(&statement.name), "::regclass"];
+    let table = query::regclass(&statement.name);
     let [oid, is_readable, is_transparent, may_share, started_at, encoding] =
         one(source.rows(text![
             "SELECT oid, has_table_privilege(oid, 'SELECT'),

@@ -56,7 +56,7 @@ impl Statement {
         };
         Some(Self {
             whole: text![whole],
-            label: text![table.schema(), ".", table.name()],
+            label: table.label(),
             name,
             alias,
             is_plain,

@@ -10,7 +10,7 @@ use std::ptr::{NonNull, null, null_mut};
 use super::connection::Peer;
 use super::subscription::Subscription;
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
-use super::text::{Text, text};
+use super::text::{Text, database_encoding, text};
 use super::{Oid, sys, walreceiver};
 
 // These values are part of libpq's ABI.
@@ -106,14 +106,13 @@ impl Client {
         // SAFETY: the string is only read.
         unsafe { guarded(|| check(subscription.conninfo.as_ptr(), must_use_password)) };
         let libpq = Libpq::find().ok_or_else(|| text!["libpq is not loaded"])?;
-        // SAFETY: the name of an encoding is a static C string.
-        let encoding = unsafe { CStr::from_ptr(sys::GetDatabaseEncodingName()) };
+        let encoding = database_encoding().to_c_string();
         // Later entries override the connection string.
         let mut parameters = vec![
             (c"dbname", subscription.conninfo.as_c_str()),
             (c"replication", c"false"),
             (c"application_name", application_name),
-            (c"client_encoding", encoding),
+            (c"client_encoding", encoding.as_c_str()),
         ];
         if let Some(Peer { host, address, port }) = peer {
             parameters.extend([(c"host", host.as_c_str()), (c"port", port.as_c_str())]);

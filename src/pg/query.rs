@@ -53,3 +53,8 @@ pub fn literal(value: &Text) -> Text {
     // SAFETY: the result is a new C string.
     unsafe { Text::from_ptr(sys::quote_literal_cstr(value.to_c_string().as_ptr())) }
 }
+
+/// A constant for the relation that SQL spells as `name`.
+pub fn regclass(name: &Text) -> Text {
+    text![literal(name), "::regclass"]
+}

@@ -70,11 +70,3 @@ impl Finding {
         Self::new(severity, report.message, report.hint)
     }
 }
-
-pub fn join(items: impl Iterator<Item = Text>) -> Text {
-    let append = |mut list: Text, item| {
-        list.push(&text![", ", item]);
-        list
-    };
-    items.reduce(append).unwrap_or_default()
-}

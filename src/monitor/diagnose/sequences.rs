@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::finding::{Finding, Severity, Subject, join};
+use super::finding::{Finding, Severity, Subject};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog, query, signals};
 
@@ -74,7 +74,7 @@ impl Sequence {
                 ")"
             ]
         });
-        let used = text![of_all, "(", join(furthest), ") AS used"];
+        let used = text![of_all, "(", Text::join(furthest, ", "), ") AS used"];
         let lags = text!["used ", beyond, " last_value OR used = last_value AND NOT is_called"];
         text!["FROM ", used, " WHERE (SELECT ", lags, " FROM ", sequence, ")"]
     }

@@ -2,7 +2,7 @@
 
 use schedule::Class;
 
-use super::finding::{Finding, Severity, Subject, join};
+use super::finding::{Finding, Severity, Subject};
 use crate::monitor::tables::{Table, subscribed_tables};
 use crate::pg::catalog::TableFacts;
 use crate::pg::compat;
@@ -94,7 +94,7 @@ fn unindexed(table: &Table, facts: &TableFacts) -> Option<Finding> {
                AND m.amname IN ('",
         compat::METHODS_THAT_FIND_ROWS.join("', '"),
         "') AND a.attname = ANY (ARRAY[",
-        join(sent.map(|column| query::literal(&column.name))),
+        Text::join(sent.map(|column| query::literal(&column.name)), ", "),
         "]::name[])) LIMIT 1"
     ])
     .pop()?;
@@ -129,5 +129,5 @@ fn unchanged_toast(table: &Table, facts: &TableFacts) -> Option<Finding> {
 }
 
 fn members(facts: &TableFacts) -> Text {
-    join(facts.members.iter().map(|member| text![member.to_u32()]))
+    Text::join(facts.members.iter().map(|member| text![member.to_u32()]), ", ")
 }

@@ -2,7 +2,7 @@
 
 use crate::pg::catalog::relation_name;
 use crate::pg::hold::Hold;
-use crate::pg::text::Text;
+use crate::pg::text::{Text, text};
 use crate::pg::{Oid, sys, xact};
 
 /// It is open, under a snapshot.
@@ -50,6 +50,11 @@ impl Table {
     pub fn schema(&self) -> Text {
         // SAFETY: the relation is open, and the result is a C string.
         unsafe { Text::from_ptr(sys::get_namespace_name((*(*self.relation).rd_rel).relnamespace)) }
+    }
+
+    /// Its schema and name, as messages show them.
+    pub fn label(&self) -> Text {
+        text![self.schema(), ".", self.name()]
     }
 
     pub fn is_partitioned(&self) -> bool {
