@@ -77,3 +77,50 @@ CREATE OR REPLACE VIEW parallel_apply.tables AS SELECT * FROM parallel_apply._ta
 COMMENT ON VIEW parallel_apply.tables IS
     'how far each subscribed table is copied, and can be applied in parallel';
 DROP FUNCTION parallel_apply._old_tables();
+
+ALTER FUNCTION parallel_apply._workers() RENAME TO _old_workers;
+
+CREATE FUNCTION parallel_apply._workers()
+RETURNS TABLE (
+    subname name,
+    pid integer,
+    state text,
+    is_oldest boolean,
+    remote_xid xid,
+    relid regclass,
+    waiting_for text,
+    waiting_since timestamptz,
+    blocked_by integer[],
+    transactions bigint,
+    changes bigint,
+    apply_time interval,
+    idle_time interval,
+    dependency_wait_time interval,
+    commit_order_wait_time interval,
+    input_wait_time interval,
+    flush_wait_time interval,
+    clock_wait_time interval,
+    pages_read_ahead bigint
+)
+LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_workers';
+COMMENT ON FUNCTION parallel_apply._workers() IS 'the rows of parallel_apply.workers';
+
+CREATE OR REPLACE VIEW parallel_apply.workers AS SELECT * FROM parallel_apply._workers();
+DROP FUNCTION parallel_apply._old_workers();
+
+-- Anyone may call these. They check that the caller owns the table.
+
+CREATE FUNCTION parallel_apply.set_table_option(relid regclass, option text, value text)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_set_table_option';
+COMMENT ON FUNCTION parallel_apply.set_table_option(regclass, text, text) IS
+    'sets an option of a table, and of its partitions that have none of their own';
+
+CREATE FUNCTION parallel_apply.reset_table_option(relid regclass, option text DEFAULT NULL)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_reset_table_option';
+COMMENT ON FUNCTION parallel_apply.reset_table_option(regclass, text) IS
+    'removes one option of a table, or all';

@@ -1,19 +1,22 @@
-//! `set_workers`, `set_option` and `reset_option`.
+//! The functions that set and reset the options of a subscription or a table.
 
-use options::{Name, Options};
+use options::{Invalid, Name, Options, TableOption, TableOptions};
 
 use super::checks::{require_preloaded, required};
 use super::subscriptions;
 use crate::pg::error::{Level, Report};
 use crate::pg::function::{Call, sql_function};
+use crate::pg::label::{self, Labelled};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
-use crate::pg::{self, SqlState, privilege};
+use crate::pg::{SqlState, privilege};
 use crate::settings::{Settings, change, limits};
 
 sql_function!(parallel_apply_set_workers, set_workers);
 sql_function!(parallel_apply_set_option, set_option);
 sql_function!(parallel_apply_reset_option, reset_option);
+sql_function!(parallel_apply_set_table_option, set_table_option);
+sql_function!(parallel_apply_reset_table_option, reset_table_option);
 
 fn set_workers(call: &mut Call) {
     set(call, Name::Workers, &required(call.text(1), "workers"));
@@ -28,11 +31,7 @@ fn set(call: &Call, name: Name, value: &Text) {
     require_preloaded();
     let (subscription, settings) = change(call, |options| {
         if let Err(invalid) = options.set(name, Some(value.as_bytes())) {
-            let message =
-                text!["invalid value for option \"", name.as_str(), "\": \"", value, "\""];
-            Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message)
-                .hint(invalid.to_string())
-                .raise();
+            refuse_value(name.as_str(), value, &invalid);
         }
     });
     if name == Name::Workers && settings.workers > 0 {
@@ -49,24 +48,72 @@ fn reset_option(call: &mut Call) {
     });
 }
 
+fn set_table_option(call: &mut Call) {
+    let name = table_option_named(&required(call.text(1), "option"));
+    let value = required(call.text(2), "value");
+    require_preloaded();
+    change_table(call, |options| {
+        if let Err(invalid) = options.set(name, Some(value.as_bytes())) {
+            refuse_value(name.as_str(), &value, &invalid);
+        }
+    });
+}
+
+/// As [`reset_option`], it works without the library preloaded.
+fn reset_table_option(call: &mut Call) {
+    let name = call.text(1).as_ref().map(table_option_named);
+    change_table(call, |options| match name {
+        Some(name) => options.set(name, None).expect("only a value can be invalid"),
+        None => *options = TableOptions::default(),
+    });
+}
+
 fn option_named(spelling: &Text) -> Name {
-    Name::parse(spelling.as_bytes()).unwrap_or_else(|| {
-        let message = text!["unrecognized option \"", spelling, "\""];
-        let names = Name::ALL.map(Name::as_str).join(", ");
-        Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message)
-            .hint(format!("The options of a subscription are: {names}."))
-            .raise()
-    })
+    Name::parse(spelling.as_bytes())
+        .unwrap_or_else(|| refuse_name(spelling, "subscription", &Name::ALL.map(Name::as_str)))
+}
+
+fn table_option_named(spelling: &Text) -> TableOption {
+    let names = TableOption::ALL.map(TableOption::as_str);
+    TableOption::parse(spelling.as_bytes())
+        .unwrap_or_else(|| refuse_name(spelling, "table", &names))
+}
+
+fn refuse_name(spelling: &Text, object: &str, names: &[&str]) -> ! {
+    let message = text!["unrecognized option \"", spelling, "\""];
+    Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message)
+        .hint(format!("The options of a {object} are: {}.", names.join(", ")))
+        .raise()
+}
+
+fn refuse_value(name: &str, value: &Text, invalid: &Invalid) -> ! {
+    let message = text!["invalid value for option \"", name, "\": \"", value, "\""];
+    Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message)
+        .hint(invalid.to_string())
+        .raise()
 }
 
 /// Edits the options of the subscription that the first argument names.
 fn change(call: &Call, edit: impl FnOnce(&mut Options)) -> (Subscription, Settings) {
     privilege::require_writable(c"SECURITY LABEL");
     let subscription = subscriptions::owned(&required(call.text(0), "subscription"));
-    pg::label::lock(subscription.oid);
+    label::lock(Labelled::Subscription(subscription.oid));
     let subscription = subscriptions::reread(&subscription);
     privilege::require_ownership(subscription.oid, &subscription.name);
 
     let settings = change::edit_options(&subscription, edit);
     (subscription, settings)
+}
+
+/// Edits the options of the table that the first argument names.
+fn change_table(call: &Call, edit: impl FnOnce(&mut TableOptions)) {
+    privilege::require_writable(c"SECURITY LABEL");
+    let table = required(call.relation(0), "relid");
+    privilege::require_own_table(table);
+    label::lock(Labelled::Table(table));
+    privilege::require_own_table(table);
+
+    let mut options = label::table_options(table);
+    edit(&mut options);
+    label::write(Labelled::Table(table), options.to_label().as_deref());
 }

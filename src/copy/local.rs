@@ -19,7 +19,8 @@ pub fn inspect(table: &Table, sent: &[Text]) -> Option<Local> {
             && !sent.contains(&column.name)
             && table.has_volatile_default(column.number)
     });
-    if facts.hazard.is_some() || has_hazardous_default || !catalog::is_plain_heap(&facts) {
+    let has_hazard = facts.trigger.is_some() || facts.hazard.is_some() || has_hazardous_default;
+    if has_hazard || !catalog::is_plain_heap(&facts) {
         return None;
     }
     let mut compressed = catalog::compressed_columns(&facts);

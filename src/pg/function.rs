@@ -77,6 +77,10 @@ impl Call {
         }
     }
 
+    pub fn relation(&self, position: usize) -> Option<Oid> {
+        self.argument_of(position, sys::REGCLASSOID).map(|value| Oid::from(value.value() as u32))
+    }
+
     pub fn lsn(&self, position: usize) -> Option<Lsn> {
         self.argument_of(position, sys::PG_LSNOID).map(|value| Lsn(value.value() as u64))
     }

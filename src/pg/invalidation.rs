@@ -9,7 +9,7 @@
 //! |---|---|---|
 //! | the subscription and its options | every process | [`Topic::Subscription`], and reloads |
 //! | whether all tables are READY | host, leader | [`Topic::TableStates`] |
-//! | a table's facts, and so its profile | leader, workers | the table, its partitions and indexes, and each type and function that the facts name |
+//! | a table's facts, and so its profile | leader, workers | the table, its partitions and indexes, and each type and function that the facts name; with a trigger, also the tables above it, whose options it inherits |
 //! | which local table a name means | leader | those of its facts, and its row in `pg_subscription_rel` |
 //! | which other subscriptions have a table | leader, workers | those of its facts, their rows in `pg_subscription_rel`, [`Topic::Subscription`] and [`Topic::Settings`] |
 //! | core's map entry, and the table's sync state | workers | those of its facts, and its row in `pg_subscription_rel` |

@@ -1,8 +1,10 @@
-//! The security label in which a subscription's options are stored.
+//! The security labels in which the options of a subscription or a table are stored.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
+
+use options::TableOptions;
 
 use super::error::{self, Report};
 use super::text::{Text, text};
@@ -10,8 +12,14 @@ use super::{Oid, SqlState, context, sys, xact};
 
 const PROVIDER: &CStr = c"parallel_apply";
 
-/// Raises an error unless the subscription may get this label, or lose the one that it has.
-pub type Check = fn(Oid, Option<&Text>);
+#[derive(Clone, Copy)]
+pub enum Labelled {
+    Subscription(Oid),
+    Table(Oid),
+}
+
+/// Raises an error unless the object may get this label, or lose the one that it has.
+pub type Check = fn(Labelled, Option<&Text>);
 
 thread_local! {
     static CHECK: Cell<Option<Check>> = const { Cell::new(None) };
@@ -71,38 +79,84 @@ pub fn read(subscription: Oid) -> Option<Text> {
     })
 }
 
-/// Keeps others from changing the label, or altering the subscription, until the transaction ends.
-/// It is the lock that `SECURITY LABEL` takes.
-pub fn lock(subscription: Oid) {
+/// A table's own options, less any that are not valid.
+pub fn table_options(table: Oid) -> TableOptions {
+    xact::assert_open();
+    // SAFETY: the result is null or a C string, which is copied.
+    let label = context::with_scratch_memory(|| unsafe {
+        Text::from_ptr(sys::GetSecurityLabel(&Labelled::Table(table).address(), PROVIDER.as_ptr()))
+    });
+    TableOptions::salvage(label.as_bytes()).0
+}
+
+/// Keeps others from changing the label, or altering the object, until the transaction ends. It is
+/// the lock that `SECURITY LABEL` takes.
+pub fn lock(object: Labelled) {
     xact::assert_open();
     let mode = sys::ShareUpdateExclusiveLock as c_int;
-    // SAFETY: takes no pointers.
-    unsafe { sys::LockSharedObject(subscriptions(), subscription, 0, mode) };
+    // SAFETY: neither takes a pointer.
+    unsafe {
+        match object {
+            Labelled::Subscription(oid) => sys::LockSharedObject(subscriptions(), oid, 0, mode),
+            Labelled::Table(oid) => sys::LockRelationOid(oid, mode),
+        }
+    }
 }
 
 /// Sets or deletes the label, without any check. The caller holds the [`lock`].
-pub fn write(subscription: Oid, label: Option<&str>) {
+pub fn write(object: Labelled, label: Option<&str>) {
     xact::assert_open();
     let label = label.map(|label| text![label].to_c_string());
-    let object =
-        sys::ObjectAddress { classId: subscriptions(), objectId: subscription, objectSubId: 0 };
-    announce(subscription);
+    announce(object);
     // SAFETY: the label is null or a C string, which is copied.
     unsafe {
         let label = label.as_deref().map_or(null(), CStr::as_ptr);
-        sys::SetSecurityLabel(&object, PROVIDER.as_ptr(), label);
+        sys::SetSecurityLabel(&object.address(), PROVIDER.as_ptr(), label);
         // One statement may set several options.
         sys::CommandCounterIncrement();
     }
 }
 
 /// Has the commit tell every process that options have changed, which core does not do for labels.
-fn announce(subscription: Oid) {
-    // SAFETY: neither takes a pointer.
+fn announce(object: Labelled) {
+    // SAFETY: none takes a pointer.
     unsafe {
-        sys::CacheInvalidateRelcacheByRelid(sys::SharedSecLabelRelationId.into());
-        sys::LogicalRepWorkersWakeupAtCommit(subscription);
+        match object {
+            Labelled::Subscription(subscription) => {
+                sys::CacheInvalidateRelcacheByRelid(sys::SharedSecLabelRelationId.into());
+                sys::LogicalRepWorkersWakeupAtCommit(subscription);
+            }
+            Labelled::Table(table) => sys::CacheInvalidateRelcacheByRelid(table),
+        }
     }
+}
+
+impl Labelled {
+    fn at(sys::ObjectAddress { classId, objectId, objectSubId }: sys::ObjectAddress) -> Self {
+        if classId == subscriptions() {
+            return Self::Subscription(objectId);
+        }
+        if (classId, objectSubId) == (sys::RelationRelationId, 0) && is_table(objectId) {
+            return Self::Table(objectId);
+        }
+        let message = "only subscriptions and tables can have a parallel_apply security label";
+        Report::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message).raise()
+    }
+
+    fn address(self) -> sys::ObjectAddress {
+        let (class, object) = match self {
+            Self::Subscription(oid) => (subscriptions(), oid),
+            Self::Table(oid) => (sys::RelationRelationId, oid),
+        };
+        sys::ObjectAddress { classId: class, objectId: object, objectSubId: 0 }
+    }
+}
+
+pub(super) fn is_table(relation: Oid) -> bool {
+    xact::assert_open();
+    // SAFETY: takes no pointers.
+    let kind = unsafe { sys::get_rel_relkind(relation) };
+    matches!(kind as u8, sys::RELKIND_RELATION | sys::RELKIND_PARTITIONED_TABLE)
 }
 
 fn subscriptions() -> Oid {
@@ -113,14 +167,11 @@ unsafe extern "C-unwind" fn on_relabel(object: *const sys::ObjectAddress, label:
     // SAFETY: core passes an address, and null or a C string. This frame owns nothing.
     unsafe {
         error::boundary(|| {
-            if (*object).classId != subscriptions() {
-                let message = "only subscriptions can have a parallel_apply security label";
-                Report::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message).raise();
-            }
+            let object = Labelled::at(*object);
             let label = (!label.is_null()).then(|| Text::from_ptr(label));
             let check = CHECK.get().expect("it is set before the provider is registered");
-            check((*object).objectId, label.as_ref());
-            announce((*object).objectId);
+            check(object, label.as_ref());
+            announce(object);
         });
     }
 }
@@ -143,7 +194,7 @@ unsafe extern "C-unwind" fn on_access(
                 // Core takes this lock only after the hook, when a label may have come since.
                 sys::LockSharedObject(class, object, 0, sys::AccessExclusiveLock as c_int);
                 if read(object).is_some() {
-                    write(object, None);
+                    write(Labelled::Subscription(object), None);
                 }
             });
         }

@@ -2,8 +2,9 @@
 
 use std::ffi::CStr;
 
+use super::error::Report;
 use super::text::{Text, text};
-use super::{Oid, catalog, list, sys, xact};
+use super::{Oid, SqlState, catalog, label, list, sys, xact};
 
 pub fn owns_subscription(subscription: Oid) -> bool {
     xact::assert_open();
@@ -16,6 +17,26 @@ pub fn owns_subscription(subscription: Oid) -> bool {
 pub fn require_ownership(subscription: Oid, name: &Text) {
     if !owns_subscription(subscription) {
         let kind = sys::ObjectType::OBJECT_SUBSCRIPTION;
+        refuse(sys::AclResult::ACLCHECK_NOT_OWNER, kind, &name.to_c_string());
+    }
+}
+
+/// Raises an error unless the relation exists, is a table, and is the user's.
+pub fn require_own_table(relation: Oid) {
+    xact::assert_open();
+    // SAFETY: the name is null or a C string.
+    let name = unsafe { Text::from_ptr(sys::get_rel_name(relation)) };
+    if name.is_empty() {
+        let message = text!["relation with OID ", relation.to_u32(), " does not exist"];
+        Report::new(SqlState::ERRCODE_UNDEFINED_TABLE, message).raise();
+    }
+    if !label::is_table(relation) {
+        let message = text!["\"", name, "\" is not a table"];
+        Report::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message).raise();
+    }
+    // SAFETY: neither takes a pointer.
+    if !unsafe { sys::object_ownercheck(sys::RelationRelationId, relation, sys::GetUserId()) } {
+        let kind = sys::ObjectType::OBJECT_TABLE;
         refuse(sys::AclResult::ACLCHECK_NOT_OWNER, kind, &name.to_c_string());
     }
 }

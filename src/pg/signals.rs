@@ -21,6 +21,7 @@ unsafe extern "C-unwind" {
 
 static IGNORE_CANCEL: AtomicBool = AtomicBool::new(false);
 static MAY_YIELD: AtomicBool = AtomicBool::new(false);
+static IS_TO_YIELD: AtomicBool = AtomicBool::new(false);
 
 /// Sets up a background worker's handlers, and lets signals in.
 pub fn install() {
@@ -42,6 +43,7 @@ pub fn install() {
 
 unsafe extern "C-unwind" fn cancel_if_allowed(signal: c_int) {
     if MAY_YIELD.load(SeqCst) {
+        IS_TO_YIELD.store(true, SeqCst);
         // SAFETY: it is a signal handler.
         unsafe { StatementCancelHandler(signal) };
     }
@@ -70,9 +72,16 @@ pub fn ask_to_yield(worker: Process) {
 /// Lets [`ask_to_yield`] cancel this process, or stops that and withdraws a pending cancel.
 pub fn allow_yield(allow: bool) {
     if MAY_YIELD.swap(allow, SeqCst) && !allow {
+        IS_TO_YIELD.store(false, SeqCst);
         // SAFETY: the flag is a `sig_atomic_t`.
         unsafe { (&raw mut sys::QueryCancelPending).write_volatile(0) };
     }
+}
+
+/// Whether it has been asked since it allowed that. A trigger may have caught the cancel.
+#[inline]
+pub fn is_to_yield() -> bool {
+    IS_TO_YIELD.load(SeqCst)
 }
 
 /// Runs `body` deaf to cancel requests, and with other interrupts left pending.

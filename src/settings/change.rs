@@ -7,6 +7,7 @@ use super::in_force::{Settings, stored};
 use super::label;
 use crate::pg;
 use crate::pg::error::{Level, Report};
+use crate::pg::label::Labelled;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::text;
 
@@ -22,7 +23,7 @@ pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)
     if let Some(problem) = problems(subscription, &new).into_iter().find(is_new) {
         problem.raise();
     }
-    pg::label::write(subscription.oid, new.to_label().as_deref());
+    pg::label::write(Labelled::Subscription(subscription.oid), new.to_label().as_deref());
 
     let settings = Settings::with(&new);
     if settings.workers == 0 && settings.conflict_resolution != Resolution::Stock {

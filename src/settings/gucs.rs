@@ -22,6 +22,7 @@ static RETAIN_DEAD_TUPLES: GucSetting<bool> = GucSetting::<bool>::new(false);
 static MAX_RETENTION_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static PACE_READS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static PARALLEL_COPY: GucSetting<bool> = GucSetting::<bool>::new(true);
+static READ_AHEAD: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub(super) static MIN_PARALLEL_COPY_KB: GucSetting<i32> = GucSetting::<i32>::new(8 * 1024);
 
 pub fn define() {
@@ -81,6 +82,12 @@ pub fn define() {
         &PACE_READS,
     );
     define_boolean(
+        c"parallel_apply.read_ahead",
+        c"Has idle workers read the pages that a busy one is about to need.",
+        c"They do so only while it has to wait for storage.",
+        &READ_AHEAD,
+    );
+    define_boolean(
         c"parallel_apply.parallel_copy",
         c"Copies a subscription's tables over several connections, and builds their indexes last.",
         c"It takes effect for a subscription that has workers.",
@@ -116,6 +123,7 @@ pub fn fill(options: &Options) -> Options {
         conflict_resolution: options.conflict_resolution.or(Some(Resolution::Stock)),
         pace_reads: options.pace_reads.or(Some(PACE_READS.get())),
         parallel_copy: options.parallel_copy.or(Some(PARALLEL_COPY.get())),
+        read_ahead: options.read_ahead.or(Some(READ_AHEAD.get())),
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Settings {
     pub max_retention_duration: Option<Duration>,
     pub conflict_resolution: Resolution,
     pub pace_reads: bool,
+    pub read_ahead: bool,
     pub parallel_copy: bool,
     /// In bytes.
     pub min_parallel_copy_size: u64,
@@ -54,6 +55,7 @@ impl Settings {
             conflict_resolution: Some(conflict_resolution),
             pace_reads: Some(pace_reads),
             parallel_copy: Some(parallel_copy),
+            read_ahead: Some(read_ahead),
         } = gucs::fill(options)
         else {
             unreachable!("every option has a default");
@@ -68,6 +70,7 @@ impl Settings {
             max_retention_duration: (limit > 0).then(|| Duration::from_millis(limit.into())),
             conflict_resolution,
             pace_reads,
+            read_ahead,
             parallel_copy,
             min_parallel_copy_size: gucs::MIN_PARALLEL_COPY_KB.get() as u64 * 1024,
         }

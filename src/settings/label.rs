@@ -1,28 +1,40 @@
-//! The rules that every way of changing a subscription's options must pass.
+//! The rules that every way of changing the options of a subscription or a table must pass.
 //!
 //! An owner can run `SECURITY LABEL` directly, so syntax and privileges are checked here.
 //! Combinations are not: a dump must restore whatever the new server's settings are.
 
 use std::time::Duration;
 
-use options::{Name, Options};
+use options::{Name, Options, TableOptions};
 
 use super::in_force::{Settings, stored};
 use crate::pg::error::Report;
+use crate::pg::label::Labelled;
 use crate::pg::text::Text;
-use crate::pg::{Oid, SqlState, privilege};
+use crate::pg::{SqlState, privilege};
 
 /// Vets a `SECURITY LABEL` statement, of which core has checked the ownership.
-pub(super) fn check(subscription: Oid, label: Option<&Text>) {
-    let options =
-        label.map_or(Ok(Options::default()), |label| Options::from_label(label.as_bytes()));
-    let options = options.unwrap_or_else(|error| {
-        Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, "invalid parallel_apply label")
-            .detail(error.to_string())
-            .hint("Use parallel_apply.set_option(), which writes the label.")
-            .raise()
-    });
-    require_privileges(&stored(subscription), &options);
+pub(super) fn check(object: Labelled, label: Option<&Text>) {
+    let label = label.map_or(&b"{}"[..], Text::as_bytes);
+    match object {
+        Labelled::Subscription(subscription) => {
+            let options =
+                Options::from_label(label).unwrap_or_else(|error| refuse(&error, "set_option"));
+            require_privileges(&stored(subscription), &options);
+        }
+        Labelled::Table(_) => {
+            if let (_, Some(error)) = TableOptions::salvage(label) {
+                refuse(&error, "set_table_option");
+            }
+        }
+    }
+}
+
+fn refuse(error: &options::Error, function: &str) -> ! {
+    Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, "invalid parallel_apply label")
+        .detail(error.to_string())
+        .hint(format!("Use parallel_apply.{function}(), which writes the label."))
+        .raise()
 }
 
 /// A change that costs the whole server more than was allowed before takes more than ownership.

@@ -1,7 +1,7 @@
 //! Applies changes in a local transaction: opens the table of each, and hands it the row.
 
 use pgoutput::{Change, ChangeKind};
-use schedule::Event;
+use schedule::{Event, Triggers};
 
 use super::attempt::Attempt;
 use super::known::LocalTable;
@@ -71,9 +71,10 @@ impl<'x> Applier<'x> {
         let change = Change::parse(kind, body).expect("the scanner has checked it");
         let Some(position) = self.open_table(open, version, &change) else { return };
         let Worker { attempt, tally, .. } = self.worker;
-        let LocalTable { relid, is_serial, is_as_scheduled, needs_own_commits, .. } =
-            *self.tables.get(position).local;
-        if is_serial {
+        let local = &*self.tables.get(position).local;
+        let LocalTable { relid, triggers, is_as_scheduled, needs_own_commits, .. } = *local;
+        let runs_queries = local.runs_queries();
+        if runs_queries {
             attempt.meet(Event::NeedsTurn, "the table cannot be changed ahead of the commit");
         }
         if !is_as_scheduled {
@@ -82,8 +83,11 @@ impl<'x> Applier<'x> {
         if needs_own_commits {
             attempt.meet(Event::NeedsOwnCommit, "another subscription has the table too");
         }
+        if triggers == Some(Triggers::Ordered) {
+            attempt.meet(Event::NeedsToBeOldest, "an earlier group has been given back");
+        }
 
-        if is_serial {
+        if runs_queries {
             xact::begin_statement();
         }
         self.tables.keep_order(attempt, position, kind);
@@ -92,7 +96,7 @@ impl<'x> Applier<'x> {
         tally.changes += 1 + u64::from(folded);
         tally.folded += u64::from(folded);
         failpoint::may_invalidate("after_change");
-        if is_serial {
+        if runs_queries {
             self.close_tables();
         }
     }

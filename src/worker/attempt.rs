@@ -260,6 +260,9 @@ impl Attempt {
     #[track_caller]
     fn react(&mut self, event: Event, why: &str) -> Reaction {
         let was_tentative = self.job.is_tentative();
+        if was_tentative && signals::is_to_yield() {
+            self.start_over("it was asked to yield");
+        }
         let state =
             if event == Event::End { WorkerState::CommitOrder } else { WorkerState::Dependency };
         let reaction = loop {

@@ -104,7 +104,8 @@ impl<'a> Group<'a> {
                 *kind != ChangeKind::Insert && body.len() <= LONGEST_LOOKED_UP
             })
             .peekable();
-        while wanted.peek().is_some() && worker.attempt.has_time_to_read() {
+        let is_wanted = worker.attempt.view.settings.read_ahead;
+        while is_wanted && wanted.peek().is_some() && worker.attempt.has_time_to_read() {
             let mut applier = Applier::new(worker, transaction);
             for (member, table, kind, body) in wanted.by_ref().take(LOOKUPS_AT_ONCE) {
                 applier.attempt().location.transaction.set(member.finish.into());

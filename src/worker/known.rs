@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use hashbrown::HashMap;
 use pgoutput::{Relation, RelationId};
-use schedule::Class;
+use schedule::{Class, Triggers};
 
 use crate::failpoint;
 use crate::pg::Oid;
@@ -57,8 +57,10 @@ pub struct LocalTable {
     pub readiness: Readiness,
     /// Whether its profile is the one that the leader scheduled by.
     pub is_as_scheduled: bool,
-    /// Its rows run code that may do anything, so it is open for one change, and alone.
+    /// Its rows run code that may do anything.
     pub is_serial: bool,
+    /// `None` if none fire.
+    pub triggers: Option<Triggers>,
     /// Whether its rows run no code but that of types and built-in functions.
     pub is_inert: bool,
     /// Whether it has [rivals](rivals::of).
@@ -107,6 +109,7 @@ impl LocalTable {
             readiness,
             is_as_scheduled: profile.fingerprint == remote.declared.fingerprint,
             is_serial: profile.target.class == Class::Serial,
+            triggers: profile.target.triggers,
             is_inert: !facts.evaluates_rows && !facts.has_user_code,
             needs_own_commits,
             contested_at: Cell::new(None),
@@ -117,6 +120,12 @@ impl LocalTable {
             remote,
         };
         (local, target)
+    }
+
+    /// Whether its rows run code that may run queries. It is then open for one change, and alone.
+    #[inline]
+    pub fn runs_queries(&self) -> bool {
+        self.is_serial || self.triggers.is_some()
     }
 
     /// Whether some rows may belong to both.

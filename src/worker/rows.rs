@@ -51,7 +51,7 @@ impl<'a> RowWriter<'a> {
         }
         if !self.may_insert_first(leaf) {
             self.upsert(leaf, row, None);
-        } else if self.local.is_serial || !leaf.takes_batches() {
+        } else if self.local.runs_queries() || !leaf.takes_batches() {
             leaf.insert(row, |may_clash| self.vet(leaf, row, may_clash));
         } else if leaf.stage(row, bytes) {
             self.write_batch(leaf);

@@ -57,7 +57,7 @@ impl KeptTables {
 
     fn close(&mut self, OpenTable { local, table }: OpenTable<'_>, may_keep: bool) {
         failpoint::may_invalidate("before_close");
-        if !may_keep || local.is_serial || !local.is_inert {
+        if !may_keep || local.runs_queries() || !local.is_inert {
             return table.close();
         }
         self.tables.extend(table.keep().map(|kept| (local, kept)));
@@ -128,7 +128,7 @@ impl<'x> OpenTables<'x> {
     /// Two of the publisher's tables may lead to the same local rows, and neither would see the
     /// rows that the other has staged.
     pub fn is_in_the_way(&self, local: &LocalTable) -> bool {
-        local.is_serial || self.open.iter().any(|open| open.local.overlaps(local))
+        local.runs_queries() || self.open.iter().any(|open| open.local.overlaps(local))
     }
 
     /// Opens a table that has just been locked, and returns its position.

@@ -58,7 +58,8 @@ impl<'a> RowWriter<'a> {
             self.table.is_partitioned()
                 && self.local.validity.predates(Source::Relation(leaf.relid()))
         };
-        if !self.local.is_serial && (leaf.has_triggers() || may_differ()) {
+        let has_new_trigger = leaf.has_triggers() && self.local.triggers.is_none();
+        if !self.local.is_serial && (has_new_trigger || may_differ()) {
             self.attempt.meet(Event::NeedsOrder, "a partition has been altered");
         }
         leaf

@@ -1,7 +1,5 @@
 //! Why a value or a label is refused. Each message is a full sentence, for a DETAIL or a HINT.
 
-use crate::name::Name;
-
 /// A longer label could be moved to the TOAST table, which a process without a database cannot read.
 pub const MAX_LABEL_BYTES: usize = 1024;
 
@@ -30,7 +28,7 @@ pub enum Error {
     #[error("There is no option \"{}\".", .0.escape_default())]
     UnknownOption(String),
     #[error("Option \"{0}\" is given more than once.")]
-    Repeated(Name),
+    Repeated(&'static str),
     #[error("Option \"{0}\" has an invalid value. {1}")]
-    Value(Name, Invalid),
+    Value(&'static str, Invalid),
 }

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use crate::error::{Error, MAX_LABEL_BYTES};
 use crate::name::Name;
 use crate::set::Options;
+use crate::table::{TableOption, TableOptions};
 
 impl Options {
     /// Reads a label, all of which must be valid.
@@ -17,43 +18,76 @@ impl Options {
     /// later release thus loses only the options that this one does not know.
     pub fn salvage(label: &[u8]) -> (Self, Option<Error>) {
         let mut options = Self::default();
-        if label.len() > MAX_LABEL_BYTES {
-            return (options, Some(Error::TooLong));
-        }
-        let Ok(members) = serde_json::from_slice::<Map<String, Value>>(label) else {
-            return (options, Some(Error::NotAnObject));
-        };
-        let mut first_error = None;
-        for (key, value) in members {
-            first_error = first_error.or(options.add_member(key, value).err());
-        }
-        (options, first_error)
-    }
-
-    fn add_member(&mut self, key: String, value: Value) -> Result<(), Error> {
-        let name = Name::parse(key.as_bytes()).ok_or(Error::UnknownOption(key))?;
-        if self.show(name).is_some() {
-            return Err(Error::Repeated(name));
-        }
-        let text = match value {
-            Value::String(text) => text,
-            other => other.to_string(),
-        };
-        self.set(name, Some(text.as_bytes())).map_err(|invalid| Error::Value(name, invalid))
+        let error = read(label, Name::parse, |name, text| {
+            if options.show(name).is_some() {
+                return Err(Error::Repeated(name.as_str()));
+            }
+            options.set(name, Some(text)).map_err(|invalid| Error::Value(name.as_str(), invalid))
+        });
+        (options, error)
     }
 
     /// `None` if no option is set.
     pub fn to_label(&self) -> Option<String> {
-        let members = Name::ALL.into_iter().filter_map(|name| {
+        write(Name::ALL.into_iter().filter_map(|name| {
             let value = match name {
                 Name::Workers => Value::from(self.workers?),
                 Name::RetainDeadTuples => Value::from(self.retain_dead_tuples?),
                 Name::PaceReads => Value::from(self.pace_reads?),
                 Name::ParallelCopy => Value::from(self.parallel_copy?),
+                Name::ReadAhead => Value::from(self.read_ahead?),
                 _ => Value::from(self.show(name)?),
             };
-            Some((name.to_string(), value))
-        });
-        (!self.is_empty()).then(|| Value::Object(members.collect()).to_string())
+            Some((name.as_str(), value))
+        }))
     }
+}
+
+impl TableOptions {
+    /// As [`Options::salvage`].
+    pub fn salvage(label: &[u8]) -> (Self, Option<Error>) {
+        let mut options = Self::default();
+        let error = read(label, TableOption::parse, |name, text| {
+            if options.show(name).is_some() {
+                return Err(Error::Repeated(name.as_str()));
+            }
+            options.set(name, Some(text)).map_err(|invalid| Error::Value(name.as_str(), invalid))
+        });
+        (options, error)
+    }
+
+    /// `None` if no option is set.
+    pub fn to_label(&self) -> Option<String> {
+        let member = |name: TableOption| Some((name.as_str(), self.show(name)?.into()));
+        write(TableOption::ALL.into_iter().filter_map(member))
+    }
+}
+
+/// Passes `add` each member whose name is known, and returns the first fault.
+fn read<N>(
+    label: &[u8],
+    parse_name: impl Fn(&[u8]) -> Option<N>,
+    mut add: impl FnMut(N, &[u8]) -> Result<(), Error>,
+) -> Option<Error> {
+    if label.len() > MAX_LABEL_BYTES {
+        return Some(Error::TooLong);
+    }
+    let Ok(members) = serde_json::from_slice::<Map<String, Value>>(label) else {
+        return Some(Error::NotAnObject);
+    };
+    let mut first_error = None;
+    for (key, value) in members {
+        let text = match value {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let name = parse_name(key.as_bytes()).ok_or(Error::UnknownOption(key));
+        first_error = first_error.or(name.and_then(|name| add(name, text.as_bytes())).err());
+    }
+    first_error
+}
+
+fn write(members: impl Iterator<Item = (&'static str, Value)>) -> Option<String> {
+    let members: Map<_, _> = members.map(|(name, value)| (name.to_owned(), value)).collect();
+    (!members.is_empty()).then(|| Value::Object(members).to_string())
 }

@@ -4,6 +4,12 @@ use std::fmt;
 
 const PREFIX: &str = "parallel_apply.";
 
+/// In lower case, and without the prefix of the GUCs.
+pub(crate) fn normalize(spelling: &[u8]) -> Vec<u8> {
+    let spelling = spelling.to_ascii_lowercase();
+    spelling.strip_prefix(PREFIX.as_bytes()).unwrap_or(&spelling).to_vec()
+}
+
 /// A setting that a subscription may have a value of its own for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
@@ -15,10 +21,11 @@ pub enum Name {
     ConflictResolution,
     PaceReads,
     ParallelCopy,
+    ReadAhead,
 }
 
 impl Name {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Workers,
         Self::GroupTransactions,
         Self::MemoryLimit,
@@ -27,12 +34,12 @@ impl Name {
         Self::ConflictResolution,
         Self::PaceReads,
         Self::ParallelCopy,
+        Self::ReadAhead,
     ];
 
     /// Takes any case, with or without the prefix of the GUCs.
     pub fn parse(spelling: &[u8]) -> Option<Self> {
-        let spelling = spelling.to_ascii_lowercase();
-        match spelling.strip_prefix(PREFIX.as_bytes()).unwrap_or(&spelling) {
+        match normalize(spelling).as_slice() {
             b"max_conflict_retention_duration" => Some(Self::MaxRetentionDuration),
             bare => Self::ALL.into_iter().find(|name| name.as_str().as_bytes() == bare),
         }
@@ -48,6 +55,7 @@ impl Name {
             Self::ConflictResolution => "conflict_resolution",
             Self::PaceReads => "pace_reads",
             Self::ParallelCopy => "parallel_copy",
+            Self::ReadAhead => "read_ahead",
         }
     }
 

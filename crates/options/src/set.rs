@@ -27,6 +27,7 @@ pub struct Options {
     pub conflict_resolution: Option<Resolution>,
     pub pace_reads: Option<bool>,
     pub parallel_copy: Option<bool>,
+    pub read_ahead: Option<bool>,
 }
 
 impl Options {
@@ -55,6 +56,7 @@ impl Options {
             }
             Name::PaceReads => assign(&mut self.pace_reads, value, parse_boolean),
             Name::ParallelCopy => assign(&mut self.parallel_copy, value, parse_boolean),
+            Name::ReadAhead => assign(&mut self.read_ahead, value, parse_boolean),
         }
     }
 
@@ -73,11 +75,12 @@ impl Options {
             }
             Name::PaceReads => show_boolean(self.pace_reads?).to_owned(),
             Name::ParallelCopy => show_boolean(self.parallel_copy?).to_owned(),
+            Name::ReadAhead => show_boolean(self.read_ahead?).to_owned(),
         })
     }
 }
 
-fn assign<T>(
+pub(crate) fn assign<T>(
     option: &mut Option<T>,
     value: Option<&[u8]>,
     parse: impl FnOnce(&[u8]) -> Result<T, Invalid>,

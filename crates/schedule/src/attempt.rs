@@ -24,6 +24,9 @@ pub enum Event {
     StalePlan,
     /// What comes next is for an attempt in order alone, such as resolving a duplicate key.
     NeedsOrder,
+    /// What comes next must see all earlier transactions, as an [ordered](crate::Triggers::Ordered)
+    /// trigger must.
+    NeedsToBeOldest,
     /// The row that comes next must carry its own transaction's commit time.
     NeedsOwnCommit,
     /// What comes next cannot be done for a stream that has not ended, such as firing a trigger.
@@ -113,6 +116,9 @@ impl Attempt {
             (Event::Conflict { .. } | Event::StalePlan | Event::NeedsOrder, Merged | Following) => {
                 Reaction::StartOver
             }
+
+            (Event::NeedsToBeOldest, InOrder | Ahead | Merged) => self.become_oldest(order),
+            (Event::NeedsToBeOldest, Following) => Reaction::StartOver,
 
             (Event::NeedsOwnCommit, InOrder | Ahead | Following) => Reaction::Proceed,
             (Event::NeedsOwnCommit, Merged) => Reaction::StartOver,

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use crate::assignment::Step;
 use crate::ids::Turn;
-use crate::transaction::{Change, Class, Key, Payload, Scope, TableId, Transaction};
+use crate::transaction::{Change, Class, Key, Payload, Scope, TableId, Transaction, Triggers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
@@ -82,6 +82,8 @@ pub(crate) struct Planner {
     locks_by_table: HashMap<TableId, u32>,
     rewrites: Rewrites,
     needing_room: usize,
+    /// Triggers keep their order across tables too, so all that follow such a one go last as well.
+    has_deferred_trigger: bool,
 }
 
 impl Planner {
@@ -95,6 +97,7 @@ impl Planner {
         }
         (self.first, self.finished, self.reorder) = (first, finished, reorder);
         (self.locks, self.rewrites, self.needing_room) = Default::default();
+        self.has_deferred_trigger = false;
         self.locks_by_table.clear();
     }
 
@@ -208,7 +211,12 @@ impl Planner {
             };
             self.rewrites = self.rewrites.max(touch.rewrites);
         }
+        if target.triggers == Some(Triggers::Ordered) {
+            step.after = self.first.previous();
+        }
+        defer |= target.triggers.is_some() && self.has_deferred_trigger;
         defer = self.reorder && (defer || step.after > self.finished);
+        self.has_deferred_trigger |= target.triggers.is_some() && defer;
         scope.group.any_deferred |= defer;
         self.needing_room += usize::from(target.needs_room && step.folded == 0);
 

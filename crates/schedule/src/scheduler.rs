@@ -248,7 +248,7 @@ impl<P: Payload> Scheduler<P> {
         if let Some(hand) = self.hands.pop_front() {
             return Some(hand);
         }
-        let Transaction { commit, footprint, source, turn, locks, .. } = *self.queue.front()?;
+        let Transaction { footprint, source, turn, locks, .. } = *self.queue.front()?;
         if self.paused || self.is_recalling || self.is_serial() {
             return None;
         }
@@ -257,7 +257,7 @@ impl<P: Payload> Scheduler<P> {
             (Footprint::Named, _) => {
                 let may_lock = self.assigned_locks == 0 || self.has_locks_for(locks);
                 let worker = first_idle.filter(|_| may_lock)?;
-                let merge = self.may_merge(commit);
+                let merge = self.may_merge(&self.queue[0]) || self.may_rearrange(&self.queue[0]);
                 self.planner.begin(turn, self.finished, merge);
                 if !self.planner.try_reserve(&self.queue[0]) {
                     // What runs alone needs no plan.
@@ -309,14 +309,24 @@ impl<P: Payload> Scheduler<P> {
 
     /// Whether a queued transaction belongs in a run of short ones that commit one by one.
     fn is_in_run(&self, position: usize) -> bool {
-        let is_single = |next: &Transaction<P>| !self.may_merge(next.commit);
+        let is_single = |next: &Transaction<P>| !self.may_merge(next);
         let is_named = |next: &&Transaction<P>| next.footprint == Footprint::Named;
         self.queue.get(position).is_some_and(|next| !self.pace.is_worth_a_handover(next.work()))
             && self.queue.range(position..).take(LOOKAHEAD).take_while(is_named).any(is_single)
     }
 
-    fn may_merge(&self, commit: Commit) -> bool {
-        commit == Commit::Shared && self.limits.merge && self.assigned >= self.singly_until
+    fn may_merge(&self, next: &Transaction<P>) -> bool {
+        self.may_reorder(next) && !next.fires_triggers && self.assigned >= self.singly_until
+    }
+
+    /// A slow transaction that fires triggers is a merged group by itself, so that its other rows
+    /// need not wait with those.
+    fn may_rearrange(&self, next: &Transaction<P>) -> bool {
+        self.may_reorder(next) && next.fires_triggers && self.pace.is_worth_a_handover(next.work())
+    }
+
+    fn may_reorder(&self, next: &Transaction<P>) -> bool {
+        next.commit == Commit::Shared && self.limits.merge
     }
 
     fn has_locks_for(&self, locks: u32) -> bool {
@@ -351,7 +361,8 @@ impl<P: Payload> Scheduler<P> {
             }
             let Some(next) = self.queue.front() else { return group };
             let belongs = match merge {
-                true => next.footprint == Footprint::Named && self.may_merge(next.commit),
+                true if group[0].fires_triggers => false,
+                true => next.footprint == Footprint::Named && self.may_merge(next),
                 false => self.is_in_run(0),
             };
             if !belongs

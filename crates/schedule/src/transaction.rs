@@ -48,12 +48,26 @@ impl Class {
     }
 }
 
+/// What a table's owner has declared of its triggers, from the most freedom to the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Triggers {
+    /// As `Ordered`, but their order matters only for one key.
+    Independent,
+    /// They touch only their own row, and tables that are not subscribed.
+    Ordered,
+    /// They may read or write anything.
+    #[default]
+    Serial,
+}
+
 /// The table that a change is applied to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     pub scope: Scope,
     pub table: TableId,
     pub class: Class,
+    /// `None` if none fire.
+    pub triggers: Option<Triggers>,
     /// Identifies how keys were made. Keys with different signatures cannot be compared, so a
     /// change waits for all earlier ones in its scope that have another.
     pub signature: u64,
@@ -125,6 +139,8 @@ pub struct Transaction<P> {
     pub commit: Commit,
     pub(crate) footprint: Footprint,
     pub(crate) source: Source,
+    /// If so it shares no commit, since a trigger can tell where its transaction begins and ends.
+    pub(crate) fires_triggers: bool,
     /// Its place in the commit order, once it is queued.
     pub(crate) turn: Turn,
     pub payload: P,
@@ -147,6 +163,7 @@ impl<P> Transaction<P> {
                 Footprint::Anything
             },
             source,
+            fires_triggers: false,
             turn: Turn::NONE,
             payload,
             payload_bytes: 0,
@@ -175,6 +192,7 @@ impl<P> Transaction<P> {
     /// Adds the next change. Its keys count only on a `Free` or `Keyed` table.
     pub fn push(&mut self, target: Target, keys: &[Key]) {
         let start = self.keys.len();
+        self.fires_triggers |= target.triggers.is_some();
         match target.class {
             Class::Free | Class::Keyed => self.keys.extend_from_slice(keys),
             Class::Ordered => {}

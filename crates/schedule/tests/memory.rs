@@ -45,6 +45,7 @@ fn target(class: Class) -> Target {
         scope: Scope(0),
         table: TableId(0),
         class,
+        triggers: None,
         signature: 0,
         needs_room: false,
         locks_per_change: 0,

@@ -43,6 +43,7 @@ fn workers(call: &mut Call) {
                 ("input_wait_time", &time_in(WorkerState::Input)),
                 ("flush_wait_time", &time_in(WorkerState::Flush)),
                 ("clock_wait_time", &time_in(WorkerState::Clock)),
+                ("pages_read_ahead", &worker.pages_read_ahead.get()),
             ]);
         }
     }

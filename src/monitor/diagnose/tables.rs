@@ -1,10 +1,10 @@
 //! Findings about the subscribed tables.
 
-use schedule::Class;
+use schedule::{Class, Triggers};
 
 use super::finding::{Finding, Severity, Subject};
 use crate::monitor::tables::{Table, subscribed_tables};
-use crate::pg::catalog::TableFacts;
+use crate::pg::catalog::{TableFacts, TriggerFacts};
 use crate::pg::compat;
 use crate::pg::invalidation::Validity;
 use crate::pg::query;
@@ -19,7 +19,7 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
         // Until the publisher has described the table, it is taken to mirror this one.
         let is_full =
             table.remote.map_or(facts.full_identity, |remote| remote.identity == Identity::Full);
-        findings.extend(class(&table));
+        findings.extend(class(&table, facts));
         findings.extend(shared(subject, &table, facts));
         if is_full {
             findings.extend(unindexed(&table, facts));
@@ -30,10 +30,16 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     findings
 }
 
-fn class(table: &Table) -> Option<Finding> {
-    let (severity, effect, hint) = match table.class {
-        Class::Free | Class::Keyed => return None,
-        Class::Ordered => (
+fn class(table: &Table, facts: &TableFacts) -> Option<Finding> {
+    let trigger = facts.trigger.as_ref().map(|trigger| (trigger.triggers(), trigger));
+    let (severity, effect, hint) = match (table.class, trigger) {
+        (Class::Free | Class::Keyed, _) | (Class::Ordered, Some((Triggers::Ordered, _))) => {
+            return None;
+        }
+        (Class::Serial, Some((Triggers::Serial, trigger))) => {
+            (Severity::Warning, " forces serial apply: ", how_to_declare(table, trigger))
+        }
+        (Class::Ordered, _) => (
             Severity::Info,
             " has its changes applied in order: ",
             text![
@@ -43,18 +49,38 @@ fn class(table: &Table) -> Option<Finding> {
                 " ADD PRIMARY KEY, and keep other unique values from moving between rows."
             ],
         ),
-        Class::Serial => (
+        (Class::Serial, _) => (
             Severity::Warning,
             " forces serial apply: ",
             text![
                 "If replicated rows need not run that code, use ALTER TABLE ",
                 table.name,
-                " with ENABLE TRIGGER (which fires for local changes only), DROP DEFAULT or DROP ",
-                "CONSTRAINT. If it depends on its arguments alone, declare the function IMMUTABLE."
+                " with DROP DEFAULT or DROP CONSTRAINT. If it depends on its arguments alone, ",
+                "declare the function IMMUTABLE."
             ],
         ),
     };
     Some(Finding::new(severity, text!["table ", table.name, effect, table.reason], hint))
+}
+
+fn how_to_declare(table: &Table, trigger: &TriggerFacts) -> Text {
+    // What is declared on a partition overrides what is declared above it.
+    let holder = trigger.declared.and_then(|declared| {
+        query::rows(text!["SELECT ", declared.table.to_u32(), "::regclass"]).pop()
+    });
+    let [name] = holder.unwrap_or_else(|| [table.name.clone()]);
+    let is_old = !query::rows::<0>(
+        "SELECT FROM pg_extension WHERE extname = 'parallel_apply' AND extversion = '0.1.0'",
+    )
+    .is_empty();
+    text![
+        "If you are sure that its triggers read and write only their own row and tables that are ",
+        "not subscribed, run ",
+        if is_old { "ALTER EXTENSION parallel_apply UPDATE, and then " } else { "" },
+        "SELECT parallel_apply.set_table_option(",
+        query::literal(&name),
+        ", 'triggers', 'ordered')."
+    ]
 }
 
 fn shared(subject: &Subject, table: &Table, facts: &TableFacts) -> Option<Finding> {

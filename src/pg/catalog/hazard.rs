@@ -1,8 +1,9 @@
-//! Finds code that runs when a row is applied, and that may read or write other tables.
+//! Finds code, other than triggers, that runs when a row is applied, and that may read or write
+//! other tables.
 //!
 //! Index expressions, partition keys and generated columns need no look: they must be IMMUTABLE.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use super::names::{is_built_in, name_of};
 use super::rows;
@@ -20,24 +21,12 @@ pub(super) struct Search {
 }
 
 impl Search {
-    /// Why a row applied to this leaf table is a hazard, if it is.
+    /// Why a check of this leaf table is a hazard, if one is.
     pub(super) fn table(&mut self, class: &sys::FormData_pg_class) -> Option<Text> {
-        let (table, mut hazard) = (name_of(&class.relname), None);
-        if class.relhastriggers {
-            rows::TRIGGERS.scan(class.oid, |rows::Row { form, .. }| {
-                if hazard.is_none() && fires_on_replica(form.tgtype, form.tgenabled) {
-                    let name = name_of(&form.tgname);
-                    hazard =
-                        Some(text!["trigger \"", name, "\" on \"", table, "\" fires on a replica"]);
-                }
-            });
-        }
-        if class.relchecks > 0 && hazard.is_none() {
-            hazard = self.checks(&rows::TABLE_CONSTRAINTS, class.oid).map(|(name, function)| {
-                text!["check constraint \"", name, "\" on \"", table, "\" calls ", function, "()"]
-            });
-        }
-        hazard
+        let (name, function) =
+            (class.relchecks > 0).then(|| self.checks(&rows::TABLE_CONSTRAINTS, class.oid))??;
+        let table = name_of(&class.relname);
+        Some(text!["check constraint \"", name, "\" on \"", table, "\" calls ", function, "()"])
     }
 
     /// The name of a hazardous function that the checks of this type, or of a type in it, call.
@@ -111,15 +100,6 @@ impl Search {
             (!is_harmless).then_some(name)
         })?
     }
-}
-
-/// Whether a trigger with these `pg_trigger` columns fires for each row that is applied.
-pub(in crate::pg) fn fires_on_replica(tgtype: i16, tgenabled: c_char) -> bool {
-    tgtype as u32 & sys::TRIGGER_TYPE_ROW != 0 && is_enabled_on_replica(tgenabled)
-}
-
-pub(in crate::pg) fn is_enabled_on_replica(tgenabled: c_char) -> bool {
-    matches!(tgenabled as u8, sys::TRIGGER_FIRES_ALWAYS | sys::TRIGGER_FIRES_ON_REPLICA)
 }
 
 #[derive(Default)]

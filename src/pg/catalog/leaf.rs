@@ -4,6 +4,7 @@ use super::column::ColumnFacts;
 use super::hazard::Search;
 use super::names::{column_name, name_of};
 use super::rows;
+use super::trigger::TriggerFacts;
 use crate::pg::invalidation::{Source, Validity};
 use crate::pg::text::Text;
 use crate::pg::{Oid, sys, xact};
@@ -13,6 +14,7 @@ pub struct LeafFacts {
     pub(super) relid: Oid,
     pub(super) validity: Validity,
     pub(super) hazard: Option<Text>,
+    pub(super) trigger: Option<TriggerFacts>,
     /// Whether it has a check, or an index with an expression or a predicate.
     pub(super) evaluates_rows: bool,
     /// Whether it may have TOAST values, and an index that takes a value apart or computes from it.
@@ -57,6 +59,7 @@ impl LeafFacts {
             relid: class.oid,
             validity,
             hazard,
+            trigger: TriggerFacts::read(class),
             evaluates_rows: class.relchecks > 0,
             digests_large_values: false,
             // A TOAST table has an index of its own.

@@ -2,10 +2,10 @@
 
 use hashbrown::HashMap;
 
-use super::hazard::is_enabled_on_replica;
 use super::names::name_of;
 use super::rows;
 use super::table::TableFacts;
+use super::trigger::is_enabled_on_replica;
 use crate::pg::text::Text;
 use crate::pg::{Oid, context, sys, xact};
 

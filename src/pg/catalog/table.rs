@@ -11,6 +11,7 @@ use super::leaf::LeafFacts;
 use super::names::{column_name, is_built_in, name_of};
 use super::rows;
 use super::spelling::ColumnType;
+use super::trigger::{Declared, TriggerFacts};
 use crate::pg::invalidation::{Source, Validity};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, context, list, sys, xact};
@@ -25,8 +26,10 @@ pub struct TableFacts {
     /// In the order of their numbers.
     pub columns: Vec<ColumnFacts>,
     pub full_identity: bool,
-    /// Why applying a row may read or write other tables.
+    /// Why applying a row may read or write other tables, apart from triggers.
     pub hazard: Option<Text>,
+    /// Of those that fire on its leaves, one that is declared to allow the least.
+    pub trigger: Option<TriggerFacts>,
     /// Whether an expression looks at its rows: a check, a generated column, or one that defines an
     /// index or a partition.
     pub evaluates_rows: bool,
@@ -91,13 +94,18 @@ pub fn describe_locked(relid: Oid, known: &[Rc<LeafFacts>]) -> Option<TableFacts
             columns: Vec::new(),
             full_identity: identity == sys::REPLICA_IDENTITY_FULL,
             hazard: None,
+            trigger: None,
             evaluates_rows: false,
             has_user_code: false,
             leaves: Vec::new(),
             sources: Vec::new(),
         };
         facts.add_columns();
-        facts.add_member(relid, &known.iter().map(|leaf| (leaf.relid, leaf)).collect());
+        let inherited = facts.ancestors.iter().copied().find_map(Declared::on);
+        facts.add_member(relid, inherited, &known.iter().map(|leaf| (leaf.relid, leaf)).collect());
+        if facts.trigger.is_some() {
+            facts.sources.extend(facts.ancestors.iter().copied().map(Source::Relation));
+        }
         // Attaching or detaching any of these invalidates all the tables below it.
         for ancestor in facts.ancestors.clone() {
             facts.add_partition_key(ancestor);
@@ -167,16 +175,21 @@ impl TableFacts {
     }
 
     /// A partition that is gone is left out. Its parent is then about to be invalidated.
-    fn add_member(&mut self, relid: Oid, known: &HashMap<Oid, &Rc<LeafFacts>>) {
+    fn add_member(
+        &mut self,
+        relid: Oid,
+        inherited: Option<Declared>,
+        known: &HashMap<Oid, &Rc<LeafFacts>>,
+    ) {
         self.members.push(relid);
         if let Some(leaf) = known.get(&relid).filter(|leaf| leaf.validity.is_current()) {
-            return self.add_leaf(Rc::clone(leaf));
+            return self.add_leaf(Rc::clone(leaf), inherited);
         }
         let validity = Validity::begin();
         let Some(class) = rows::CLASSES.read(relid, |class| *class) else { return };
         if class.relkind as u8 != sys::RELKIND_PARTITIONED_TABLE {
             let columns = if relid == self.relid { &self.columns[..] } else { &[] };
-            return self.add_leaf(Rc::new(LeafFacts::read(&class, columns, validity)));
+            return self.add_leaf(Rc::new(LeafFacts::read(&class, columns, validity)), inherited);
         }
         self.sources.push(Source::Relation(relid));
         self.add_partition_key(relid);
@@ -191,10 +204,17 @@ impl TableFacts {
                 null_mut(),
             ))
         };
-        children.into_iter().for_each(|child| self.add_member(child, known));
+        let declared = Declared::on(relid).or(inherited);
+        children.into_iter().for_each(|child| self.add_member(child, declared, known));
     }
 
-    fn add_leaf(&mut self, leaf: Rc<LeafFacts>) {
+    fn add_leaf(&mut self, leaf: Rc<LeafFacts>, inherited: Option<Declared>) {
+        if let Some(mut trigger) = leaf.trigger.clone() {
+            trigger.declared = trigger.declared.or(inherited);
+            if self.trigger.as_ref().is_none_or(|other| other.triggers() < trigger.triggers()) {
+                self.trigger = Some(trigger);
+            }
+        }
         self.hazard = self.hazard.take().or_else(|| leaf.hazard.clone());
         self.evaluates_rows |= leaf.evaluates_rows;
         self.sources.extend(leaf.validity.sources());

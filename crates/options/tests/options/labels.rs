@@ -51,8 +51,8 @@ fn each_fault_is_named() {
         (b"{\"\xe9\": 1}", Error::NotAnObject),
         (&[b' '; MAX_LABEL_BYTES + 1], Error::TooLong),
         (br#"{"enabled": true}"#, Error::UnknownOption("enabled".to_owned())),
-        (br#"{"workers": null}"#, Error::Value(Name::Workers, Invalid::Number)),
-        (alias, Error::Repeated(Name::MaxRetentionDuration)),
+        (br#"{"workers": null}"#, Error::Value("workers", Invalid::Number)),
+        (alias, Error::Repeated("max_retention_duration")),
     ];
     for (label, error) in cases {
         assert_eq!(Options::from_label(label), Err(error));

@@ -34,6 +34,7 @@ prop_compose! {
         )),
         pace_reads in option::of(any::<bool>()),
         parallel_copy in option::of(any::<bool>()),
+        read_ahead in option::of(any::<bool>()),
     ) -> Options {
         Options {
             workers,
@@ -44,6 +45,7 @@ prop_compose! {
             conflict_resolution,
             pace_reads,
             parallel_copy,
+            read_ahead,
         }
     }
 }

@@ -80,6 +80,7 @@ pub fn insert(row: u64) -> Change {
         scope: Scope(0),
         table: TableId(0),
         class: Class::Free,
+        triggers: None,
         signature: 0,
         needs_room: false,
         locks_per_change: 0,

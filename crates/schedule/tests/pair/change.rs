@@ -70,6 +70,7 @@ impl Remote {
                 scope: Scope(table.into()),
                 table: TableId(table.into()),
                 class: settings.classes[usize::from(table)],
+                triggers: None,
                 signature: 0,
                 needs_room: false,
                 locks_per_change: 0,

@@ -123,6 +123,7 @@ impl Remote<'_> {
                     scope: Scope(change.table as u32),
                     table: TableId(change.table as u32),
                     class: change.shape.class.min(strictest),
+                    triggers: None,
                     signature: change.shape.signature,
                     needs_room: change.table == 1,
                     locks_per_change: 1,
