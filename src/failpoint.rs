@@ -20,7 +20,8 @@
 //! | `gate` | does so once advisory lock 0 is free; ending a `hold` takes a reload, which drops what is kept |
 //! | `discard` | does so too, and now and then invalidates everything |
 //!
-//! With `deal=always`, the leader deals out whatever it can, however fast that measures.
+//! With `deal=always`, the leader deals out whatever it can, however fast that measures. With
+//! `cold=always`, workers read ahead as if each page had to be waited for.
 
 #[cfg(feature = "failpoints")]
 pub use armed::{define, is_armed, may_invalidate, reach};

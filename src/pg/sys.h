@@ -25,6 +25,7 @@
 #include "replication/logicalrelation.h"
 #include "replication/worker_internal.h"
 #include "utils/datum.h"
+#include "utils/partcache.h"
 #include "utils/pgstat_internal.h"
 #include "utils/relfilenumbermap.h"
 #include "utils/timeout.h"

@@ -1,5 +1,7 @@
 //! PostgreSQL's C interface: pgrx's bindings, and those that `build.rs` adds.
 
+/// pgrx has it as an opaque type.
+pub use generated::PartitionKeyData;
 pub use generated::*;
 pub use pgrx::pg_sys::*;
 

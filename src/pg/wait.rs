@@ -32,6 +32,7 @@ pub enum WaitEvent {
 
 thread_local! {
     static EVENT_IDS: [Cell<u32>; WaitEvent::ClockSkew as usize + 1] = Default::default();
+    static WAITS: Cell<u64> = const { Cell::new(0) };
 }
 
 impl WaitEvent {
@@ -116,7 +117,13 @@ fn millis(timeout: Duration) -> c_long {
     timeout.as_micros().div_ceil(1000).min(i32::MAX as u128) as c_long
 }
 
+/// How often this process has waited here.
+pub(super) fn count() -> u64 {
+    WAITS.get()
+}
+
 fn after_waking() {
+    WAITS.set(count() + 1);
     // SAFETY: the latch is this process's own.
     unsafe { sys::ResetLatch(sys::MyLatch) };
     signals::check_for_interrupts();

@@ -7,6 +7,7 @@ use pgoutput::Lsn;
 use schedule::CommitOrder;
 
 use super::control::{Control, End, LastError, Phase};
+use super::lookups::Lookups;
 use super::pause::Pause;
 use super::pool::{Pool, WorkerSlot};
 use super::retention::{Retention, RetentionState};
@@ -31,6 +32,7 @@ pub struct SubscriptionSlot {
     pub statistics_row: StatisticsRow,
     pub order: CommitOrder,
     pub pool: Pool,
+    pub lookups: Lookups,
     pub counters: Counters,
     pub retention: Retention,
 }
@@ -129,6 +131,7 @@ impl SubscriptionSlot {
     pub fn finish_stopping(&self) {
         assert!(self.members().next().is_none(), "no member outlives its session");
         self.granted_workers.store(0, SeqCst);
+        self.lookups.clear();
         self.enter(|_| Some(Phase::Idle));
     }
 

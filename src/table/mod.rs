@@ -22,4 +22,4 @@ pub use open::{KeptTable, Table};
 pub use stamp::Stamp;
 pub use unique::Clash;
 
-pub use crate::pg::executor::{MapEntry, Purpose, Row, Target, define, truncate};
+pub use crate::pg::executor::{MapEntry, Purpose, Row, Target, define, prefetch, truncate};

@@ -1,17 +1,18 @@
 //! Applies changes in a local transaction: opens the table of each, and hands it the row.
 
-use pgoutput::{Change, ChangeKind};
+use pgoutput::{Change, ChangeKind, Finish};
 use schedule::{Event, Triggers};
 
 use super::attempt::Attempt;
 use super::known::LocalTable;
+use super::scout::Upcoming;
 use super::state::Worker;
 use super::tables::OpenTables;
 use super::{locking, rows};
 use crate::failpoint;
 use crate::pg::transaction::{Open, Snapshot, Transaction};
 use crate::pg::{invalidation, locks, memory, signals, xact};
-use crate::shared::record::{Record, TableVersion};
+use crate::shared::record::{Record, TableVersion, records};
 use crate::table::{self, Purpose};
 
 /// A table, with its TOAST table and the index of that, stays locked until the commit.
@@ -38,6 +39,31 @@ impl<'x> Applier<'x> {
     #[inline]
     pub fn attempt(&mut self) -> &mut Attempt {
         &mut self.worker.attempt
+    }
+
+    /// Applies the whole records that `bytes` start with, up to the end of the transaction. Returns
+    /// that, if it is among them.
+    pub fn apply_records(&mut self, bytes: &mut &[u8]) -> Option<Finish> {
+        while let Some(record) = Record::read(bytes) {
+            if let Record::Finish(finish) = record {
+                return Some(finish);
+            }
+            self.apply(&record);
+            self.look_ahead(|| records(bytes).filter_map(|record| record.change()));
+        }
+        None
+    }
+
+    /// Call it after each change, with those that follow and are at hand.
+    #[inline]
+    pub fn look_ahead<'a, I: Iterator<Item = Upcoming<'a>>>(
+        &mut self,
+        upcoming: impl FnOnce() -> I,
+    ) {
+        let Worker { attempt, known, scout, tally, .. } = self.worker;
+        if scout.lookahead.advance() && !tally.is_skipped {
+            scout.review(attempt, known, upcoming());
+        }
     }
 
     /// Applies a record from inside a transaction.
@@ -107,7 +133,8 @@ impl<'x> Applier<'x> {
         let open = self.worker.attempt.open(self.transaction);
         let change = Change::parse(kind, body).expect("the scanner has checked it");
         let Some(position) = self.open_table(open, version, &change) else { return };
-        if self.tables.get(position).local.is_as_scheduled {
+        let local = &self.tables.get(position).local;
+        if local.is_as_scheduled && local.is_inert && !local.runs_queries() {
             let attempt = &mut self.worker.attempt;
             self.tables.write(attempt, position, kind, |writer| writer.look_up(&change));
         }

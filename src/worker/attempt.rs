@@ -11,6 +11,7 @@ use schedule::{Command, Effort, Event, Job, Reaction, Task, Turn, Wait};
 
 use super::conflict::Finding;
 use super::location::Location;
+use super::reader::Reader;
 use crate::failpoint;
 use crate::pg::compat::OnTimeout;
 use crate::pg::error::Report;
@@ -33,6 +34,9 @@ const LOOKS: u32 = 128;
 
 /// No group is too old to go on before this, however short `deadlock_timeout` is.
 const YOUNG_GROUP: Duration = Duration::from_millis(100);
+
+/// How to look up rows for a busy worker while this one waits, if it can.
+type Read<'a> = Option<&'a mut dyn FnMut(Reader)>;
 
 pub struct Attempt {
     pub session: SessionHandle,
@@ -78,6 +82,10 @@ impl Attempt {
         &self.job
     }
 
+    pub fn reader(&self) -> Reader {
+        Reader { slot: self.slot(), me: self.me }
+    }
+
     pub fn resolution(&self) -> Resolution {
         self.view.settings.conflict_resolution
     }
@@ -93,10 +101,13 @@ impl Attempt {
     }
 
     /// Waits until there is something to attempt, unless the job is done.
-    pub fn next_task(&mut self) -> Option<Task> {
+    pub fn next_task(&mut self, transaction: &mut Transaction) -> Option<Task> {
         loop {
             match self.job.next(&self.slot().order) {
-                Command::Await(wait) => self.sleep_through(wait, WorkerState::CommitOrder),
+                Command::Await(wait) => {
+                    let mut read = |reader: Reader| reader.read_apart(transaction);
+                    self.sleep_through(wait, WorkerState::CommitOrder, Some(&mut read));
+                }
                 Command::Attempt(task @ Task::ReadAhead) => {
                     self.enter(WorkerState::CommitOrder);
                     return Some(task);
@@ -268,7 +279,9 @@ impl Attempt {
         let reaction = loop {
             match self.job.meet(event, &self.slot().order) {
                 Reaction::Await(wait) => {
-                    self.sleep_through(wait, state);
+                    // Any other event is met in the middle of a change.
+                    let is_at_rest = matches!(event, Event::Dependency(_) | Event::End);
+                    self.sleep_through(wait, state, is_at_rest.then_some(&mut Reader::read));
                     if event != Event::End && self.job.is_timed() {
                         self.mind_age();
                     }
@@ -301,7 +314,7 @@ impl Attempt {
         self.job.spend(self.step_began - began);
     }
 
-    fn sleep_through(&mut self, wait: Wait, state: WorkerState) {
+    fn sleep_through(&mut self, wait: Wait, state: WorkerState, read: Read<'_>) {
         let event = if state == WorkerState::Dependency {
             WaitEvent::Dependency
         } else {
@@ -312,7 +325,7 @@ impl Attempt {
             return;
         }
         self.me.set_awaited(Some(wait.turn));
-        self.wait_until(state, event, || wait.is_over(order));
+        self.pass_time(state, event, read, || wait.is_over(order));
         self.me.set_awaited(None);
     }
 
@@ -321,6 +334,16 @@ impl Attempt {
         &mut self,
         state: WorkerState,
         event: WaitEvent,
+        is_over: impl FnMut() -> bool,
+    ) {
+        self.pass_time(state, event, None, is_over);
+    }
+
+    fn pass_time(
+        &mut self,
+        state: WorkerState,
+        event: WaitEvent,
+        mut read: Read<'_>,
         mut is_over: impl FnMut() -> bool,
     ) {
         self.end_step();
@@ -329,7 +352,11 @@ impl Attempt {
             if self.slot().order.is_closed() {
                 process::exit();
             }
-            wait::wait(event, NAP);
+            match &mut read {
+                Some(read) if self.reader().wait(event, NAP) && !is_over() => read(self.reader()),
+                Some(_) => {}
+                None => wait::wait(event, NAP),
+            }
             self.step_began = Instant::now();
         }
         self.enter(WorkerState::Applying);

@@ -27,7 +27,7 @@ pub fn run(
     mut perform: impl FnMut(&mut Worker, &mut Transaction, Task),
 ) {
     worker.attempt.take(job);
-    while let Some(task) = worker.attempt.next_task() {
+    while let Some(task) = worker.attempt.next_task(transaction) {
         signals::reload_if_asked();
         worker.refresh_view();
 

@@ -83,7 +83,10 @@ impl<'a> Group<'a> {
         let Member { changes, finish } = &self.members[index];
         worker.begin((*finish).into());
         let mut applier = Applier::new(worker, transaction);
-        self.changes[changes.clone()].iter().for_each(|change| applier.apply(change));
+        for position in changes.clone() {
+            applier.apply(&self.changes[position]);
+            applier.look_ahead(|| self.changes[position + 1..].iter().filter_map(Record::change));
+        }
         applier.finish();
         worker.end(transaction, finish, Covered::one(finish));
     }
@@ -91,10 +94,9 @@ impl<'a> Group<'a> {
     #[inline]
     fn change(&self, step: &Step) -> (&Member, TableVersion, ChangeKind, &'a [u8]) {
         let member = &self.members[step.transaction as usize];
-        match self.changes[member.changes.start + step.change as usize] {
-            Record::Change { table, kind, body } => (member, table, kind, body),
-            _ => unreachable!("a transaction that truncates runs alone"),
-        }
+        let change = self.changes[member.changes.start + step.change as usize].change();
+        let (table, kind, body) = change.expect("a transaction that truncates runs alone");
+        (member, table, kind, body)
     }
 
     fn read_ahead(&self, worker: &mut Worker, transaction: &mut Transaction, steps: &[Step]) {
@@ -130,7 +132,7 @@ impl<'a> Group<'a> {
         worker.begin(members[0].finish.into());
         worker.attempt.await_clock(clock_to_pass(members.iter().map(|member| member.finish.time)));
         let mut applier = Applier::new(worker, transaction);
-        for step in steps {
+        for (position, step) in steps.iter().enumerate() {
             let (member, table, kind, body) = self.change(step);
             applier.attempt().keep_time();
             applier.attempt().location.transaction.set(member.finish.into());
@@ -141,6 +143,8 @@ impl<'a> Group<'a> {
                     .meet(Event::Dependency(step.after), "an earlier group has been given back");
             }
             applier.change(table, kind, body, step.folded);
+            let upcoming = steps[position + 1..].iter().map(|step| self.change(step));
+            applier.look_ahead(|| upcoming.map(|(_, table, kind, body)| (table, kind, body)));
         }
         let covered = members.iter().map(|member| Covered::one(&member.finish).transactions).sum();
         let finish = &members[members.len() - 1].finish;
@@ -172,12 +176,9 @@ pub fn apply_large(
                     records(&std::mem::take(&mut cut)).for_each(|record| applier.apply(&record));
                 }
             }
-            while let Some(record) = Record::read(&mut part) {
-                if let Record::Finish(finish) = record {
-                    applier.finish();
-                    return worker.end(transaction, &finish, Covered::one(&finish));
-                }
-                applier.apply(&record);
+            if let Some(finish) = applier.apply_records(&mut part) {
+                applier.finish();
+                return worker.end(transaction, &finish, Covered::one(&finish));
             }
             if let Some(len) = Record::len_at(part) {
                 memory::reserve(&mut cut, len);

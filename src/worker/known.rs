@@ -4,15 +4,16 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Instant;
 
-use hashbrown::HashMap;
-use pgoutput::{Relation, RelationId};
+use hashbrown::{HashMap, HashSet};
+use pgoutput::{Column, Relation, RelationId};
 use schedule::{Class, Triggers};
 
 use crate::failpoint;
 use crate::pg::Oid;
-use crate::pg::catalog::{self, LeafFacts};
+use crate::pg::catalog::{self, LeafFacts, TableFacts};
 use crate::pg::invalidation::{Source, Validity};
 use crate::pg::subscription::{Readiness, Subscription};
+use crate::pg::text::Text;
 use crate::pg::transaction::Open;
 use crate::shared::profile::Profile;
 use crate::shared::record::{Declaration, TableVersion};
@@ -65,6 +66,8 @@ pub struct LocalTable {
     pub is_inert: bool,
     /// Whether it has [rivals](rivals::of).
     pub needs_own_commits: bool,
+    /// For each of the publisher's columns, the local one's number, if rows are routed or indexed by it.
+    pub sought_by: Vec<Option<i16>>,
     /// When a group last found the key of one of its inserts to be in conflict.
     pub contested_at: Cell<Option<Instant>>,
     /// Whether this worker has seen to the warning that the table is not subscribed.
@@ -100,6 +103,7 @@ impl LocalTable {
         };
         failpoint::may_invalidate("after_describe");
         let needs_own_commits = !rivals::of(subscription.oid, &facts, &mut validity).is_empty();
+        let sought_by = sought_by(&facts, &relation);
         let partitions = if facts.is_partitioned() { facts.leaves } else { Vec::new() };
         validity.depend_on(facts.sources);
         validity.depend_on([Source::of_sync_state(subscription.oid, relid)]);
@@ -112,6 +116,7 @@ impl LocalTable {
             triggers: profile.target.triggers,
             is_inert: !facts.evaluates_rows && !facts.has_user_code,
             needs_own_commits,
+            sought_by,
             contested_at: Cell::new(None),
             has_warned: Cell::new(false),
             entry: target.entry(),
@@ -134,6 +139,22 @@ impl LocalTable {
             || self.ancestors.contains(&other.relid)
             || other.ancestors.contains(&self.relid)
     }
+}
+
+fn sought_by(facts: &TableFacts, remote: &Relation<'_>) -> Vec<Option<i16>> {
+    let indexed: HashSet<_> =
+        facts.leaves.iter().flat_map(|leaf| &leaf.indexed).map(Text::as_bytes).collect();
+    let sought = Vec::from_iter(
+        facts
+            .columns
+            .iter()
+            .filter(|local| local.routes || indexed.contains(local.name.as_bytes())),
+    );
+    let number = |sent: &Column<'_>| {
+        let local = sought.iter().find(|local| local.name.as_bytes() == sent.name.to_bytes())?;
+        Some(local.number as i16)
+    };
+    remote.columns.iter().map(number).collect()
 }
 
 #[derive(Default)]
@@ -162,14 +183,19 @@ impl KnownTables {
         self.remote[&version].id
     }
 
+    /// What it found when it last locked this version of the table, whether or not that still holds.
+    #[inline]
+    pub fn last_seen(&self, version: TableVersion) -> Option<&LocalTable> {
+        let local = self.local.get(&self.remote.get(&version)?.id)?.as_deref();
+        local.filter(|local| local.remote.declared.version == version)
+    }
+
     /// Whether table sync has the table, and is yet to say up to which position. The table is not locked.
     #[inline]
     pub fn is_being_copied(&self, _: Open<'_>, version: TableVersion, subscription: Oid) -> bool {
-        let remote = &self.remote[&version];
-        let known = self.local.get(&remote.id).and_then(Option::as_ref).filter(|local| {
-            local.remote.declared.version == version && local.validity.is_current()
-        });
+        let known = self.last_seen(version).filter(|local| local.validity.is_current());
         let readiness = known.map(|local| local.readiness).or_else(|| {
+            let remote = &self.remote[&version];
             let relation = remote.relation();
             let namespace = remote.former_namespace(&relation, subscription);
             let namespace = namespace.or_else(|| catalog::find_namespace(relation.namespace))?;

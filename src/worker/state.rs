@@ -6,6 +6,7 @@ use schedule::Event;
 
 use super::attempt::Attempt;
 use super::known::KnownTables;
+use super::scout::Scout;
 use super::tables::KeptTables;
 use crate::pg::error::{Level, Report};
 use crate::pg::text::text;
@@ -32,17 +33,19 @@ pub struct Worker {
     pub writes_retained: u64,
     pub known: KnownTables,
     pub kept: KeptTables,
+    pub scout: Scout,
 }
 
 impl Worker {
     pub fn new(attempt: Attempt) -> Self {
-        let (tally, known, kept) = Default::default();
-        Self { attempt, tally, last_commit: None, writes_retained: 0, known, kept }
+        let (tally, known, kept, scout) = Default::default();
+        Self { attempt, tally, last_commit: None, writes_retained: 0, known, kept, scout }
     }
 
     pub fn begin_job(&mut self) {
         self.attempt.begin_job();
         self.known.begin_job();
+        self.scout.lookahead.restart();
     }
 
     /// No table may be open.

@@ -17,7 +17,7 @@ use crate::pg::wait::WaitEvent;
 use crate::pg::{invalidation, process};
 use crate::shared::job::{Message, Replay};
 use crate::shared::pool::WorkerState;
-use crate::shared::record::{Begin, records};
+use crate::shared::record::{Begin, Record, records};
 
 /// Applies a stream that has ended, leaving out what was undone.
 pub fn replay(worker: &mut Worker, transaction: &mut Transaction, replay: &Replay) {
@@ -29,7 +29,7 @@ pub fn replay(worker: &mut Worker, transaction: &mut Transaction, replay: &Repla
         let mut applier = Applier::new(worker, transaction);
         for mut range in replay.live.iter().cloned() {
             while !range.is_empty() {
-                records(spool.next(&mut range)).for_each(|record| applier.apply(&record));
+                applier.apply_records(&mut spool.next(&mut range));
             }
         }
         applier.finish();
@@ -121,13 +121,15 @@ fn follow(
                 applier
                     .attempt()
                     .meet(Event::Dependency(after), "an earlier group has been given back");
-                for record in records(spool.next(&mut unread)) {
+                let mut rest = spool.next(&mut unread);
+                while let Some(record) = Record::read(&mut rest) {
                     if let Some(step) = savepoints.step_for(&record, applier.attempt()) {
                         applier.finish();
                         savepoints.take(step, &worker.attempt, transaction);
                         applier = Applier::new(worker, transaction);
                     } else {
                         applier.apply(&record);
+                        applier.look_ahead(|| records(rest).filter_map(|next| next.change()));
                     }
                 }
             }

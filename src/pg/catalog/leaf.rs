@@ -25,6 +25,8 @@ pub struct LeafFacts {
     pub identity: Option<IndexFacts>,
     /// Other unique indexes, and exclusion constraints.
     pub constraints: Vec<IndexFacts>,
+    /// The names of the plain key columns of all its indexes.
+    pub indexed: Vec<Text>,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +68,7 @@ impl LeafFacts {
             locks: if class.reltoastrelid == Oid::INVALID { 1 } else { 3 },
             identity: None,
             constraints: Vec::new(),
+            indexed: Vec::new(),
         };
         let mut indexes = Vec::new();
         rows::INDEXES.scan(class.oid, |row| {
@@ -77,6 +80,7 @@ impl LeafFacts {
                     .into_iter()
                     .any(|column| row.get(column).is_some());
                 leaf.digests_large_values |= class.reltoastrelid != Oid::INVALID && digests(&row);
+                leaf.indexed.extend(key_names(&row, known).into_iter().flatten());
                 let rank = (rank_as_identity(class, row.form), row.form.indexrelid.to_u32());
                 indexes.extend(IndexFacts::read(&row, known).map(|index| (rank, index)));
             }
@@ -86,6 +90,19 @@ impl LeafFacts {
         leaf.constraints = indexes.into_iter().map(|(_, index)| index).collect();
         leaf
     }
+}
+
+/// For each key of an index, its column's name, unless it is an expression.
+fn key_names(index: &IndexRow<'_>, known: &[ColumnFacts]) -> Vec<Option<Text>> {
+    // SAFETY: the vector is stored plain, and has an element for each key column.
+    let numbers = index.get(sys::Anum_pg_index_indkey).map(|all| unsafe {
+        (*all.cast_mut_ptr::<sys::int2vector>()).values.as_slice(index.form.indnkeyatts as usize)
+    });
+    let name = |number: &i16| match known.iter().find(|column| column.number as i16 == *number) {
+        Some(column) => Some(column.name.clone()),
+        None => column_name(index.form.indrelid, *number),
+    };
+    numbers.unwrap_or_default().iter().map(name).collect()
 }
 
 fn digests(index: &IndexRow<'_>) -> bool {
@@ -124,22 +141,13 @@ impl IndexFacts {
         }
         let keys = form.indnkeyatts as usize;
         // SAFETY: these vectors are stored plain, and have an element for each key column.
-        let (numbers, classes, collations) = unsafe {
-            let oids = |column| {
-                Some((*row.get(column)?.cast_mut_ptr::<sys::oidvector>()).values.as_slice(keys))
-            };
-            let numbers = row.get(sys::Anum_pg_index_indkey)?.cast_mut_ptr::<sys::int2vector>();
-            (
-                (*numbers).values.as_slice(keys),
-                oids(sys::Anum_pg_index_indclass)?,
-                oids(sys::Anum_pg_index_indcollation)?,
-            )
+        let oids = |column| unsafe {
+            Some((*row.get(column)?.cast_mut_ptr::<sys::oidvector>()).values.as_slice(keys))
         };
-        let columns = (0..keys).filter_map(|key| {
-            let name = match known.iter().find(|column| column.number as i16 == numbers[key]) {
-                Some(column) => column.name.clone(),
-                None => column_name(form.indrelid, numbers[key])?,
-            };
+        let classes = oids(sys::Anum_pg_index_indclass)?;
+        let collations = oids(sys::Anum_pg_index_indcollation)?;
+        let columns = key_names(row, known).into_iter().enumerate().filter_map(|(key, name)| {
+            let name = name?;
             let is_built_in_btree = rows::OPERATOR_CLASSES.read(classes[key], |class| {
                 class.opcmethod == sys::BTREE_AM_OID
                     && class.opcfamily.to_u32() < sys::FirstNormalObjectId

@@ -39,6 +39,6 @@ pub(super) fn name_of(name: &sys::NameData) -> Text {
     unsafe { Text::from_ptr(name.data.as_ptr()) }
 }
 
-pub(super) fn is_built_in(oid: Oid) -> bool {
+pub(in crate::pg) fn is_built_in(oid: Oid) -> bool {
     oid.to_u32() < sys::FirstUnpinnedObjectId
 }

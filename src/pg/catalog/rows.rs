@@ -110,7 +110,7 @@ impl<T> ByOid<T> {
 }
 
 /// For each part of a table's partition key, its column's number, or 0 for an expression.
-pub(super) fn partition_key(table: Oid) -> Option<Vec<i16>> {
+pub(in crate::pg) fn partition_key(table: Oid) -> Option<Vec<i16>> {
     let column = sys::Anum_pg_partitioned_table_partattrs as i16;
     // SAFETY: the column is an `int2vector`, which is stored plain.
     with_cached(Cache::PARTRELID, table, |tuple| unsafe {

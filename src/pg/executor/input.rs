@@ -42,13 +42,29 @@ impl Inputs {
     ) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
-            let columns = positions.iter().map(|position| {
+            let types = positions.iter().map(|position| {
                 let attribute = compat::attribute((*relation).rd_att, *position);
-                let (type_oid, modifier) = (attribute.atttypid, attribute.atttypmod);
-                Input { type_oid, modifier, text: None.into(), binary: None.into() }
+                (attribute.atttypid, attribute.atttypmod)
             });
-            Self { memory, columns: columns.collect() }
+            Self::of_types(types, memory)
         }
+    }
+
+    /// Each type comes with its modifier.
+    ///
+    /// # Safety
+    /// `memory` outlives the result.
+    pub(super) unsafe fn of_types(
+        types: impl IntoIterator<Item = (Oid, i32)>,
+        memory: sys::MemoryContext,
+    ) -> Self {
+        let input = |(type_oid, modifier)| Input {
+            type_oid,
+            modifier,
+            text: None.into(),
+            binary: None.into(),
+        };
+        Self { memory, columns: types.into_iter().map(input).collect() }
     }
 
     /// The datum for a value of the publisher's column `column`, in the current memory context.

@@ -9,7 +9,7 @@ use super::compare::is_true;
 use super::row::{Format, Kind, Loan, Row, StoredSlot};
 use crate::pg::{compat, context, row_wait, signals, sys};
 
-const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirection;
+pub(super) const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirection;
 
 /// The table column, counted from 0, that an index has as its key `key`. `None` for an expression.
 ///
@@ -60,6 +60,15 @@ impl Keys {
         }
     }
 
+    /// # Safety
+    /// `scan` is a live scan of the index, begun for as many conditions.
+    #[inline]
+    pub(super) unsafe fn restart(&self, scan: sys::IndexScanDesc) {
+        let mut keys = self.keys.borrow_mut();
+        // SAFETY: by the caller's promise. The scan copies the conditions.
+        unsafe { sys::index_rescan(scan, keys.as_mut_ptr(), keys.len() as i32, null_mut(), 0) };
+    }
+
     /// What `row` has in a key column, unless that is an expression.
     #[inline]
     fn value(&self, row: Row<'_>, key: usize) -> Option<sys::Datum> {
@@ -106,10 +115,7 @@ impl Scan {
         unsafe {
             sys::CurrentMemoryContext = self.memory;
             match (&self.descriptor, keys) {
-                (Descriptor::Index(scan), Some(keys)) => {
-                    let mut keys = keys.keys.borrow_mut();
-                    sys::index_rescan(*scan, keys.as_mut_ptr(), keys.len() as i32, null_mut(), 0);
-                }
+                (Descriptor::Index(scan), Some(keys)) => keys.restart(*scan),
                 (Descriptor::Table(scan), None) => sys::table_rescan(*scan, null_mut()),
                 _ => unreachable!("a scan is restarted with the keys that it began with"),
             }
