@@ -23,6 +23,7 @@ mod workloads;
 use std::error::Error;
 use std::path::Path;
 use std::process::ExitCode;
+use std::slice;
 use std::time::Instant;
 
 use clap::{Parser, Subcommand};
@@ -98,9 +99,9 @@ fn perform(action: Action, scale: Scale) -> Result<(), Box<dyn Error>> {
             measure(&workloads, scale, repeats, sections)?;
         }
         Action::Profile { workload, variant, command } => {
-            let [workload] = workloads::select(&[workload], |_| false)?[..] else {
-                return Err("profile takes one workload, by its full name".into());
-            };
+            let selected = workloads::select(slice::from_ref(&workload), |_| false)?;
+            let named = selected.into_iter().find(|one| one.name == workload);
+            let workload = named.ok_or("profile takes one workload, by its full name")?;
             let lab = Lab::start(scale, Plan::Profile(Profiler::new(variant, command)));
             (workload.run)(&lab);
             lab.profiler().map_or(Ok(()), Profiler::confirm_ran)?;
