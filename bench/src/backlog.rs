@@ -118,11 +118,27 @@ impl<'a> Backlog<'a> {
     }
 
     pub fn drain(&self, variant: &Variant) -> Drain {
-        self.drain_into(&self.lab.subscriber, variant, &ProgressBar::hidden())
+        self.drain_and_check(variant, |_| ())
     }
 
-    /// Applies the whole backlog, and checks the data. `progress` counts bytes of WAL.
+    /// `check` sees the subscriber's database afterwards, for what the publisher has no copy of.
+    pub fn drain_and_check(&self, variant: &Variant, check: impl FnOnce(&Database)) -> Drain {
+        self.run(&self.lab.subscriber, variant, &ProgressBar::hidden(), check)
+    }
+
+    /// `progress` counts bytes of WAL.
     pub fn drain_into(&self, server: &Server, variant: &Variant, progress: &ProgressBar) -> Drain {
+        self.run(server, variant, progress, |_| ())
+    }
+
+    /// Applies the whole backlog, and checks the data.
+    fn run(
+        &self,
+        server: &Server,
+        variant: &Variant,
+        progress: &ProgressBar,
+        check: impl FnOnce(&Database),
+    ) -> Drain {
         self.lab.publisher.restart_with(&variant.publisher_settings());
         let copy_slot =
             format!("SELECT pg_copy_logical_replication_slot('{}', '{NAME}')", self.name);
@@ -149,6 +165,7 @@ impl<'a> Backlog<'a> {
         drain.hot_kilobytes = schema::kilobytes(&target, self.recipe.hot_tables);
 
         self.expected.assert_matches(&target);
+        check(&target);
         variant.assert_did_the_work(&subscription, self.recipe.transactions + 1);
         subscription.remove();
         server.drop_database(NAME);

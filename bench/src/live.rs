@@ -22,7 +22,7 @@ pub struct Topology {
     pub settings: Settings,
     /// Of the subscriptions.
     pub parameters: &'static str,
-    pub subscriber_script: &'static str,
+    pub subscriber_script: String,
     /// Whether the publisher's commits can wait for the subscriber.
     pub is_synchronous: bool,
     /// With it, all schemas are replicated both ways. Without it, only `public` is replicated.
@@ -83,7 +83,7 @@ impl<'a> Templates<'a> {
             target = node.sibling(NAME);
             standby = Some(node);
         } else {
-            target.execute(topology.subscriber_script);
+            target.execute(&topology.subscriber_script);
             subscriptions.push(subscribe(variant, topology, &source, &target));
             if topology.is_bidirectional {
                 subscriptions.push(subscribe(variant, topology, &target, &source));

@@ -11,31 +11,52 @@ pub const POSITION: &str = "SELECT pg_current_wal_insert_lsn() - '0/0'";
 /// A row here follows all other changes, so its arrival shows that they are applied.
 pub const MARKER: &str = "CREATE TABLE marker (id int PRIMARY KEY)";
 
-/// Makes each account row take 5 ms, like a read from slow storage would, without using a core.
+/// One of the tables of a [`Bank`] that each of its transactions updates once.
+#[derive(Clone, Copy)]
+pub struct Ledger {
+    pub table: &'static str,
+    key: &'static str,
+    balance: &'static str,
+}
+
+/// A transaction changes its account before its teller.
+pub const ACCOUNTS: Ledger = Ledger { table: "pgbench_accounts", key: "aid", balance: "abalance" };
+pub const TELLERS: Ledger = Ledger { table: "pgbench_tellers", key: "tid", balance: "tbalance" };
+
+/// Makes each row take 5 ms, like a read from slow storage would, without using a core.
 ///
 /// It shows how apply scales when rows wait, on a machine with too few cores to show how it scales
 /// when they compute.
-pub const SLOW_ROWS: &str = "
-    CREATE FUNCTION slowly(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
-        AS 'BEGIN PERFORM pg_sleep(0.005); RETURN true; END';
-    ALTER TABLE pgbench_accounts ADD CHECK (slowly(abalance)) NOT VALID";
+pub fn slow_rows(Ledger { table, balance, .. }: Ledger) -> String {
+    format!(
+        "CREATE FUNCTION slowly(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_sleep(0.005); RETURN true; END';
+         ALTER TABLE {table} ADD CHECK (slowly({balance})) NOT VALID"
+    )
+}
 
 /// Lets a subscriber catch up quickly once the measuring is over.
 pub const END_SLOW_ROWS: &str = "
     CREATE OR REPLACE FUNCTION slowly(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
         AS 'BEGIN RETURN true; END'";
 
-pub const REPLICA_TRIGGER: &str = "
-    CREATE SCHEMA audit;
-    CREATE TABLE audit.change (aid int, delta int);
-    CREATE FUNCTION audit.record() RETURNS trigger LANGUAGE plpgsql AS '
-        BEGIN
-            INSERT INTO audit.change VALUES (NEW.aid, NEW.abalance - OLD.abalance);
-            RETURN NULL;
-        END';
-    CREATE TRIGGER audit AFTER UPDATE ON pgbench_accounts
-        FOR EACH ROW EXECUTE FUNCTION audit.record();
-    ALTER TABLE pgbench_accounts ENABLE REPLICA TRIGGER audit";
+/// A replica trigger that records each update in `audit.change`, which no subscription writes.
+pub fn audit(Ledger { table, key, balance }: Ledger) -> String {
+    format!(
+        "CREATE SCHEMA audit;
+         CREATE TABLE audit.change (key int, delta int);
+         CREATE FUNCTION audit.record() RETURNS trigger LANGUAGE plpgsql AS '
+             BEGIN
+                 INSERT INTO audit.change VALUES (NEW.{key}, NEW.{balance} - OLD.{balance});
+                 RETURN NULL;
+             END';
+         CREATE TRIGGER audit AFTER UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION audit.record();
+         ALTER TABLE {table} ENABLE REPLICA TRIGGER audit"
+    )
+}
+
+/// Makes the [`audit`] show the order in which its trigger fired.
+pub const NUMBER_AUDIT: &str = "ALTER TABLE audit.change ADD id bigserial PRIMARY KEY";
 
 /// The size of some tables together, without their indexes. `None` if there are none.
 pub fn kilobytes(database: &Database, tables: &[&str]) -> Option<f64> {

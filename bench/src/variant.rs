@@ -30,6 +30,8 @@ pub struct Variant {
     pub is_alone: bool,
     tags: Vec<&'static str>,
     options: Settings,
+    /// Each has a table, a name and a value.
+    table_options: Vec<[&'static str; 3]>,
 }
 
 impl Variant {
@@ -40,6 +42,7 @@ impl Variant {
             is_alone: false,
             tags: Vec::new(),
             options: Vec::new(),
+            table_options: Vec::new(),
         }
     }
 
@@ -80,6 +83,17 @@ impl Variant {
     /// Sets one of the extension's options on the subscription.
     pub fn option(mut self, name: &'static str, value: &'static str) -> Self {
         self.options.push((name, value));
+        self
+    }
+
+    /// Sets one of the extension's options on a table.
+    pub fn table_option(
+        mut self,
+        table: &'static str,
+        name: &'static str,
+        value: &'static str,
+    ) -> Self {
+        self.table_options.push([table, name, value]);
         self
     }
 
@@ -158,6 +172,10 @@ impl Variant {
             subscription.set_workers(count);
             for (name, value) in &self.options {
                 subscription.set_option(name, value);
+            }
+            for option in &self.table_options {
+                let arguments = option.map(quote_literal).join(", ");
+                to.execute(&format!("SELECT parallel_apply.set_table_option({arguments})"));
             }
         }
         subscription

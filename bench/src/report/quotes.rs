@@ -177,7 +177,8 @@ pub const APPLY: &[Quote] = &[
         workload: "trigger",
         case: "4 workers",
         title: "A replica trigger",
-        meaning: "40,000 pgbench transactions that fire it, and so run one at a time.",
+        meaning: "End to end, 40,000 pgbench transactions that fire it. Nothing is declared about \
+                  it, so they run one at a time.",
     },
     Quote {
         workload: "slow-catch-up",
@@ -192,10 +193,24 @@ pub const APPLY: &[Quote] = &[
         meaning: "The same simulation.",
     },
     Quote {
+        workload: "trigger-slow",
+        case: "trigger last, `ordered`, slow rows (simulation)",
+        title: "Slow rows, ordered trigger",
+        meaning: "The same simulation with 8 workers, apply alone. After its slow row, each \
+                  transaction fires an audit trigger on a table with `triggers = ordered`.",
+    },
+    Quote {
+        workload: "trigger-slow",
+        case: "trigger last, `independent`, slow rows (simulation)",
+        title: "Slow rows, independent trigger",
+        meaning: "The same simulation, with `triggers = independent`.",
+    },
+    Quote {
         workload: "slow-remote-apply",
         case: "40 workers, slow rows (simulation)",
         title: "Synchronous, slow rows, 40 workers",
-        meaning: "The same simulation, with 40 clients that wait under `remote_apply`.",
+        meaning: "The same simulation with no trigger, and 40 clients that wait under \
+                  `remote_apply`.",
     },
     Quote {
         workload: "remote-apply",

@@ -151,23 +151,13 @@ pub fn cold(lab: &Lab) -> Vec<Row> {
     vec![time("16 workers", &runs[0], &runs[1]).target(2.0)]
 }
 
-/// The table is opened anew for each row, so that its trigger may do anything.
-pub fn trigger(lab: &Lab) -> Vec<Row> {
-    let recipe = Recipe {
-        subscriber_script: schema::REPLICA_TRIGGER.to_owned(),
-        ..transfers(Bank::wide(lab.scale), lab.scale.of(40_000))
-    };
-    let runs = drain(lab, recipe, &[Variant::stock(), Variant::workers(4)]);
-    vec![time(PLAIN, &runs[0], &runs[1]).target(0.9)]
-}
-
 /// Each worker count has a backlog in proportion, so that all runs are short. Rates are compared.
 pub fn slow_rows(lab: &Lab) -> Vec<Row> {
     const TARGETS: [(u32, f64); 4] = [(2, 1.8), (8, 6.5), (16, 12.0), (40, 25.0)];
     // Largest first: a walsender reads on through the backlogs that follow its own.
     let backlogs = [40, 16, 8, 2, 1].map(|workers: u32| {
         let recipe = transfers(Bank::wide(lab.scale), lab.scale.of(300 * u64::from(workers)));
-        let subscriber_script = schema::SLOW_ROWS.to_owned();
+        let subscriber_script = schema::slow_rows(schema::ACCOUNTS);
         (workers, Backlog::new(lab, Recipe { subscriber_script, ..recipe }))
     });
     let mut variants = vec![Variant::stock()];

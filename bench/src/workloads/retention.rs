@@ -135,7 +135,8 @@ pub fn plain(lab: &Lab) -> Vec<Row> {
 pub fn slow_rows(lab: &Lab) -> Vec<Row> {
     const WORKERS: [u32; 5] = [1, 2, 4, 8, 16];
     let templates = templates(lab);
-    let topology = Topology { subscriber_script: schema::SLOW_ROWS, ..topology() };
+    let topology =
+        Topology { subscriber_script: schema::slow_rows(schema::ACCOUNTS), ..topology() };
     let variants = WORKERS.map(|workers| off_and_on(Variant::workers(workers))).concat();
     let runs = lab.alternate(&variants, |variant| {
         let live = templates.connect(variant, &topology);

@@ -118,7 +118,8 @@ fn rate(case: &str, baseline: &[Throughput], ours: &[Throughput]) -> Row {
 pub fn slow_rows(lab: &Lab) -> Vec<Row> {
     const WORKERS: [u32; 4] = [2, 8, 16, 40];
     let variants = [&[Variant::stock()][..], &WORKERS.map(Variant::workers)].concat();
-    let topology = Topology { subscriber_script: schema::SLOW_ROWS, ..topology() };
+    let topology =
+        Topology { subscriber_script: schema::slow_rows(schema::ACCOUNTS), ..topology() };
     let runs = pgbench(lab, 40, &topology, &variants);
     let rows = WORKERS.into_iter().zip(&runs[1..]).map(|(workers, ours)| {
         let row = rate(&format!("{workers} workers"), &runs[0], ours);
