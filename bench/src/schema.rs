@@ -292,13 +292,18 @@ pub const PURCHASE_INDEXES: &str =
     "CREATE INDEX ON purchase (customer); CREATE INDEX ON purchase (made_at)";
 
 /// The keys and the customers are in no order, and the times ascend.
-pub fn insert_purchases(rows: u64) -> String {
+pub fn insert_purchases(first: u64, last: u64) -> String {
     format!(
         "INSERT INTO purchase
              SELECT md5(n::text)::uuid, abs(hashint4(n) % 100000), n % 5,
                     timestamp '2020-01-01' + n * interval '1 s', n % 9973 / 100.0, md5('note' || n)
-             FROM generate_series(1, {rows}) n"
+             FROM generate_series({first}, {last}) n"
     )
+}
+
+/// [`PURCHASES`] with so many rows, its key and its indexes.
+pub fn indexed_purchases(rows: u64) -> String {
+    format!("{PURCHASES}; {}; {PURCHASE_KEY}; {PURCHASE_INDEXES}", insert_purchases(1, rows))
 }
 
 /// Replaces [`PURCHASES`] with partitions of equal size.

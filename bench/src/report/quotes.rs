@@ -167,6 +167,13 @@ pub const APPLY: &[Quote] = &[
         meaning: "The same number.",
     },
     Quote {
+        workload: "backfill",
+        case: "4 workers",
+        title: "A backfill",
+        meaning: "Apply alone: one INSERT of 500,000 rows into an empty table, with a random \
+                  primary key and two more indexes.",
+    },
+    Quote {
         workload: "cold",
         case: "16 workers",
         title: "Cold cache, 16 workers",

@@ -28,6 +28,10 @@ pub(super) fn transfers(bank: Bank, transactions: u64) -> Recipe {
     }
 }
 
+pub(super) fn one_transaction(tables: String, transaction: String) -> Recipe {
+    Recipe { tables, transaction, transactions: 1, ..Recipe::default() }
+}
+
 pub(super) fn drain(lab: &Lab, recipe: Recipe, variants: &[Variant]) -> Vec<Vec<Drain>> {
     let backlog = Backlog::new(lab, recipe);
     lab.alternate(variants, |variant| backlog.drain(variant))
@@ -129,16 +133,22 @@ pub fn bulk_delete(lab: &Lab) -> Vec<Row> {
 /// With `batch_sends`, an insert is bound by decoding and by the walsender's poll of its socket for
 /// each WAL record, which has no hook. An update is bound by its one worker.
 fn bulk(lab: &Lab, initial_rows: u64, statement: &str, batched_target: f64) -> Vec<Row> {
-    let recipe = Recipe {
-        tables: format!("{}; {}", schema::ITEMS, schema::insert_items(1, initial_rows)),
-        transaction: statement.to_owned(),
-        transactions: 1,
-        ..Recipe::default()
-    };
-    let runs = drain(lab, recipe, &usual_variants());
+    let tables = format!("{}; {}", schema::ITEMS, schema::insert_items(1, initial_rows));
+    let runs = drain(lab, one_transaction(tables, statement.to_owned()), &usual_variants());
     vec![
         time(PLAIN, &runs[0], &runs[1]).target(1.0),
         time(BATCHED, &runs[0], &runs[2]).target(batched_target),
+    ]
+}
+
+pub fn backfill(lab: &Lab) -> Vec<Row> {
+    let insert = schema::insert_purchases(1, lab.scale.of(500_000));
+    let recipe = one_transaction(schema::indexed_purchases(0), insert);
+    let pair = [Variant::stock(), Variant::workers(4)];
+    let runs = drain(lab, recipe, &[pair.clone().map(Variant::alone), pair].concat());
+    vec![
+        time(PLAIN, &runs[0], &runs[1]).target(1.7),
+        time("4 workers, end to end", &runs[2], &runs[3]),
     ]
 }
 

@@ -14,7 +14,7 @@ const PLAIN: &str = "4 workers";
 fn purchases(rows: u64, layout: &str) -> Recipe {
     Recipe {
         tables: format!("{}; {layout}", schema::PURCHASES),
-        rows: schema::insert_purchases(rows),
+        rows: schema::insert_purchases(1, rows),
         large_table: Some("purchase"),
         ..Recipe::default()
     }
