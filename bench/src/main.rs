@@ -4,6 +4,7 @@ mod backlog;
 mod check;
 mod copy;
 mod demo;
+mod disk;
 mod lab;
 mod listener;
 mod live;

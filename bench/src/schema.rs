@@ -73,6 +73,11 @@ pub struct Bank {
 }
 
 impl Bank {
+    /// With as many accounts as pgbench makes.
+    pub fn pgbench(scale: Scale, branches: u64) -> Self {
+        Self { branches, accounts_per_branch: scale.at_most(100_000) }
+    }
+
     /// The branches and tellers of scale 60, which set the contention, with few enough accounts to
     /// copy and to compare for each of many short runs.
     pub fn wide(scale: Scale) -> Self {
@@ -121,7 +126,24 @@ impl Bank {
         )
     }
 
-    /// As a script for pgbench.
+    /// A PL/pgSQL block that updates distinct accounts in random order.
+    ///
+    /// It takes them one by one, since a join could visit them in the order of the heap or the key.
+    pub fn scattered_updates(self, rows: u64) -> String {
+        let [.., accounts] = self.sizes();
+        format!(
+            "DECLARE a int;
+             BEGIN
+                 FOR a IN SELECT n FROM generate_series(1, {accounts}) n
+                          ORDER BY random() LIMIT {rows}
+                 LOOP
+                     UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = a;
+                 END LOOP;
+             END"
+        )
+    }
+
+    /// The default transaction, as a script for pgbench.
     pub fn script(self) -> String {
         let [branches, tellers, accounts] = self.sizes();
         format!(

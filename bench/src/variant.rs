@@ -19,6 +19,8 @@ pub enum Receiver {
     /// A client that drops what it reads.
     Sink,
     PhysicalStandby,
+    /// No replication, but so many threads that read from the disk.
+    Readers(u32),
 }
 
 #[derive(Clone)]
@@ -67,6 +69,10 @@ impl Variant {
         self.option("group_transactions", "off").tagged("ungrouped")
     }
 
+    pub fn without_read_ahead(self) -> Self {
+        self.option("read_ahead", "off").tagged("no-read-ahead")
+    }
+
     /// Retains dead tuples, with which `auto` forms no groups.
     pub fn retaining(self) -> Self {
         self.option("retain_dead_tuples", "on").tagged(RETAIN)
@@ -113,6 +119,7 @@ impl Variant {
             Receiver::Workers(count) => format!("{count}w"),
             Receiver::Sink => "limit".to_owned(),
             Receiver::PhysicalStandby => "physical".to_owned(),
+            Receiver::Readers(count) => format!("{count}r"),
         };
         self.tags.iter().fold(receiver, |name, tag| format!("{name}+{tag}"))
     }

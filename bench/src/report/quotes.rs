@@ -177,8 +177,39 @@ pub const APPLY: &[Quote] = &[
         workload: "cold",
         case: "16 workers",
         title: "Cold cache, 16 workers",
-        meaning: "15,000 pgbench transactions, with direct I/O and 32MB of buffers. The gain \
-                  depends on the disk.",
+        meaning: "Apply alone: 15,000 pgbench transactions, with direct I/O and 32MB of buffers.",
+    },
+    Quote {
+        workload: "cold",
+        case: "the disk, 16 readers",
+        title: "Its disk",
+        meaning: "What the gain depends on: random direct reads of 8 kB by 16 threads, with no \
+                  server in between.",
+    },
+    Quote {
+        workload: "cold",
+        case: "16 workers, single commits",
+        title: "Cold cache, single commits",
+        meaning: "The same backlog, with groups off.",
+    },
+    Quote {
+        workload: "cold",
+        case: "the disk, 16 readers",
+        title: "Its disk",
+        meaning: "The same measurement.",
+    },
+    Quote {
+        workload: "cold-update",
+        case: "16 workers",
+        title: "Cold cache, scattered updates",
+        meaning: "The same settings, and one transaction that updates 30,000 of a million rows in \
+                  random order.",
+    },
+    Quote {
+        workload: "cold-update",
+        case: "the disk, 16 readers",
+        title: "Its disk",
+        meaning: "Measured again, after those runs.",
     },
     Quote {
         workload: "trigger",

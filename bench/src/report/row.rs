@@ -12,6 +12,7 @@ pub enum Unit {
     Seconds,
     /// Transactions a second.
     PerSecond,
+    ReadsPerSecond,
     CpuSeconds,
     Megabytes,
     Kilobytes,
@@ -32,6 +33,7 @@ impl Unit {
         let (digits, unit) = match self {
             Self::Seconds | Self::CpuSeconds => (2, "s"),
             Self::PerSecond => (0, "TPS"),
+            Self::ReadsPerSecond => (0, "reads/s"),
             Self::Megabytes => (0, "MB"),
             Self::Kilobytes => (0, "kB"),
         };
@@ -109,6 +111,10 @@ impl Row {
 
     pub fn scaling(self, series: &'static str, workers: u32) -> Self {
         Self { point: Some(Point { series, workers }), ..self }
+    }
+
+    pub fn measured_ratio(&self) -> Option<f64> {
+        self.is_measured().then(|| self.ratio())
     }
 
     pub(super) fn is_measured(&self) -> bool {

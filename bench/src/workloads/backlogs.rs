@@ -15,7 +15,13 @@ const UNGROUPED: &str = "4 workers, groups off";
 const BATCHED: &str = "4 workers, `batch_sends`";
 
 pub fn pgbench(scale: Scale, branches: u64, transactions: u64) -> Recipe {
-    transfers(Bank { branches, accounts_per_branch: scale.at_most(100_000) }, transactions)
+    transfers(Bank::pgbench(scale, branches), transactions)
+}
+
+/// One transaction that updates so many accounts of scale 10.
+pub(super) fn scattered_updates(scale: Scale, rows: u64) -> Recipe {
+    let bank = Bank::pgbench(scale, 10);
+    one_transaction(bank.tables(), bank.scattered_updates(rows))
 }
 
 pub(super) fn transfers(bank: Bank, transactions: u64) -> Recipe {
@@ -150,15 +156,6 @@ pub fn backfill(lab: &Lab) -> Vec<Row> {
         time(PLAIN, &runs[0], &runs[1]).target(1.7),
         time("4 workers, end to end", &runs[2], &runs[3]),
     ]
-}
-
-pub fn cold(lab: &Lab) -> Vec<Row> {
-    let recipe = Recipe {
-        subscriber_settings: vec![("debug_io_direct", "data"), ("shared_buffers", "32MB")],
-        ..pgbench(lab.scale, 10, lab.scale.of(15_000))
-    };
-    let runs = drain(lab, recipe, &[Variant::stock(), Variant::workers(16)]);
-    vec![time("16 workers", &runs[0], &runs[1]).target(2.0)]
 }
 
 /// Each worker count has a backlog in proportion, so that all runs are short. Rates are compared.
