@@ -91,7 +91,7 @@ impl Lab {
             order.reverse();
             for &index in &order {
                 let outcome = run(&variants[index]);
-                eprintln!("  {:<30} {outcome}", variants[index].name());
+                eprintln!("  {:<32} {outcome}", variants[index].name());
                 outcomes[index].push(outcome);
             }
         }

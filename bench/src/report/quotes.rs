@@ -212,6 +212,13 @@ pub const APPLY: &[Quote] = &[
         meaning: "Measured again, after those runs.",
     },
     Quote {
+        workload: "read-ahead-cached",
+        case: "scattered updates",
+        title: "Read-ahead, all cached",
+        meaning: "What `read_ahead` costs where it cannot help: 300,000 such updates, with 4 \
+                  workers and no page that comes from the disk.",
+    },
+    Quote {
         workload: "trigger",
         case: "4 workers",
         title: "A replica trigger",
