@@ -13,13 +13,6 @@ use tempfile::NamedTempFile;
 
 const PAGE: usize = 8192;
 
-/// Linux's value, which depends on the architecture.
-const O_DIRECT: Option<i32> = cfg_select! {
-    all(target_os = "linux", target_arch = "x86_64") => Some(0o40_000),
-    all(target_os = "linux", target_arch = "aarch64") => Some(0o200_000),
-    _ => None,
-};
-
 /// Aligned as direct I/O requires.
 #[repr(align(4096))]
 struct Page([u8; PAGE]);
@@ -44,7 +37,6 @@ pub struct Probe {
 impl Probe {
     /// The contents are random, so that no storage can compress them, and the file keeps no name.
     pub fn create(directory: &Path, megabytes: u64) -> io::Result<Self> {
-        let direct = O_DIRECT.ok_or(io::ErrorKind::Unsupported)?;
         let (bytes, random) = (megabytes << 20, RandomState::new());
         let written = NamedTempFile::new_in(directory)?;
         let mut writer = BufWriter::with_capacity(1 << 20, written.as_file());
@@ -53,7 +45,7 @@ impl Probe {
         }
         writer.flush()?;
         written.as_file().sync_all()?;
-        let file = File::options().read(true).custom_flags(direct).open(written.path())?;
+        let file = File::options().read(true).custom_flags(libc::O_DIRECT).open(written.path())?;
         Ok(Self { file, pages: bytes / PAGE as u64 })
     }
 

@@ -14,25 +14,25 @@ pub fn pages_read() -> u64 {
 }
 
 /// Counts the reads for which the process has slept.
-#[derive(Default)]
 pub struct WaitGauge {
     pages: u64,
-    /// It takes a system call, and so is not kept up while no page is read.
-    sleeps: Option<i64>,
+    sleeps: i64,
+}
+
+impl Default for WaitGauge {
+    fn default() -> Self {
+        Self { pages: pages_read(), sleeps: sleeps() }
+    }
 }
 
 impl WaitGauge {
-    /// One whose first reading is exact.
-    pub fn start() -> Self {
-        Self { pages: pages_read(), sleeps: Some(sleeps()) }
-    }
-
-    /// The waits since the last reading.
+    /// The waits since the last reading. It takes a system call only if a page has been read.
     pub fn read(&mut self) -> u64 {
-        let pages = pages_read() - std::mem::replace(&mut self.pages, pages_read());
-        let before = std::mem::replace(&mut self.sleeps, (pages > 0).then(sleeps));
-        let sleeps = before.zip(self.sleeps).map_or(0, |(before, now)| now - before);
-        u64::try_from(sleeps).unwrap_or(0).min(pages)
+        if pages_read() == self.pages {
+            return 0;
+        }
+        let before = std::mem::take(self);
+        u64::try_from(self.sleeps - before.sleeps).unwrap_or(0).min(self.pages - before.pages)
     }
 }
 

@@ -44,7 +44,7 @@ impl Reader {
     /// Looks a few up, in an attempt that can be redone. It leaves no lock behind.
     pub fn read(self) {
         let (lookups, is_apart) = (&self.slot.lookups, !xact::is_open());
-        let (mut gauge, pages) = (WaitGauge::start(), storage::pages_read());
+        let (mut gauge, pages) = (WaitGauge::default(), storage::pages_read());
         xact::ensure(|| {
             if is_apart {
                 compat::time_transaction(OnTimeout::Yield);
