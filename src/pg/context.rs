@@ -61,7 +61,7 @@ impl Drop for Memory {
 
 /// # Safety
 /// `parent` is a live memory context.
-unsafe fn new_memory_context(
+pub(super) unsafe fn new_memory_context(
     parent: sys::MemoryContext,
     name: &'static CStr,
 ) -> sys::MemoryContext {

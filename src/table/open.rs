@@ -172,6 +172,11 @@ impl<'x> Table<'x> {
         self.executor.relation_count()
     }
 
+    /// The memory for the index entries of staged rows.
+    pub fn unindexed_bytes(&self) -> usize {
+        self.leaves().map(|leaf| leaf.state.batch.unindexed_bytes()).sum()
+    }
+
     #[inline]
     pub fn has_staged_rows(&self) -> bool {
         self.leaves().any(|leaf| !leaf.state.batch.is_empty())

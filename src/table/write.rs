@@ -64,7 +64,12 @@ impl<'c> Leaf<'c> {
         self.state.batch.add(self.relation, row, bytes)
     }
 
-    /// Inserts the batch, and passes each row to `examine`, with whether it may have a duplicate.
+    /// See [`Batch::defer`](super::batch::Batch::defer).
+    pub fn defer_staged(self) -> bool {
+        self.state.batch.defer(self.relation)
+    }
+
+    /// See [`Batch::insert`](super::batch::Batch::insert).
     #[inline]
     pub fn insert_staged(self, examine: impl FnMut(Row<'_>, bool)) {
         self.state.batch.insert(self.relation, examine);

@@ -61,7 +61,7 @@ impl<'x> Applier<'x> {
         upcoming: impl FnOnce() -> I,
     ) {
         let Worker { attempt, known, scout, tally, .. } = self.worker;
-        if scout.lookahead.advance() && !tally.is_skipped {
+        if attempt.lookahead.advance() && !tally.is_skipped {
             scout.review(attempt, known, upcoming());
         }
     }

@@ -7,7 +7,7 @@ use pgoutput::{Lsn, Timestamp, Xid};
 use schedule::failure::{ErrorKind, Response};
 use schedule::resolution::Resolution;
 use schedule::retention::Standstill;
-use schedule::{Command, Effort, Event, Job, Reaction, Task, Turn, Wait};
+use schedule::{Command, Effort, Event, Job, Lookahead, Reaction, Task, Turn, Wait};
 
 use super::conflict::Finding;
 use super::location::Location;
@@ -19,6 +19,7 @@ use crate::pg::text::Text;
 use crate::pg::transaction::{Open, Transaction};
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{Oid, SqlState, compat, locks, origin, process, row_wait, signals, xact};
+use crate::settings::Settings;
 use crate::shared::pool::{WorkerSlot, WorkerState};
 use crate::shared::session::SessionHandle;
 use crate::shared::slot::SubscriptionSlot;
@@ -47,6 +48,7 @@ pub struct Attempt {
     /// Whether the subscription allows groups, and so rows that are written out of order.
     pub is_grouping: bool,
     pub standstill: Standstill,
+    pub lookahead: Lookahead,
     job: Job,
     /// The conflicts that a redo would meet again.
     held: Vec<(Finding, Location)>,
@@ -66,6 +68,7 @@ impl Attempt {
             location: Rc::default(),
             is_grouping: false,
             standstill: Standstill::default(),
+            lookahead: Lookahead::default(),
             job: Job::default(),
             held: Vec::new(),
             effort: Effort::ZERO,
@@ -90,8 +93,19 @@ impl Attempt {
         self.view.settings.conflict_resolution
     }
 
+    /// The memory for index entries that wait to be sorted. A group has to keep time, a conflict has
+    /// to be resolved before the next row, and pages that were read ahead have to be used soon.
+    pub fn room_for_sorting(&self) -> usize {
+        let Settings { memory_limit, workers, .. } = self.view.settings;
+        if self.job.is_merged() || self.resolution().upserts() || self.lookahead.is_on() {
+            return 0;
+        }
+        memory_limit / 8 / workers.max(1)
+    }
+
     pub fn begin_job(&mut self) {
         self.enter(WorkerState::Applying);
+        self.lookahead.restart();
         self.is_grouping = self.view.settings.why_not_grouping().is_none();
         self.step_began = Instant::now();
     }

@@ -54,6 +54,16 @@ impl<'a> RowWriter<'a> {
         } else if self.local.runs_queries() || !leaf.takes_batches() {
             leaf.insert(row, |may_clash| self.vet(leaf, row, may_clash));
         } else if leaf.stage(row, bytes) {
+            self.make_room(leaf);
+        }
+    }
+
+    /// Empties a full batch. If it can, it leaves the rows to be indexed with those that follow.
+    fn make_room(&mut self, leaf: Leaf<'a>) {
+        let room = self.attempt.room_for_sorting();
+        if room > 0 && self.table.unindexed_bytes() >= room {
+            self.table.leaves().for_each(|leaf| self.write_batch(leaf));
+        } else if room == 0 || !leaf.defer_staged() {
             self.write_batch(leaf);
         }
     }

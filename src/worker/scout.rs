@@ -1,7 +1,7 @@
 //! Names the rows that a worker is about to change, for [readers](super::reader) to look up.
 
 use pgoutput::{Change, ChangeKind};
-use schedule::{Lookahead, Span};
+use schedule::Span;
 
 use super::attempt::Attempt;
 use super::known::KnownTables;
@@ -16,7 +16,6 @@ pub type Upcoming<'a> = (TableVersion, ChangeKind, &'a [u8]);
 
 #[derive(Default)]
 pub struct Scout {
-    pub lookahead: Lookahead,
     gauge: WaitGauge,
     /// The readers' count at the last review.
     readers_waits: u64,
@@ -26,28 +25,28 @@ impl Scout {
     /// Takes note of the waits for storage, and names more of the `upcoming` changes if that pays.
     pub fn review<'a>(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: &KnownTables,
         upcoming: impl Iterator<Item = Upcoming<'a>>,
     ) {
         let (slot, settings) = (attempt.slot(), &attempt.view.settings);
         if !settings.read_ahead || settings.workers < 2 {
-            return self.lookahead.observe(0);
+            return attempt.lookahead.observe(0);
         }
         let before = std::mem::replace(&mut self.readers_waits, slot.lookups.waits());
         let pretended = if failpoint::is_armed("cold") { u32::MAX.into() } else { 0 };
-        self.lookahead.observe(self.gauge.read() + (self.readers_waits - before) + pretended);
+        attempt.lookahead.observe(self.gauge.read() + (self.readers_waits - before) + pretended);
 
         // No other turn holds up the rest, and a stream's has yet to come.
         let is_oldest =
             attempt.job().turn().is_none_or(|turn| slot.order.has_finished(turn.previous()));
-        let wanted = self.lookahead.wanted(storage::shared_buffers()).filter(|_| is_oldest);
+        let wanted = attempt.lookahead.wanted(storage::shared_buffers()).filter(|_| is_oldest);
         let Some(Span { skip, take, at_least }) = wanted else { return };
         let changes: Vec<Upcoming<'a>> = upcoming.skip(skip).take(take).collect();
         if changes.len() < at_least {
-            return self.lookahead.named(0);
+            return attempt.lookahead.named(0);
         }
-        self.lookahead.named(changes.len());
+        attempt.lookahead.named(changes.len());
         let fresh = Vec::from_iter(changes.into_iter().filter_map(|next| cut_down(known, next)));
         let waiting = slot.lookups.add(&fresh, skip + take);
         slot.pool.wake_spare(waiting.div_ceil(LOOKUPS_AT_ONCE));

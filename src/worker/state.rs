@@ -45,7 +45,6 @@ impl Worker {
     pub fn begin_job(&mut self) {
         self.attempt.begin_job();
         self.known.begin_job();
-        self.scout.lookahead.restart();
     }
 
     /// No table may be open.

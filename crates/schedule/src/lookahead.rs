@@ -28,8 +28,6 @@ pub struct Lookahead {
     /// Since the last verdict.
     changes: u64,
     waits: u64,
-    /// The changes since storage was last in the way.
-    calm: u64,
     /// How many changes have been named and not applied yet.
     lead: usize,
     until_review: usize,
@@ -72,7 +70,6 @@ impl Lookahead {
         };
         if self.changes >= enough {
             self.is_on = self.waits * changes_per_wait >= self.changes;
-            self.calm = if self.is_on { 0 } else { self.calm + self.changes };
             (self.changes, self.waits) = (0, 0);
         }
     }
@@ -100,8 +97,8 @@ impl Lookahead {
         }
     }
 
-    /// For how many changes storage has not been in the way.
-    pub fn calm_changes(&self) -> u64 {
-        self.calm
+    /// Whether storage is in the way.
+    pub fn is_on(&self) -> bool {
+        self.is_on
     }
 }

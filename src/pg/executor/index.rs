@@ -16,6 +16,10 @@ pub struct Index<'c> {
 }
 
 impl<'c> Index<'c> {
+    /// Room for the values and the NULL flags of any index.
+    pub(super) const NO_VALUES: ([sys::Datum; MAX_KEYS], [bool; MAX_KEYS]) =
+        ([sys::Datum::null(); _], [false; _]);
+
     pub fn oid(self) -> Oid {
         // SAFETY: the index is open.
         unsafe { (*self.relation).rd_id }
@@ -42,6 +46,17 @@ impl<'c> Index<'c> {
                 && (*self.info).ii_Am == sys::BTREE_AM_OID
                 && (*(*self.relation).rd_index).indimmediate
         }
+    }
+
+    /// Whether it is a B-tree in use, for which nothing but [duplicates](Self::reports_duplicates) has
+    /// to be checked.
+    pub(super) fn takes_sorted(self) -> bool {
+        // SAFETY: `info` describes the index.
+        let info = unsafe { &*self.info };
+        info.ii_Am == sys::BTREE_AM_OID
+            && info.ii_ReadyForInserts
+            && info.ii_ExclusionOps.is_null()
+            && (!info.ii_Unique || self.reports_duplicates())
     }
 
     pub fn has_distinct_nulls(self) -> bool {
@@ -91,22 +106,29 @@ impl<'c> Index<'c> {
     /// Enters a row that has just been stored, and that [takes over](Self::takes_over) its value.
     /// With `may_clean`, a full page is searched for dead versions before it is split.
     pub(super) fn insert_unchecked(self, row: Row<'_>, may_clean: bool) {
-        let Entry { mut values, mut nulls, .. } = self.entry(row).expect("it is not partial");
-        let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
-        let (table, check) = (self.format.relation, sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
+        let mut entry = self.entry(row).expect("it is not partial");
+        let ((values, nulls), check) =
+            (entry.as_mut_ptrs(), sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
         // SAFETY: the values are the index's, and the row has its place in the table.
-        unsafe {
-            sys::index_insert(
-                self.relation,
-                values,
-                nulls,
-                row.tid(),
-                table,
-                check,
-                may_clean,
-                self.info,
-            )
-        };
+        unsafe { self.insert(values, nulls, row.tid(), check, may_clean) };
+    }
+
+    /// Under a partial check, says whether the entry is known to be unique.
+    ///
+    /// # Safety
+    /// The values are those of the table's row at `tid`.
+    #[inline]
+    pub(super) unsafe fn insert(
+        self,
+        values: *mut sys::Datum,
+        nulls: *mut bool,
+        tid: sys::ItemPointer,
+        check: sys::IndexUniqueCheck::Type,
+        may_clean: bool,
+    ) -> bool {
+        let (index, table) = (self.relation, self.format.relation);
+        // SAFETY: by the caller's promise.
+        unsafe { sys::index_insert(index, values, nulls, tid, table, check, may_clean, self.info) }
     }
 
     /// `None` if the index is partial and leaves the row out.
@@ -119,7 +141,7 @@ impl<'c> Index<'c> {
                 (*info).ii_PredicateState = sys::ExecPrepareQual((*info).ii_Predicate, state.0);
             }
             sys::ExecQual((*info).ii_PredicateState, context).then(|| {
-                let (mut values, mut nulls) = ([sys::Datum::null(); _], [false; _]);
+                let (mut values, mut nulls) = Self::NO_VALUES;
                 sys::FormIndexDatum(info, slot, state.0, values.as_mut_ptr(), nulls.as_mut_ptr());
                 Entry { index: self, row: row.lend(), values, nulls }
             })
@@ -136,6 +158,11 @@ pub struct Entry<'c> {
 }
 
 impl<'c> Entry<'c> {
+    pub(super) fn as_mut_ptrs(&mut self) -> (*mut sys::Datum, *mut bool) {
+        assert!(self.row.holds(), "the row's values are gone");
+        (self.values.as_mut_ptr(), self.nulls.as_mut_ptr())
+    }
+
     pub fn has_null_key(&self) -> bool {
         self.nulls[..self.index.key_count()].contains(&true)
     }
@@ -155,8 +182,7 @@ impl<'c> Entry<'c> {
 
     /// `(id)=(1)`, if the current user may see it.
     pub fn describe(mut self) -> Option<Text> {
-        assert!(self.row.holds(), "the row's values are gone");
-        let (values, nulls) = (self.values.as_mut_ptr(), self.nulls.as_mut_ptr());
+        let (values, nulls) = self.as_mut_ptrs();
         // SAFETY: the values are the index's.
         let described = self.index.format.state.per_change(|_| unsafe {
             Text::from_ptr(sys::BuildIndexValueDescription(self.index.relation, values, nulls))

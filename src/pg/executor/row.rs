@@ -201,7 +201,7 @@ impl Format {
 }
 
 /// Where in its table a row version is stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Place {
     block: [u16; 2],
     offset: u16,

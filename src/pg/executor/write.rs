@@ -132,6 +132,15 @@ impl ResultRelation {
     /// Inserts staged rows together. Each is then indexed, passed to `examine`, and cleared.
     #[inline]
     pub fn insert_staged(&self, slots: &[StoredSlot], mut examine: impl FnMut(Row<'_>, bool)) {
+        for row in self.store_staged(slots) {
+            examine(row, self.index(row, None).may_clash);
+            row.clear();
+        }
+    }
+
+    /// Stores staged rows together, and returns them to be indexed and cleared.
+    #[inline]
+    pub(super) fn store_staged(&self, slots: &[StoredSlot]) -> impl Iterator<Item = Row<'_>> {
         let take = |slot| {
             self.format.held(slot, Kind::Staged);
             self.format.receive(slot, Kind::Inserted).slot()
@@ -139,15 +148,14 @@ impl ResultRelation {
         let mut batch: Vec<*mut sys::TupleTableSlot> = slots.iter().map(take).collect();
         let (relation, rows, count) = (self.format.relation, batch.as_mut_ptr(), slots.len());
         // SAFETY: the slots hold rows of this relation. The function leaks, hence the memory.
-        self.format.state.per_change(|_| unsafe {
+        let insert = |_| unsafe {
             let command = unguarded::GetCurrentCommandId(true);
             sys::table_multi_insert(relation, rows, count as i32, command, 0, null_mut());
-        });
-        for slot in slots {
-            let row = self.format.held(slot, Kind::Inserted);
-            examine(row, self.index(row, None).may_clash);
-            row.clear();
+        };
+        if count > 0 {
+            self.format.state.per_change(insert);
         }
+        slots.iter().map(|slot| self.format.held(slot, Kind::Inserted))
     }
 
     /// `None` if `old` is no longer the current version.
@@ -329,16 +337,26 @@ impl ResultRelation {
     /// A check for duplicates visits every dead version of the row. It is left out where the row
     /// [keeps its value](Index::takes_over). Unless `may_clean`, the indexes take it for a new row.
     fn index_hot_row<'c>(&'c self, old: Row<'_>, new: Row<'c>, may_clean: bool) -> Written<'c> {
-        self.arbiters();
         let unchecked: Vec<Index<'_>> =
             self.indexes().filter(|index| index.takes_over(old, new)).collect();
+        unchecked.iter().for_each(|index| index.insert_unchecked(new, may_clean));
+        self.index_except(new, &unchecked, may_clean.then_some(sys::TU_UpdateIndexes::TU_All))
+    }
+
+    /// As [`index`](Self::index), less some indexes that are ready for inserts.
+    pub(super) fn index_except<'c>(
+        &'c self,
+        row: Row<'c>,
+        left_out: &[Index<'_>],
+        update: Option<sys::TU_UpdateIndexes::Type>,
+    ) -> Written<'c> {
         // SAFETY: the descriptions are this executor's own, which an error puts an end to.
         let set_ready = |is_ready| unsafe {
-            unchecked.iter().for_each(|index| (*index.info).ii_ReadyForInserts = is_ready);
+            left_out.iter().for_each(|index| (*index.info).ii_ReadyForInserts = is_ready);
         };
-        unchecked.iter().for_each(|index| index.insert_unchecked(new, may_clean));
+        self.arbiters();
         set_ready(false);
-        let written = self.index(new, may_clean.then_some(sys::TU_UpdateIndexes::TU_All));
+        let written = self.index(row, update);
         set_ready(true);
         written
     }

@@ -1,0 +1,136 @@
+//! Enters many new rows into each B-tree in its own key order.
+//!
+//! Most of the cost of a random key is in reaching its leaf page. In order, one key's way there is
+//! mostly that of the last.
+
+use std::ptr::null_mut;
+
+use hashbrown::HashSet;
+
+use super::index::Index;
+use super::relation::ResultRelation;
+use super::row::{FormatId, Kind, Place, Row, StoredSlot};
+use crate::pg::context::new_memory_context;
+use crate::pg::{memory, signals, sys};
+
+/// The caller bounds the memory, so no sort is to use a file.
+const SORT_KB: i32 = 1 << 20;
+
+/// Rows that are in a table, and missing from its B-trees. No search of this transaction finds them,
+/// and it must not commit, until they are [entered](ResultRelation::enter).
+pub struct Unindexed {
+    relation: FormatId,
+    /// It lies below the executor's, and has the sorts.
+    memory: sys::MemoryContext,
+    /// One for each index that [takes sorted entries](Index::takes_sorted).
+    sorts: Vec<*mut sys::Tuplesortstate>,
+    /// In the order in which the rows came.
+    places: Vec<Place>,
+}
+
+impl Unindexed {
+    pub fn rows(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        // SAFETY: the context lasts until this is consumed, or its executor is gone.
+        let sorts = unsafe { sys::MemoryContextMemAllocated(self.memory, true) };
+        sorts + self.places.capacity() * size_of::<Place>()
+    }
+}
+
+impl ResultRelation {
+    /// `None` if no index would gain.
+    pub fn defer_indexes(&self) -> Option<Unindexed> {
+        self.sorted_indexes().next()?;
+        // SAFETY: the indexes are open B-trees of this table, and the sorts are made in the new context.
+        unsafe {
+            let memory =
+                new_memory_context((*self.format.state.0).es_query_cxt, c"parallel_apply sorts");
+            sys::CurrentMemoryContext = memory;
+            let begin = |index: Index<'_>| {
+                let (table, index) = (self.format.relation, index.relation);
+                sys::tuplesort_begin_index_btree(table, index, false, false, SORT_KB, null_mut(), 0)
+            };
+            let sorts = self.sorted_indexes().map(begin).collect();
+            self.format.state.enter();
+            Some(Unindexed { relation: self.format.id, memory, sorts, places: Vec::new() })
+        }
+    }
+
+    /// As [`insert_staged`](Self::insert_staged), but leaves the B-trees for later. Any other index
+    /// raises an error of its own for a duplicate.
+    pub fn insert_unindexed(&self, slots: &[StoredSlot], unindexed: &mut Unindexed) {
+        assert_eq!(unindexed.relation, self.format.id, "the rows are another table's");
+        let sorted: Vec<Index<'_>> = self.sorted_indexes().collect();
+        let has_others = self.indexes().count() > sorted.len();
+        for row in self.store_staged(slots) {
+            for (index, sort) in sorted.iter().zip(&unindexed.sorts) {
+                let Some(mut entry) = index.entry(row) else { continue };
+                let (values, nulls) = entry.as_mut_ptrs();
+                // SAFETY: the values are the index's, and are copied into the sort's own memory.
+                unsafe {
+                    sys::tuplesort_putindextuplevalues(
+                        *sort,
+                        index.relation,
+                        row.tid(),
+                        values,
+                        nulls,
+                    )
+                };
+            }
+            if has_others {
+                assert!(!self.index_except(row, &sorted, None).may_clash);
+            }
+            memory::push(&mut unindexed.places, row.place());
+            row.clear();
+        }
+    }
+
+    /// Enters the rows, and then passes `examine` each that may have a duplicate, in the order in
+    /// which they came.
+    pub fn enter(&self, unindexed: Unindexed, slot: &StoredSlot, mut examine: impl FnMut(Row<'_>)) {
+        let Unindexed { relation, memory, sorts, places } = unindexed;
+        assert_eq!(relation, self.format.id, "the rows are another table's");
+        let mut suspects = HashSet::new();
+        let (mut values, mut nulls) = Index::NO_VALUES;
+        let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
+        self.format.state.enter();
+        // SAFETY: each sort has tuples of its index, of which one lasts until the next is fetched.
+        unsafe {
+            for (index, sort) in self.sorted_indexes().zip(sorts) {
+                let check = match index.reports_duplicates() {
+                    true => sys::IndexUniqueCheck::UNIQUE_CHECK_PARTIAL,
+                    false => sys::IndexUniqueCheck::UNIQUE_CHECK_NO,
+                };
+                sys::tuplesort_performsort(sort);
+                while let Some(tuple) = sys::tuplesort_getindextuple(sort, true).as_mut() {
+                    signals::check_for_interrupts();
+                    let mut tid = tuple.t_tid;
+                    sys::index_deform_tuple(tuple, (*index.relation).rd_att, values, nulls);
+                    let is_unique = index.insert(values, nulls, &mut tid, check, false);
+                    if !is_unique && index.reports_duplicates() {
+                        suspects.insert(Place::from_tid(tid));
+                    }
+                }
+                sys::tuplesort_end(sort);
+            }
+            sys::MemoryContextDelete(memory);
+        }
+        for place in places.into_iter().filter(|place| suspects.contains(place)) {
+            let (table, row) = (self.format.relation, self.format.receive(slot, Kind::Found));
+            let (tid, any) = (&mut place.to_tid(), &raw mut sys::SnapshotAnyData);
+            // SAFETY: the row is in this table, and the slot is for its rows.
+            let is_found =
+                unsafe { sys::table_tuple_fetch_row_version(table, tid, any, row.slot()) };
+            assert!(is_found, "a row stays where it was inserted");
+            examine(row);
+            row.clear();
+        }
+    }
+
+    fn sorted_indexes(&self) -> impl Iterator<Item = Index<'_>> {
+        self.indexes().filter(|index| index.takes_sorted())
+    }
+}
