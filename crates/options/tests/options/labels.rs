@@ -1,6 +1,6 @@
 //! The stored form.
 
-use options::{Error, Invalid, MAX_LABEL_BYTES, Name, Options};
+use options::{Error, Invalid, MAX_LABEL_BYTES, Options};
 
 /// Dumps hold labels, so every later release must read this one.
 const FIRST_RELEASE: &str = concat!(

@@ -3,3 +3,4 @@
 mod labels;
 mod properties;
 mod spellings;
+mod tables;
