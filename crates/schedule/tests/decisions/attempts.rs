@@ -35,6 +35,7 @@ fn each_manner_has_its_reaction_to_each_event() {
         (CONFLICT, ["go", "go", "go", "redo"]),
         (Event::StalePlan, ["go", "wait", "redo", "go"]),
         (Event::NeedsOrder, ["go", "wait", "redo", "redo"]),
+        (Event::NeedsToBeOldest, ["go", "wait", "wait", "redo"]),
         (Event::NeedsOwnCommit, ["go", "go", "redo", "go"]),
         (Event::NeedsTurn, ["go", "go", "go", "redo"]),
     ];
@@ -64,6 +65,17 @@ fn a_surprise_is_believed_once_it_is_seen_as_the_oldest() {
         assert_eq!(job.meet(Event::Surprise, &order), Reaction::LookAgain);
         assert_eq!(job.meet(Event::Surprise, &order), Reaction::Proceed);
         assert_eq!(job.is_tentative(), is_tentative);
+    }
+}
+
+#[test]
+fn an_ordered_trigger_fires_in_the_attempt_that_has_waited_for_it() {
+    let order = order_after(1);
+    let [_, ahead, merged, _] = manners(&order);
+    finish(&order, 2);
+    for (mut job, is_in_order) in [(ahead, true), (merged, false)] {
+        assert_eq!(job.meet(Event::NeedsToBeOldest, &order), Reaction::Proceed);
+        assert_eq!(job.is_in_order(), is_in_order);
     }
 }
 

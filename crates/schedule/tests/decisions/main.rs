@@ -19,4 +19,5 @@ mod read_ahead;
 mod read_pacer;
 mod recall;
 mod resolution;
+mod triggers;
 mod watch;

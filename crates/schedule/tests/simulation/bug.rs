@@ -14,6 +14,7 @@ pub enum Bug {
     ForgetsWhatWasFolded,
     ReversesASerialRun,
     RunsTriggersBesideOthers,
+    IgnoresDeclaredTriggers,
     ConfirmsWhatIsReceived,
     ConfirmsWhatIsNotFlushed,
     OmitsTheFirstTurn,

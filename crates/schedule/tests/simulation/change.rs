@@ -1,6 +1,8 @@
 //! Row changes, and what the leader tells the scheduler about them.
 
-use schedule::{Class, Commit, Key, Payload, Scope, Source, TableId, Target, Transaction};
+use schedule::{
+    Class, Commit, Key, Payload, Scope, Source, TableId, Target, Transaction, Triggers,
+};
 
 /// The second column is the unique one, on the table that has a second unique key.
 pub type Columns = [u32; 2];
@@ -23,6 +25,8 @@ pub enum Edit {
 pub struct Shape {
     pub class: Class,
     pub signature: u64,
+    /// What is declared of its triggers, if they do not make it serial.
+    pub triggers: Option<Triggers>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +103,8 @@ pub struct Remote<'a> {
     pub folds_blindly: bool,
     /// For a planted bug: the scheduler is not told that a table is serial.
     pub hides_triggers: bool,
+    /// For a planted bug: nor is it told of triggers that are declared.
+    pub hides_declared_triggers: bool,
 }
 
 impl Payload for Remote<'_> {
@@ -123,7 +129,7 @@ impl Remote<'_> {
                     scope: Scope(change.table as u32),
                     table: TableId(change.table as u32),
                     class: change.shape.class.min(strictest),
-                    triggers: None,
+                    triggers: change.shape.triggers.filter(|_| !self.hides_declared_triggers),
                     signature: change.shape.signature,
                     needs_room: change.table == 1,
                     locks_per_change: 1,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use schedule::{Positions, WorkerId};
+use schedule::{Positions, Triggers, WorkerId};
 
 use crate::change::Change;
 use crate::server::Server;
@@ -22,6 +22,12 @@ pub enum Promise {
     RealConflicts,
     /// Row locks and retries hide a missed dependency from the other checkers, at a cost in speed.
     Dependencies,
+    /// An ordered trigger fires only once all earlier transactions have committed.
+    TriggersSeeAllEarlier,
+    /// The declared triggers of an attempt fire in the publisher's order.
+    TriggersKeepOrder,
+    /// A transaction that fires a declared trigger shares its commit with no other.
+    TriggersCommitAlone,
     Drains,
 }
 
@@ -77,6 +83,9 @@ situations![
     ReadErrorDiscarded,
     CrashWhileReading,
     ResizedWhileReading,
+    TriggerFiredAhead,
+    TriggerRearranged,
+    TriggerInADeal,
 ];
 
 #[derive(Debug, Default)]
@@ -133,6 +142,28 @@ impl Checkers<'_> {
         }
     }
 
+    /// A change of transaction `index` is about to fire declared triggers. `last` is where in the
+    /// history the attempt has last done so, and is moved here.
+    pub fn trigger(
+        &mut self,
+        server: &Server,
+        index: usize,
+        change: &Change,
+        last: &mut Option<(usize, usize)>,
+    ) {
+        let count = server.applied_count();
+        self.saw_if(count < index, Situation::TriggerFiredAhead);
+        if change.shape.triggers == Some(Triggers::Ordered) && count != index {
+            self.breach(Promise::TriggersSeeAllEarlier, format!("{index} fired after {count}"));
+        }
+        let changes = &self.history[index].changes;
+        let position = changes.iter().position(|other| std::ptr::eq(other, change));
+        let place = (index, position.expect("the change is one of its transaction's"));
+        if let Some(last) = last.replace(place).filter(|last| *last > place) {
+            self.breach(Promise::TriggersKeepOrder, format!("{place:?} fired after {last:?}"));
+        }
+    }
+
     /// Serial apply meets no clash, so one that no earlier group explains comes from the plan.
     pub fn clash_as_oldest(&mut self, index: usize, change: &Change) {
         self.breach(Promise::Dependencies, format!("{index} clashed as the oldest: {change:?}"));
@@ -149,6 +180,9 @@ impl Checkers<'_> {
     /// has reported so many `conflicts`.
     pub fn commit(&mut self, server: &Server, transactions: &Range<usize>, conflicts: usize) {
         let changes = self.history[transactions.clone()].iter().flat_map(|next| &next.changes);
+        if transactions.len() > 1 && changes.clone().any(|change| change.shape.triggers.is_some()) {
+            self.breach(Promise::TriggersCommitAlone, format!("{transactions:?} shared a commit"));
+        }
         if changes.filter(|change| change.misses).count() != conflicts {
             self.breach(Promise::RealConflicts, format!("{transactions:?} reported {conflicts}"));
         }

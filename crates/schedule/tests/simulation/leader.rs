@@ -153,6 +153,7 @@ impl<'a> Leader<'a> {
             was_followed: matches!(source, Source::Follower(_)),
             folds_blindly: self.settings.bug == Some(Bug::FoldsOnAHash),
             hides_triggers: self.settings.bug == Some(Bug::RunsTriggersBesideOthers),
+            hides_declared_triggers: self.settings.bug == Some(Bug::IgnoresDeclaredTriggers),
         };
         self.next += 1;
         self.enqueue(commit, source, remote, position_after(self.next));

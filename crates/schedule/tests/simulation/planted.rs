@@ -49,6 +49,13 @@ fn running_a_trigger_beside_other_transactions_is_caught() {
 }
 
 #[test]
+fn ignoring_declared_triggers_is_caught() {
+    let promises =
+        [Promise::TriggersSeeAllEarlier, Promise::TriggersKeepOrder, Promise::TriggersCommitAlone];
+    assert_caught(Bug::IgnoresDeclaredTriggers, &promises);
+}
+
+#[test]
 fn confirming_what_is_only_received_is_caught() {
     assert_caught(Bug::ConfirmsWhatIsReceived, &[Promise::TruthfulFeedback]);
 }

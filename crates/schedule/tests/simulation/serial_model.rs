@@ -48,7 +48,13 @@ fn change() -> impl Strategy<Value = Change> {
                 4 => Edit::Update { new_id: other_id, set },
                 _ => Edit::Update { new_id: id, set },
             };
-            Change { table, id, edit, shape: Shape { class, signature }, misses: false }
+            Change {
+                table,
+                id,
+                edit,
+                shape: Shape { class, signature, triggers: None },
+                misses: false,
+            }
         },
     )
 }

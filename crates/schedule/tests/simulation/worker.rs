@@ -7,11 +7,12 @@ use std::time::Duration;
 use pgoutput::Lsn;
 use schedule::failure::{ErrorKind, Response};
 use schedule::{
-    Assignment, Class, Command, Event, Job, Mode, Reaction, Step, Task, Turn, Wait, WorkerId,
+    Assignment, Class, Command, Event, Job, Mode, Reaction, Step, Task, Triggers, Turn, Wait,
+    WorkerId,
 };
 
 use crate::bug::Bug;
-use crate::change::{Change, Edit, Remote};
+use crate::change::{Change, Edit, Remote, Shape};
 use crate::check::{Checkers, Situation};
 use crate::database::{Obstacle, Owner};
 use crate::server::Server;
@@ -79,6 +80,8 @@ pub struct Worker<'a> {
     wait: Option<Wait>,
     held_conflicts: Vec<Row<'a>>,
     logged_conflicts: usize,
+    /// The transaction and the change for which the attempt has last fired declared triggers.
+    last_fired: Option<(usize, usize)>,
 }
 
 impl<'a> Worker<'a> {
@@ -98,6 +101,7 @@ impl<'a> Worker<'a> {
             wait: None,
             held_conflicts: Vec::new(),
             logged_conflicts: 0,
+            last_fired: None,
         }
     }
 
@@ -223,7 +227,7 @@ impl<'a> Worker<'a> {
     }
 
     fn start(&mut self, task: Task, checkers: &mut Checkers<'_>) {
-        (self.phase, self.logged_conflicts) = (Phase::Attempting, 0);
+        (self.phase, self.logged_conflicts, self.last_fired) = (Phase::Attempting, 0, None);
         match task {
             Task::Planned { count } => self.plan_steps(0..count),
             Task::Ahead { index } => {
@@ -260,8 +264,12 @@ impl<'a> Worker<'a> {
     }
 
     fn plan(&mut self, row: Row<'a>) {
-        if row.change.shape.class == Class::Serial {
+        let Shape { class, triggers, .. } = row.change.shape;
+        if class == Class::Serial || triggers.is_some() {
             self.actions.push_back(Action::Meet(Event::NeedsTurn));
+        }
+        if triggers == Some(Triggers::Ordered) && self.bug != Some(Bug::IgnoresDeclaredTriggers) {
+            self.actions.push_back(Action::Meet(Event::NeedsToBeOldest));
         }
         self.actions.push_back(Action::Apply(row));
     }
@@ -357,6 +365,12 @@ impl<'a> Worker<'a> {
             let first = self.transactions.iter().find_map(|remote| remote.index);
             let first = first.filter(|_| self.job.is_merged()).unwrap_or(row.index);
             checkers.change(server, self.id, first, row.index, row.change);
+        }
+        if row.change.shape.triggers.is_some() {
+            assert!(!self.job.is_following(), "a trigger is never run in a stream");
+            checkers.saw_if(self.job.is_merged(), Situation::TriggerRearranged);
+            checkers.saw_if(self.is_in_a_deal(), Situation::TriggerInADeal);
+            checkers.trigger(server, row.index, row.change, &mut self.last_fired);
         }
         if server.failing == Some(row.index) {
             self.actions.push_front(Action::Raise(row.index));

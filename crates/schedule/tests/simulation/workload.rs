@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use pgoutput::Lsn;
-use schedule::{Class, WorkerId};
+use schedule::{Class, Triggers, WorkerId};
 
 use crate::change::{Change, Edit, Shape, UNIQUE_TABLE};
 use crate::database::{Database, IDS, Obstacle, Owner, Rows, TABLES};
@@ -75,6 +75,7 @@ struct Mix {
     missing_rows: u32,
     reshapes: u32,
     triggers: u32,
+    declared_triggers: u32,
     prepares: u32,
     streams: u32,
     unbounded: u32,
@@ -102,6 +103,7 @@ pub fn generate(rng: &mut Rng, is_backlog: bool) -> Vec<Published> {
         missing_rows: pick(rng, &[0, 0, 15]),
         reshapes: pick(rng, &[0, 0, 5, 25]),
         triggers: pick(rng, &[0, 0, 0, 5]),
+        declared_triggers: pick(rng, &[0, 0, 0, 60]),
         prepares: pick(rng, &[0, 0, 15]),
         streams: pick(rng, &[0, 0, 10, 40]),
         unbounded: pick(rng, &[0, 0, 0, 8]),
@@ -110,21 +112,28 @@ pub fn generate(rng: &mut Rng, is_backlog: bool) -> Vec<Published> {
         (mix.triggers, mix.streams, mix.unbounded) = (0, mix.streams / 10, 0);
     }
     let length = rng.usize(if is_backlog { 40..=90 } else { 5..=36 });
-    let mut shapes = std::array::from_fn(|table| shape(rng, table));
+    let mut shapes = std::array::from_fn(|table| shape(rng, table, &mix));
     if is_backlog && percent(rng, 30) {
         // No key shows who wants a unique value, so the hands of a deal meet in its lock.
         (mix.tables, mix.ids, mix.reshapes, mix.longest) = (&[UNIQUE_TABLE], IDS, 0, 2);
-        shapes[UNIQUE_TABLE] = Shape { class: Class::Keyed, signature: 0 };
+        shapes[UNIQUE_TABLE] = Shape { class: Class::Keyed, signature: 0, triggers: None };
     }
     let database = Database::default();
     let mut generator = Generator { rng, mix, shapes, database, undecided: Vec::new() };
     (0..length).map(|index| generator.transaction(index)).collect()
 }
 
-fn shape(rng: &mut Rng, table: usize) -> Shape {
+fn shape(rng: &mut Rng, table: usize, mix: &Mix) -> Shape {
     let freest = if table == UNIQUE_TABLE { Class::Keyed } else { Class::Free };
     let class = pick(rng, &[freest, freest, freest, Class::Keyed, Class::Ordered]);
-    Shape { class, signature: rng.u64(..3) }
+    let triggers = percent(rng, mix.declared_triggers)
+        .then(|| pick(rng, &[Triggers::Ordered, Triggers::Independent]));
+    let class = match triggers {
+        Some(Triggers::Ordered) => Class::Ordered,
+        Some(_) => class.max(Class::Keyed),
+        None => class,
+    };
+    Shape { class, signature: rng.u64(..3), triggers }
 }
 
 impl Generator<'_> {
@@ -161,11 +170,11 @@ impl Generator<'_> {
         let (rng, mix) = (&mut *self.rng, &self.mix);
         let (table, id) = (pick(rng, mix.tables), rng.usize(..mix.ids));
         if percent(rng, mix.reshapes) {
-            self.shapes[table] = shape(rng, table);
+            self.shapes[table] = shape(rng, table, mix);
         }
         let mut shape = self.shapes[table];
         if percent(rng, mix.triggers) {
-            shape.class = Class::Serial;
+            (shape.class, shape.triggers) = (Class::Serial, None);
         }
         // Few values for the unique key, so that rows hand them to one another.
         let columns = [rng.u32(..), rng.u32(..if table == UNIQUE_TABLE { 7 } else { u32::MAX })];
