@@ -31,5 +31,6 @@ mod support;
 mod table_sync;
 mod tables;
 mod topology;
+mod triggers;
 mod twins;
 mod two_phase;

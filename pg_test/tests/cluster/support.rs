@@ -5,6 +5,12 @@ use pg_test::{Background, Config, Database, Pair, Session, Subscription};
 /// The `FROM` and `WHERE` clauses that select the workers from `pg_stat_activity`.
 pub const WORKERS: &str = "pg_stat_activity WHERE backend_type = 'parallel_apply worker'";
 
+/// Creates `nap(milliseconds)`. It claims to be immutable, so that a table that calls it is still
+/// applied in parallel.
+pub const NAP: &str =
+    "CREATE FUNCTION nap(milliseconds int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS
+                     $$ BEGIN PERFORM pg_sleep(milliseconds / 1000.0); RETURN true; END $$;";
+
 /// A publisher that streams any transaction of more than some 500 rows.
 pub fn streaming_publisher() -> Config {
     Config::stock().set("logical_decoding_work_mem", "64kB")
@@ -106,6 +112,23 @@ pub fn wait_for_writers(subscriber: &Database, table: &str, count: u32) {
         ),
         &count.to_string(),
     );
+}
+
+/// The ids of the leader and the workers of the one subscription.
+pub fn apply_pids(subscriber: &Database) -> Vec<u32> {
+    let pids = subscriber.rows(
+        "SELECT leader_pid FROM parallel_apply.status UNION SELECT pid FROM parallel_apply.workers
+         ORDER BY 1",
+    );
+    pids.iter().map(|pid| pid.parse().expect("the process runs")).collect()
+}
+
+/// Sets the option `triggers` of `table`.
+#[track_caller]
+pub fn declare_triggers(subscriber: &Database, table: &str, triggers: &str) {
+    subscriber.execute(&format!(
+        "SELECT parallel_apply.set_table_option('{table}', 'triggers', '{triggers}')"
+    ));
 }
 
 /// Waits until no leader and no worker is left.

@@ -23,7 +23,9 @@ mod write_order;
 
 use pg_test::{Config, Database, Session, Subscription};
 
-use crate::support::{block_a_worker, commit_each, wait_for_receipt, wait_for_writers};
+use crate::support::{
+    NAP, apply_pids, block_a_worker, commit_each, wait_for_receipt, wait_for_writers,
+};
 
 /// The workers of a subscription whose test does not choose.
 const WORKER_COUNT: u32 = 4;
@@ -35,11 +37,6 @@ const ITEMS: &str = "CREATE TABLE item (id int PRIMARY KEY, val int NOT NULL DEF
 
 /// A value that does not compress, and so is stored in the TOAST table.
 const TOASTED: &str = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 300))";
-
-/// Creates `nap(milliseconds)`. It claims to be immutable, so that a table that calls it is still
-/// applied in parallel.
-const NAP: &str = "CREATE FUNCTION nap(milliseconds int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS
-                     $$ BEGIN PERFORM pg_sleep(milliseconds / 1000.0); RETURN true; END $$;";
 
 /// A subscriber on which workers that ran ahead keep their work while an earlier one is blocked.
 fn patient() -> Config {
@@ -69,13 +66,4 @@ fn wait_for_waiter(database: &Database, blocker: &mut Session) -> u32 {
 /// Commits so many cheap transactions that the groups after them are sized for hundreds.
 fn commit_quick_transactions(publisher: &Database) {
     commit_each(publisher, 5000, "INSERT INTO other VALUES (i)");
-}
-
-/// The ids of the leader and the workers of the one subscription.
-fn apply_pids(subscriber: &Database) -> Vec<u32> {
-    let pids = subscriber.rows(
-        "SELECT leader_pid FROM parallel_apply.status UNION SELECT pid FROM parallel_apply.workers
-         ORDER BY 1",
-    );
-    pids.iter().map(|pid| pid.parse().expect("the process runs")).collect()
 }
