@@ -3,9 +3,12 @@
 use pg_test::{Config, Installation, Node, Pair, Shutdown, SqlState, Subscription, run};
 
 use super::node_with_subscription;
-use crate::support::{insert_items, pair_with_items, wait_for_no_apply_process, with_items};
+use crate::support::{
+    declare_triggers, insert_items, pair_with_items, wait_for_no_apply_process, with_items,
+};
 
 const LABELS: &str = "SELECT label FROM pg_shseclabel";
+const TABLE_LABELS: &str = "SELECT label FROM pg_seclabel";
 const OWN_OPTIONS: &str =
     "SELECT subname, option, value FROM parallel_apply.options WHERE source = 'subscription'";
 
@@ -159,8 +162,13 @@ fn the_way_out_leaves_nothing_behind() {
     pair.publisher.execute(&insert_items(1, 10));
     subscription.assert_converges();
     subscriber.wait_for(slots, "parallel_apply_conflict_detection");
+    declare_triggers(subscriber, "item", "ordered");
 
     subscriber.execute("SELECT parallel_apply.reset_option(subname) FROM parallel_apply.status");
+    subscriber.execute(
+        "SELECT parallel_apply.reset_table_option(objoid) FROM pg_seclabel
+         WHERE provider = 'parallel_apply'",
+    );
     subscription.wait_for_state("stock");
     wait_for_no_apply_process(subscriber);
     subscriber.wait_for(slots, "");
@@ -178,12 +186,18 @@ fn the_way_out_leaves_nothing_behind() {
 #[test]
 fn without_preloading_a_label_can_only_be_removed() {
     let node = node_with_subscription(Config::preloaded());
-    node.execute("SELECT parallel_apply.set_workers('sub', 2)");
+    node.execute("SELECT parallel_apply.set_workers('sub', 2); CREATE TABLE item ()");
+    declare_triggers(&node, "item", "ordered");
     node.set("shared_preload_libraries", "");
     node.restart(Shutdown::Fast);
 
     let views = ["status", "workers", "tables", "options", "conflicts"];
-    let calls = ["set_workers('sub', 1)", "reset_stats()", "wait_for_lsn('sub', '0/1', '1s')"];
+    let calls = [
+        "set_workers('sub', 1)",
+        "set_table_option('item', 'triggers', 'serial')",
+        "reset_stats()",
+        "wait_for_lsn('sub', '0/1', '1s')",
+    ];
     for object in views.into_iter().chain(calls) {
         let error = node.error(&format!("SELECT * FROM parallel_apply.{object}"));
         assert_eq!(error.code(), &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, "{object}");
@@ -194,5 +208,6 @@ fn without_preloading_a_label_can_only_be_removed() {
     assert_eq!(node.query(findings), "error|t");
 
     node.execute("SELECT parallel_apply.reset_option('sub')");
-    assert_eq!(node.query(LABELS), "");
+    node.execute("SELECT parallel_apply.reset_table_option('item')");
+    assert_eq!(node.query(LABELS) + &node.query(TABLE_LABELS), "");
 }
