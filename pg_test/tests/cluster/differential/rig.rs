@@ -4,10 +4,10 @@ use fastrand::Rng;
 use pg_test::{Config, Installation, Node, Subscription, assert_same_data, assert_same_tables};
 
 use super::chance::{one_in, pick};
-use super::schema::Table;
+use super::schema::{SHARED_AUDIT, Table, Triggers};
 use super::workload::Workload;
 use crate::copy::Report;
-use crate::support::{flush_wal, streaming_publisher};
+use crate::support::{declare_triggers, flush_wal, streaming_publisher};
 
 const STEPS_BEFORE_COPY: u32 = 300;
 
@@ -30,11 +30,15 @@ impl Rig {
         let oracle = Node::start("stock", Config::stock());
         let subscriber =
             Node::start("subscriber", config.set("parallel_apply.min_parallel_copy_size", 0));
+        subscriber.execute("CREATE EXTENSION parallel_apply");
         for table in tables {
             eprintln!("{table:?}");
             publisher.execute(&table.publisher_ddl());
             oracle.execute(&table.subscriber_ddl());
             subscriber.execute(&table.subscriber_ddl());
+            if let [_, .., freest] = table.true_declarations() {
+                declare_triggers(&subscriber, &table.name, freest);
+            }
         }
         let mut history = Workload::new(rng.clone(), &publisher, tables, two_phase);
         history.run(STEPS_BEFORE_COPY);
@@ -61,6 +65,12 @@ impl Rig {
             .option("group_transactions", groups)
             .option("memory_limit", pick(rng, &["16MB", "256MB"]))
             .create();
+        // Tables are copied side by side, and so in no order.
+        if tables.iter().any(|table| table.triggers() == Some(Triggers::Ordered)) {
+            for node in [&oracle, &subscriber] {
+                node.execute(&format!("TRUNCATE {SHARED_AUDIT}"));
+            }
+        }
         let table_names = tables.iter().map(|table| table.name.clone()).collect();
         let rig = Self { parallel, stock, table_names, subscriber, oracle, publisher };
         rig.assert_agree();

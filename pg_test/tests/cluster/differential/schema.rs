@@ -37,8 +37,19 @@ enum Extra {
     GeneratedColumn,
     SecondaryIndex,
     Partitions,
-    AuditTrigger,
+    AuditTrigger(Triggers),
 }
+
+/// The most that is true of a table's trigger, and what is declared at first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Triggers {
+    Serial,
+    Ordered,
+    Independent,
+}
+
+/// The log that all `ordered` triggers share.
+pub const SHARED_AUDIT: &str = "shared_audit";
 
 #[derive(Debug)]
 pub struct Table {
@@ -67,6 +78,7 @@ impl Table {
         let key_type = pick(rng, &key_types[..if keyless { 3 } else { 4 }]);
         let unique_tag = !keyless && one_in(rng, 3);
 
+        let triggers = pick(rng, &[Triggers::Serial, Triggers::Ordered, Triggers::Independent]);
         let extras = [
             (Extra::DroppedColumn, 3, true),
             // The whole row would never match, for lack of this column's value.
@@ -75,7 +87,7 @@ impl Table {
             (Extra::SecondaryIndex, 2, true),
             // Every unique index of a partitioned table must hold the partition key.
             (Extra::Partitions, 3, !unique_tag && identity != UniqueIndex),
-            (Extra::AuditTrigger, 8, true),
+            (Extra::AuditTrigger(triggers), 8, true),
         ];
         let extras = extras
             .into_iter()
@@ -104,11 +116,18 @@ impl Table {
         repeat_with(|| Self::random(rng, number, two_phase)).find(Self::is_partitioned).unwrap()
     }
 
+    /// A random table that has a trigger of this kind.
+    pub fn audited(rng: &mut Rng, number: u32, two_phase: bool, triggers: Triggers) -> Self {
+        let is_wanted = |table: &Self| table.triggers() == Some(triggers);
+        repeat_with(|| Self::random(rng, number, two_phase)).find(is_wanted).unwrap()
+    }
+
     /// Whether it has a key, no partitions, and nothing that runs code for a row. Workers keep the
     /// most state for such a table.
     pub fn is_plain(&self) -> bool {
         use Extra::*;
-        let is_elaborate = |extra| matches!(extra, &(GeneratedColumn | Partitions | AuditTrigger));
+        let is_elaborate =
+            |extra| matches!(extra, &(GeneratedColumn | Partitions | AuditTrigger(_)));
         self.has_key() && !self.extras.iter().any(is_elaborate)
     }
 
@@ -117,7 +136,23 @@ impl Table {
     }
 
     pub fn has_trigger(&self) -> bool {
-        self.extras.contains(&Extra::AuditTrigger)
+        self.triggers().is_some()
+    }
+
+    pub fn triggers(&self) -> Option<Triggers> {
+        self.extras.iter().find_map(|extra| match extra {
+            Extra::AuditTrigger(triggers) => Some(*triggers),
+            _ => None,
+        })
+    }
+
+    /// The values of the option `triggers` that are true of it. The last allows the most.
+    pub fn true_declarations(&self) -> &'static [&'static str] {
+        match self.triggers() {
+            Some(Triggers::Serial) => &["serial"],
+            Some(Triggers::Ordered) => &["serial", "ordered"],
+            Some(Triggers::Independent) | None => &["serial", "ordered", "independent"],
+        }
     }
 
     pub fn has_key(&self) -> bool {
@@ -204,22 +239,33 @@ impl Table {
                         more += &format!("CREATE TABLE {leaf} PARTITION OF {name} {bound};");
                     }
                 }
-                Extra::AuditTrigger => more += &audit_ddl(name),
+                Extra::AuditTrigger(triggers) => more += &audit_ddl(name, *triggers),
             }
         }
         format!("CREATE TABLE {name} ({}) {partitioning}; {more}", columns.join(", "))
     }
 }
 
-/// Numbers every change of a table, so that a reordered, folded or repeated one shows.
-fn audit_ddl(table: &str) -> String {
+/// Numbers every change, so that a reordered, folded or repeated one shows. The numbers count the
+/// changes of the table, of all `ordered` tables, or of one key.
+fn audit_ddl(table: &str, triggers: Triggers) -> String {
+    let (audit, series) = match triggers {
+        Triggers::Serial => (format!("{table}_audit"), "''"),
+        Triggers::Ordered => (SHARED_AUDIT.to_owned(), "''"),
+        Triggers::Independent => (
+            format!("{table}_audit"),
+            "coalesce(NEW.part || ' ' || NEW.id, OLD.part || ' ' || OLD.id)",
+        ),
+    };
     format!(
-        "CREATE TABLE {table}_audit (position int, operation text, old_val int, new_val int);
-         CREATE INDEX ON {table}_audit (position);
+        "CREATE TABLE IF NOT EXISTS {audit}
+           (series text, position int, source text, operation text, old_val int, new_val int);
+         CREATE INDEX IF NOT EXISTS {audit}_order ON {audit} (series, position);
          CREATE FUNCTION {table}_note() RETURNS trigger LANGUAGE plpgsql AS $$
          BEGIN
-           INSERT INTO public.{table}_audit
-           SELECT coalesce(max(position), 0) + 1, TG_OP, OLD.val, NEW.val FROM public.{table}_audit;
+           INSERT INTO public.{audit}
+           SELECT {series}, coalesce(max(position), 0) + 1, '{table}', TG_OP, OLD.val, NEW.val
+           FROM public.{audit} WHERE series = {series};
            RETURN NULL;
          END $$ SET enable_seqscan = off;
          CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON {table}

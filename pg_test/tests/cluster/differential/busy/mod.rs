@@ -14,7 +14,7 @@ use pg_test::Config;
 use super::WORKER_COUNTS;
 use super::chance::{one_in, pick};
 use super::rig::Rig;
-use super::schema::Table;
+use super::schema::{Table, Triggers};
 use super::workload::Workload;
 use crate::support::flush_wal;
 use sessions::Sessions;
@@ -27,18 +27,24 @@ const MAX_BURSTS: u32 = 1000;
 const FAILPOINTS: [&str; 6] =
     ["", "deal=always", "anywhere=accept", "anywhere=discard", "", "anywhere=accept, deal=always"];
 
+/// The same for the trigger of a third table. Five, so that each meets every failpoint.
+const TRIGGERS: [Option<Triggers>; 5] =
+    [None, Some(Triggers::Ordered), Some(Triggers::Independent), None, None];
+
 #[test]
 fn a_busy_subscriber_gets_stocks_result() {
     for seed in pg_test::seeds(3, 100) {
-        run(&mut Rng::with_seed(seed), FAILPOINTS[seed as usize % FAILPOINTS.len()]);
+        let failpoints = FAILPOINTS[seed as usize % FAILPOINTS.len()];
+        run(&mut Rng::with_seed(seed), failpoints, TRIGGERS[seed as usize % TRIGGERS.len()]);
     }
 }
 
-fn run(rng: &mut Rng, failpoints: &str) {
+fn run(rng: &mut Rng, failpoints: &str, triggers: Option<Triggers>) {
     eprintln!("failpoints = '{failpoints}'");
     let two_phase = one_in(rng, 4);
     let mut tables = vec![Table::plain(rng, 0), Table::partitioned(rng, 1, two_phase)];
-    tables.extend((2..rng.u32(2..=4)).map(|n| Table::random(rng, n, two_phase)));
+    tables.extend(triggers.map(|triggers| Table::audited(rng, 2, two_phase, triggers)));
+    tables.extend((tables.len() as u32..rng.u32(2..=4)).map(|n| Table::random(rng, n, two_phase)));
     // A deadlock must end by a session's `lock_timeout`, and not by an error in apply.
     let config = Config::preloaded()
         .set("deadlock_timeout", "20s")

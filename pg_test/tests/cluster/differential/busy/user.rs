@@ -46,8 +46,10 @@ impl<'a> User<'a> {
 
     fn table_for(&mut self, chore: Chore) -> &'a Table {
         let favors_plain = !one_in(&mut self.rng, 3);
+        let has_triggers = self.tables.iter().any(Table::has_trigger);
         let suits = |table: &&Table| match chore {
             Chore::Reattach => table.is_partitioned(),
+            Chore::DeclareTriggers => table.has_trigger() || !has_triggers,
             Chore::RebuildKey if !table.has_key() => false,
             _ if favors_plain => table.is_plain(),
             _ => true,
@@ -124,6 +126,13 @@ impl<'a> User<'a> {
                      {verb} {privilege} ON {either} {preposition} visitor"
                 )
             }
+            Chore::DeclareTriggers if one_in(rng, 4) => {
+                format!("SELECT parallel_apply.reset_table_option('{either}')")
+            }
+            Chore::DeclareTriggers => format!(
+                "SELECT parallel_apply.set_table_option('{either}', 'triggers', '{}')",
+                pick(rng, table.true_declarations())
+            ),
             Chore::TemporaryTable => format!(
                 "CREATE TEMP TABLE scratch (id int PRIMARY KEY, body text) ON COMMIT DROP;
                  INSERT INTO scratch VALUES (1, ''); {}",
