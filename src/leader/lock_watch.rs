@@ -72,6 +72,7 @@ impl LockWatch {
                 turn: workers.slot(worker).turn(),
                 can_yield: can_yield(worker),
                 is_reading: workers.slot(worker).is_reading(),
+                is_firing: workers.slot(worker).is_firing(),
                 blocked,
             }
         });

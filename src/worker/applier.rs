@@ -110,7 +110,7 @@ impl<'x> Applier<'x> {
             attempt.meet(Event::NeedsOwnCommit, "another subscription has the table too");
         }
         if triggers == Some(Triggers::Ordered) {
-            attempt.meet(Event::NeedsToBeOldest, "an earlier group has been given back");
+            attempt.await_triggers_turn();
         }
 
         if runs_queries {

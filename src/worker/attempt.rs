@@ -137,9 +137,21 @@ impl Attempt {
     pub fn start(&mut self) {
         self.held.clear();
         self.began = self.step_began;
-        row_wait::set_patience(self.job.patience().map(|patience| (patience, &self.slot().order)));
-        self.me.set_reading(self.job.is_reading());
+        self.prepare_for_locks();
         self.allow_yield(self.job.is_tentative());
+    }
+
+    /// Waits until an ordered trigger may fire.
+    #[inline]
+    pub fn await_triggers_turn(&mut self) {
+        self.meet(Event::NeedsToBeOldest, "an earlier group has been given back");
+        self.prepare_for_locks();
+    }
+
+    #[inline]
+    fn prepare_for_locks(&self) {
+        row_wait::set_patience(self.job.patience().map(|patience| (patience, &self.slot().order)));
+        self.me.describe_attempt(&self.job);
     }
 
     /// Begins the local transaction, unless it is open.

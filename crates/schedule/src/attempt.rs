@@ -54,6 +54,9 @@ pub(crate) enum Manner {
     Ahead,
     /// Transactions whose changes are reordered and folded. It never comes to be in order.
     Merged,
+    /// One merged transaction that is the oldest, and has come to its ordered triggers. A redo would
+    /// leave gaps in their sequences, so it waits for locks as stock does, short of a deadlock.
+    Firing,
     /// A stream, ahead of its commit on the publisher.
     Following,
     /// Looking rows up while it waits for its turn. It writes nothing, and gives up at anything.
@@ -84,7 +87,7 @@ impl Attempt {
     /// `has_turn` is false while it follows a stream that has not ended.
     #[inline]
     pub(crate) fn meet(&mut self, event: Event, has_turn: bool, order: &CommitOrder) -> Reaction {
-        use Manner::{Ahead, Following, InOrder, Merged, Reading};
+        use Manner::{Ahead, Firing, Following, InOrder, Merged, Reading};
         debug_assert!(!self.is_sealed, "{event:?} was met after the commit had begun");
         match (event, self.manner) {
             (_, Reading) => Reaction::StartOver,
@@ -100,10 +103,12 @@ impl Attempt {
 
             // The conflicts of the changes that were folded away would go unreported.
             (Event::Conflict { hides_others: true, .. }, manner) => {
-                assert_eq!(manner, Merged, "only a merged attempt folds changes");
+                assert!(matches!(manner, Merged | Firing), "only a merged attempt folds changes");
                 Reaction::StartOver
             }
-            (Event::Conflict { bytes, .. }, Ahead | Merged) if self.held_bytes < MAX_HELD_BYTES => {
+            (Event::Conflict { bytes, .. }, Ahead | Merged | Firing)
+                if self.held_bytes < MAX_HELD_BYTES =>
+            {
                 self.held_bytes += bytes;
                 Reaction::Proceed
             }
@@ -113,17 +118,24 @@ impl Attempt {
             (Event::Conflict { .. } | Event::StalePlan | Event::NeedsOrder, InOrder | Ahead) => {
                 self.become_oldest(order)
             }
-            (Event::Conflict { .. } | Event::StalePlan | Event::NeedsOrder, Merged | Following) => {
-                Reaction::StartOver
-            }
+            (
+                Event::Conflict { .. } | Event::StalePlan | Event::NeedsOrder,
+                Merged | Firing | Following,
+            ) => Reaction::StartOver,
 
-            (Event::NeedsToBeOldest, InOrder | Ahead | Merged) => self.become_oldest(order),
+            (Event::NeedsToBeOldest, InOrder | Ahead | Merged | Firing) => {
+                let reaction = self.become_oldest(order);
+                if (reaction, self.manner, self.count) == (Reaction::Proceed, Merged, 1) {
+                    self.manner = Firing;
+                }
+                reaction
+            }
             (Event::NeedsToBeOldest, Following) => Reaction::StartOver,
 
-            (Event::NeedsOwnCommit, InOrder | Ahead | Following) => Reaction::Proceed,
+            (Event::NeedsOwnCommit, InOrder | Ahead | Firing | Following) => Reaction::Proceed,
             (Event::NeedsOwnCommit, Merged) => Reaction::StartOver,
 
-            (Event::NeedsTurn, InOrder | Ahead | Merged) => Reaction::Proceed,
+            (Event::NeedsTurn, InOrder | Ahead | Merged | Firing) => Reaction::Proceed,
             (Event::NeedsTurn, Following) => Reaction::StartOver,
 
             (Event::End, _) => {

@@ -301,6 +301,12 @@ impl Job {
         self.is(Manner::Merged)
     }
 
+    /// Whether it is tentative, and yet should be redone only if it must be.
+    #[inline]
+    pub fn is_firing(&self) -> bool {
+        self.is(Manner::Firing)
+    }
+
     #[inline]
     pub fn is_following(&self) -> bool {
         self.is(Manner::Following)

@@ -7,7 +7,9 @@ use hashbrown::HashMap;
 
 use crate::assignment::Step;
 use crate::ids::Turn;
-use crate::transaction::{Change, Class, Key, Payload, Scope, TableId, Transaction, Triggers};
+use crate::transaction::{
+    Change, Class, Commit, Key, Payload, Scope, TableId, Transaction, Triggers,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
@@ -84,6 +86,9 @@ pub(crate) struct Planner {
     needing_room: usize,
     /// Triggers keep their order across tables too, so all that follow such a one go last as well.
     has_deferred_trigger: bool,
+    /// The last turn that may decide a prepared transaction. A row waits for that by its lock, but
+    /// a trigger may fire before the row does.
+    last_decision: Turn,
 }
 
 impl Planner {
@@ -126,6 +131,9 @@ impl Planner {
     /// Plans the last transaction of `group`.
     pub(crate) fn add<P: Payload>(&mut self, group: &[Transaction<P>]) {
         let index = group.len() - 1;
+        if group[index].commit == Commit::Own && group[index].changes.is_empty() {
+            self.last_decision = group[index].turn;
+        }
         for (position, change) in group[index].changes.iter().enumerate() {
             let (transaction, position) = (index as u32, position as u32);
             let step = Step {
@@ -211,8 +219,9 @@ impl Planner {
             };
             self.rewrites = self.rewrites.max(touch.rewrites);
         }
-        if target.triggers == Some(Triggers::Ordered) {
-            step.after = self.first.previous();
+        if let Some(triggers) = target.triggers {
+            let seen = if triggers == Triggers::Independent { self.last_decision } else { turn };
+            step.after = step.after.max(seen.min(self.first.previous()));
         }
         defer |= target.triggers.is_some() && self.has_deferred_trigger;
         defer = self.reorder && (defer || step.after > self.finished);

@@ -30,6 +30,8 @@ pub struct Watched {
     pub can_yield: bool,
     /// Whether it is [reading ahead](crate::Task::ReadAhead).
     pub is_reading: bool,
+    /// Whether it is [firing](crate::Job::is_firing), and so yields only in a cycle that shows.
+    pub is_firing: bool,
     pub blocked: Option<Blocked>,
 }
 
@@ -51,7 +53,7 @@ pub fn must_yield(workers: &[Watched], order: &CommitOrder) -> Vec<WorkerId> {
         let Some(blocked) = &waiter.blocked else { return false };
         let is_later = waiter.turn.is_some_and(|turn| holder.turn.is_none_or(|other| other > turn));
         (is_later || holder.worker == waiter.worker)
-            && (blocked.overdue || blocked.by.contains(&holder.worker))
+            && ((blocked.overdue && !holder.is_firing) || blocked.by.contains(&holder.worker))
     };
     workers
         .iter()

@@ -14,6 +14,7 @@ fn open_stream(worker: usize) -> Watched {
         turn: None,
         can_yield: true,
         is_reading: false,
+        is_firing: false,
         blocked: None,
     }
 }
@@ -93,4 +94,11 @@ fn a_blocked_worker_yields_at_once_if_its_turn_is_recalled() {
 fn a_blocked_reader_yields_at_once() {
     let reader = |worker, turn| Watched { is_reading: true, ..at_turn(worker, turn) };
     assert_eq!(yielders(&[at_turn(0, 1), blocked(reader(1, 2), &[]), reader(2, 3)]), [1]);
+}
+
+#[test]
+fn a_worker_that_fires_ordered_triggers_yields_only_in_a_cycle() {
+    let firing = || Watched { is_firing: true, ..at_turn(0, 1) };
+    assert_eq!(yielders(&[overdue(firing()), at_turn(1, 2)]), [1]);
+    assert_eq!(yielders(&[blocked(firing(), &[0]), at_turn(1, 2)]), [0]);
 }

@@ -147,6 +147,7 @@ impl Leader {
                 turn: worker.job.turn(),
                 can_yield: worker.job.is_tentative(),
                 is_reading: worker.job.is_reading(),
+                is_firing: worker.job.is_firing(),
                 blocked: blocked(worker),
             })
             .collect();

@@ -257,6 +257,7 @@ impl<'a> Leader<'a> {
                 },
                 can_yield: worker.job.is_tentative(),
                 is_reading: worker.is_reading() && self.settings.bug != Some(Bug::ReadersWait),
+                is_firing: worker.job.is_firing(),
                 blocked: worker.blocked_by.map(|_| Blocked { by: self.blockers(worker), overdue }),
             })
             .collect();
