@@ -47,6 +47,12 @@ impl<'c> Leaf<'c> {
         self.relation.has_triggers()
     }
 
+    /// If so, a row must be [locked](Self::lock) before it is updated or deleted.
+    #[inline]
+    pub fn has_triggers_before_changes(self) -> bool {
+        self.relation.has_triggers_before_changes()
+    }
+
     pub fn has_key(self) -> bool {
         self.relation.identity_index().is_some()
     }

@@ -12,6 +12,9 @@ use crate::pg::{Oid, SqlState, xact};
 /// After this many changes a table is not kept, which frees whatever its executor has leaked.
 const MAX_CHANGES_KEPT: u32 = 1 << 14;
 
+/// A trigger's function may leak more.
+const MAX_CHANGES_KEPT_WITH_TRIGGERS: u32 = 1 << 8;
+
 /// It needs a snapshot, and is [closed](Self::close) or [kept](Self::keep), or else left to the abort.
 pub struct Table<'x> {
     executor: Executor<'x, LeafState>,
@@ -52,11 +55,17 @@ impl<'x> Table<'x> {
         self.executor.close();
     }
 
-    /// As [`close`](Self::close), but keeps what it can. The table's rows must run no user's code,
-    /// which may hold on to things between them.
+    /// As [`close`](Self::close), but keeps what it can. The table's rows must run no user's code
+    /// but triggers, since that may hold on to things between them.
     pub fn keep(self) -> Option<KeptTable> {
         let has_batch = self.leaves().any(|leaf| leaf.state.batch.was_ever_used());
-        if has_batch || self.state.changes >= MAX_CHANGES_KEPT {
+        // A trigger is told which columns are updated, and the next update may well set all.
+        let is_unfit_for_triggers = self.state.changes >= MAX_CHANGES_KEPT_WITH_TRIGGERS
+            || self.state.left_out.get().is_some_and(|columns| !columns.is_empty());
+        if has_batch
+            || self.state.changes >= MAX_CHANGES_KEPT
+            || (is_unfit_for_triggers && self.leaves().any(Leaf::has_triggers))
+        {
             self.close();
             return None;
         }

@@ -75,8 +75,8 @@ impl<'c> Leaf<'c> {
         self.state.batch.insert(self.relation, examine);
     }
 
-    /// False if `found` is no longer current. Unless `is_update`, the change was an insert. If there
-    /// are triggers, `found` must be locked. `is_retained` says that no dead version can be removed.
+    /// False if `found` is no longer current. Unless `is_update`, the change was an insert. For a
+    /// BEFORE trigger, `found` must be locked. `is_retained` says that no dead version can be removed.
     #[inline]
     pub fn update(
         self,
@@ -106,7 +106,7 @@ impl<'c> Leaf<'c> {
         true
     }
 
-    /// False if `found` is no longer current. If there are triggers, it must be locked.
+    /// False if `found` is no longer current. For a BEFORE trigger, it must be locked.
     #[inline]
     pub fn delete(self, found: Row<'_>) -> bool {
         self.require(Access::Delete);

@@ -165,9 +165,9 @@ impl<'x> Applier<'x> {
         if self.tables.is_due_for_closing() {
             self.close_tables();
         }
+        let update = rows::updated_values(&change.row, self.worker.attempt.resolution());
         if let Some(position) = self.tables.position(version) {
             let (known, attempt) = (self.tables.get(position), &self.worker.attempt);
-            let update = rows::updated_values(&change.row, attempt.resolution());
             if known.local.readiness.covers(attempt.location.transaction.get().final_lsn)
                 && update.is_none_or(|update| known.table.suits(update))
             {
@@ -189,7 +189,7 @@ impl<'x> Applier<'x> {
         if self.tables.is_in_the_way(&local) {
             self.close_tables();
         }
-        Some(self.tables.add(local, target, &mut self.worker.kept))
+        Some(self.tables.add(local, target, update, &mut self.worker.kept))
     }
 
     fn truncate(&mut self, versions: &[TableVersion], restart_identity: bool) {

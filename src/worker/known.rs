@@ -62,7 +62,7 @@ pub struct LocalTable {
     pub is_serial: bool,
     /// `None` if none fire.
     pub triggers: Option<Triggers>,
-    /// Whether its rows run no code but that of types and built-in functions.
+    /// Whether its rows run no code but that of types, built-in functions and triggers.
     pub is_inert: bool,
     /// Whether it has [rivals](rivals::of).
     pub needs_own_commits: bool,

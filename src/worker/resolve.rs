@@ -46,7 +46,7 @@ impl<'a> RowWriter<'a> {
     ) -> Option<bool> {
         let foreign = Stamp::if_foreign(found);
         let wins = foreign.is_none_or(|stamp| self.overrides(stamp));
-        if wins && (foreign.is_some() || leaf.has_triggers()) && !leaf.lock(found) {
+        if wins && (foreign.is_some() || leaf.has_triggers_before_changes()) && !leaf.lock(found) {
             return None;
         }
         let Some(stamp) = foreign else { return Some(true) };

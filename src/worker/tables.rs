@@ -11,7 +11,7 @@ use crate::failpoint;
 use crate::pg::Oid;
 use crate::pg::transaction::{Snapshot, Transaction, UserSwitch};
 use crate::shared::record::TableVersion;
-use crate::table::{KeptTable, Leaf, Table, Target};
+use crate::table::{Incoming, KeptTable, Leaf, Table, Target};
 
 /// How many tables and partitions to have open, or to keep. An open one may pin buffers and hold a
 /// batch.
@@ -57,7 +57,7 @@ impl KeptTables {
 
     fn close(&mut self, OpenTable { local, table }: OpenTable<'_>, may_keep: bool) {
         failpoint::may_invalidate("before_close");
-        if !may_keep || local.runs_queries() || !local.is_inert {
+        if !may_keep || !local.is_inert {
             return table.close();
         }
         self.tables.extend(table.keep().map(|kept| (local, kept)));
@@ -131,16 +131,21 @@ impl<'x> OpenTables<'x> {
         local.runs_queries() || self.open.iter().any(|open| open.local.overlaps(local))
     }
 
-    /// Opens a table that has just been locked, and returns its position.
+    /// Opens a table that has just been locked, and returns its position. `update` is the change that
+    /// it is opened for, if that is one.
     pub fn add(
         &mut self,
         local: Rc<LocalTable>,
         target: Target<'x>,
+        update: Option<Incoming<'_>>,
         kept: &mut KeptTables,
     ) -> usize {
         failpoint::may_invalidate("before_open");
         self.snapshot.get_or_insert_with(|| Snapshot::take(self.transaction.open()));
-        self.open.push(OpenTable { table: Table::open(target, kept.take(&local)), local });
+        // What was kept would tell triggers that all columns are updated.
+        let suits = local.triggers.is_none() || update.is_none_or(Incoming::is_whole);
+        let kept = kept.take(&local).filter(|_| suits);
+        self.open.push(OpenTable { table: Table::open(target, kept), local });
         failpoint::may_invalidate("after_open");
         self.open.len() - 1
     }
@@ -190,7 +195,7 @@ impl<'x> OpenTables<'x> {
     pub fn close_all(&mut self, attempt: &mut Attempt, kept: &mut KeptTables) {
         self.write_all_staged(attempt);
         // A partition that has just been given a trigger leaves its events to the table on top.
-        let may_keep = !self.open.iter().any(OpenTable::has_triggers);
+        let may_keep = self.open.len() == 1 || !self.open.iter().any(OpenTable::has_triggers);
         while let Some(open) = self.open.pop() {
             if open.has_triggers() && !attempt.view.subscription.run_as_owner {
                 self.run_as(Some(open.table.owner()));

@@ -17,8 +17,8 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// Leaves one of each reference, if the table is a plain heap with plain B-trees and no
-    /// triggers. Anything else may hold on to more than is known here.
+    /// Leaves one of each reference, if the table is a plain heap with plain B-trees, and no
+    /// trigger has a condition. Anything else may hold on to more than is known here.
     ///
     /// # Safety
     /// `table` is its executor's only relation. That is not closed before [`restore`](Self::restore).
@@ -31,7 +31,7 @@ impl Held {
                 list::pointers((*table.format.state.0).es_tupleTable);
             let descriptor = (*relation).rd_att;
             let is_plain = (*(*relation).rd_rel).relam == sys::HEAP_TABLE_AM_OID
-                && !table.has_triggers()
+                && !table.has_trigger_conditions()
                 && slots.iter().all(|slot| (**slot).tts_tupleDescriptor == descriptor)
                 && table
                     .indexes()

@@ -19,18 +19,18 @@ pub struct Suspended<T> {
 impl<'x, T: Default> Executor<'x, T> {
     /// As [`close`](Self::close), but keeps the state of a [plain](Held::reduce) table.
     pub fn suspend(mut self) -> Option<Suspended<T>> {
+        // SAFETY: it is freed or suspended below. Triggers may add slots, or alter the table.
+        unsafe { self.end_query() };
         self.review_held();
         let Some(held) = &self.parts.held else {
-            self.close();
+            // SAFETY: the query has ended.
+            unsafe { self.free() };
             return None;
         };
+        self.relations().for_each(|(table, _)| table.forget_trigger_functions());
         let state = self.parts.format.state;
         // SAFETY: gives back just what `resume` takes again, and nothing is used in between.
         unsafe {
-            self.relations().filter_map(|(each, _)| each.search()).for_each(|each| each.unpin());
-            self.end_query();
-            let others = (*state.0).es_trig_target_relations;
-            assert!(others.is_null(), "another table's triggers have fired in this state");
             held.give_back();
             sys::RelationDecrementReferenceCount(self.target.relation);
             sys::CurrentMemoryContext = sys::CurTransactionContext;
@@ -42,7 +42,9 @@ impl<'x, T: Default> Executor<'x, T> {
     /// Leaves it with a list of its references if, and only if, it can be suspended.
     #[inline]
     fn review_held(&mut self) {
-        let is_current = invalidation::is_listening() && self.is_current();
+        // SAFETY: the state is live. It has opened these for another table's triggers.
+        let others = unsafe { (*self.parts.format.state.0).es_trig_target_relations };
+        let is_current = invalidation::is_listening() && self.is_current() && others.is_null();
         let table = self.relations().next().filter(|(table, _)| is_current && !table.is_routed());
         if table.zip(self.parts.held.as_ref()).is_some_and(|((table, _), held)| held.covers(table))
         {

@@ -79,10 +79,13 @@ impl<'x, T: Default> Executor<'x, T> {
     /// Fires AFTER triggers.
     ///
     /// # Safety
-    /// The executor is not used again as it is.
+    /// The executor is then [freed](Self::free) or suspended.
+    #[inline]
     pub(super) unsafe fn end_query(&self) {
         // Scratch memory could be below this state's, or make that current again.
         Hold::assert_none();
+        self.relations().filter_map(|(each, _)| each.search()).for_each(|search| search.unpin());
+        self.parts.format.state.enter();
         // SAFETY: the query was begun, and has a snapshot yet.
         unsafe { sys::AfterTriggerEndQuery(self.parts.format.state.0) };
         self.target.open.end_query();
@@ -94,14 +97,23 @@ impl<'x, T: Default> Executor<'x, T> {
     }
 
     /// Fires AFTER triggers, and frees the state.
-    pub fn close(mut self) {
+    pub fn close(self) {
+        // SAFETY: each is called once, in this order.
+        unsafe {
+            self.end_query();
+            self.free();
+        }
+    }
+
+    /// # Safety
+    /// The query has [ended](Self::end_query).
+    pub(super) unsafe fn free(mut self) {
         self.restore_held();
         let state = self.parts.format.state;
         state.enter();
         // SAFETY: `self` is consumed, and with it all that borrows from the state.
         unsafe {
             self.relations().filter_map(|(each, _)| each.search()).for_each(|search| search.end());
-            self.end_query();
             state.end(self.parts.routing.get().copied());
         }
         self.target.close();

@@ -1,5 +1,5 @@
 //! Row triggers. A BEFORE trigger may change the new row, or cancel the change: those functions
-//! then return false. If there are triggers, an old row must have been locked.
+//! then return false. For such a trigger, an old row must have been locked.
 
 use std::ptr::null_mut;
 
@@ -82,17 +82,45 @@ impl ResultRelation {
         }
     }
 
+    /// Whether a BEFORE trigger may be given an old row.
+    #[inline]
+    pub fn has_triggers_before_changes(&self) -> bool {
+        self.triggers().is_some_and(|all| all.trig_update_before_row || all.trig_delete_before_row)
+    }
+
+    /// A `WHEN` clause is compiled into the state.
+    pub(super) fn has_trigger_conditions(&self) -> bool {
+        // SAFETY: the count of triggers is that of the array beside it.
+        self.triggers().is_some_and(|all| unsafe {
+            (0..all.numtriggers as usize).any(|each| !(*all.triggers.add(each)).tgqual.is_null())
+        })
+    }
+
+    /// A function may cache what lasts only for a query. This has each looked up afresh.
+    #[inline]
+    pub(super) fn forget_trigger_functions(&self) {
+        if let Some(all) = self.triggers() {
+            // SAFETY: there is an element for each trigger, which is zero until its first call.
+            unsafe { (*self.info).ri_TrigFunctions.write_bytes(0, all.numtriggers as usize) };
+        }
+    }
+
+    /// `None` unless some fire on a replica.
+    #[inline]
+    fn triggers(&self) -> Option<&sys::TriggerDesc> {
+        // SAFETY: the description is the state's own copy.
+        unsafe { (*self.info).ri_TrigDesc.as_ref() }.filter(|_| self.has_triggers())
+    }
+
     /// Whether there may be triggers of some kind. If so, readies the state for them.
     #[inline]
     fn fires(&self, has_kind: impl FnOnce(&sys::TriggerDesc) -> bool) -> bool {
-        // SAFETY: the description is the state's own copy.
-        unsafe {
-            if !self.has_triggers() || !(*self.info).ri_TrigDesc.as_ref().is_some_and(has_kind) {
-                return false;
-            }
-            self.format.state.enter();
-            (*self.format.state.0).es_output_cid = unguarded::GetCurrentCommandId(true);
+        if !self.triggers().is_some_and(has_kind) {
+            return false;
         }
+        self.format.state.enter();
+        // SAFETY: the state is live.
+        unsafe { (*self.format.state.0).es_output_cid = unguarded::GetCurrentCommandId(true) };
         true
     }
 
