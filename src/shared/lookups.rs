@@ -3,10 +3,11 @@
 //! Nothing depends on a lookup, so any may be lost, late or stale.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use pgoutput::{ChangeKind, Value};
 use schedule::WIDEST_WINDOW;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::pg::Oid;
 use crate::pg::shmem::SharedMutex;
@@ -14,6 +15,9 @@ use crate::pg::shmem::SharedMutex;
 /// The room for one change's values. Those that do not fit are left out.
 const VALUES_BYTES: usize = 248;
 const LONGEST_VALUE: usize = 100;
+
+/// So many lookups in a row that read no page show that a table is cached.
+const CACHED_AFTER: u8 = 128;
 
 const IS_OLD: u8 = 1;
 const IS_BINARY: u8 = 2;
@@ -88,6 +92,8 @@ pub struct Lookups {
     len: AtomicUsize,
     /// How often readers have waited for storage.
     waits: AtomicU64,
+    /// For each table, or a few that share a place, the lookups in a row that have read no page.
+    in_vain: [AtomicU8; 32],
 }
 
 impl Lookups {
@@ -118,6 +124,20 @@ impl Lookups {
 
     pub(super) fn clear(&self) {
         self.add(&[], 0);
+    }
+
+    pub fn count_pages(&self, table: Oid, pages: u64) {
+        let in_vain = self.in_vain(table);
+        in_vain.store(if pages > 0 { 0 } else { in_vain.load(Relaxed).saturating_add(1) }, Relaxed);
+    }
+
+    /// Whether a table's pages have lately been there already.
+    pub fn is_cached(&self, table: Oid) -> bool {
+        self.in_vain(table).load(Relaxed) >= CACHED_AFTER
+    }
+
+    fn in_vain(&self, table: Oid) -> &AtomicU8 {
+        &self.in_vain[xxh3_64(&table.to_u32().to_ne_bytes()) as usize % self.in_vain.len()]
     }
 
     pub fn count_waits(&self, waits: u64) {

@@ -230,6 +230,14 @@ impl Attempt {
         self.step_began = Instant::now();
     }
 
+    /// Does what says nothing of how long such a job takes.
+    pub fn uncounted(&mut self, work: impl FnOnce()) {
+        self.enter(WorkerState::Applying);
+        work();
+        self.me.enter(WorkerState::Applying, process::now());
+        self.step_began = Instant::now();
+    }
+
     /// Waits for the attempt's turn, and makes all that it has met final.
     pub fn seal(&mut self) {
         if self.job.is_tentative() {

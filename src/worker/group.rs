@@ -10,6 +10,7 @@ use super::applier::Applier;
 use super::driver;
 use super::ending::Covered;
 use super::inbox::Inbox;
+use super::scout::Upcoming;
 use super::state::Worker;
 use crate::failpoint;
 use crate::pg::memory;
@@ -52,6 +53,10 @@ pub fn apply(
             Task::Planned { count } => group.follow_plan(worker, transaction, steps, 0..count),
             Task::Ahead { index } => {
                 let steps = &steps[group.members[index].changes.clone()];
+                if mode == Mode::Separate {
+                    let Worker { attempt, known, scout, .. } = worker;
+                    scout.read_first(attempt, known, group.upcoming(steps));
+                }
                 group.follow_plan(worker, transaction, steps, index..index + 1);
             }
             Task::InOrder { index } => group.apply_one(worker, transaction, index),
@@ -99,6 +104,10 @@ impl<'a> Group<'a> {
         (member, table, kind, body)
     }
 
+    fn upcoming(&self, steps: &[Step]) -> impl Iterator<Item = Upcoming<'a>> {
+        steps.iter().map(|step| self.change(step)).map(|(_, table, kind, body)| (table, kind, body))
+    }
+
     fn read_ahead(&self, worker: &mut Worker, transaction: &mut Transaction, steps: &[Step]) {
         let firsts = steps.iter().filter(|step| step.is_first).map(|step| self.change(step));
         let mut wanted = firsts
@@ -143,8 +152,7 @@ impl<'a> Group<'a> {
                     .meet(Event::Dependency(step.after), "an earlier group has been given back");
             }
             applier.change(table, kind, body, step.folded);
-            let upcoming = steps[position + 1..].iter().map(|step| self.change(step));
-            applier.look_ahead(|| upcoming.map(|(_, table, kind, body)| (table, kind, body)));
+            applier.look_ahead(|| self.upcoming(&steps[position + 1..]));
         }
         let covered = members.iter().map(|member| Covered::one(&member.finish).transactions).sum();
         let finish = &members[members.len() - 1].finish;

@@ -9,6 +9,7 @@ use crate::pg::storage::{self, WaitGauge};
 use crate::pg::transaction::Transaction;
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{signals, xact};
+use crate::shared::lookups::Lookup;
 use crate::shared::pool::WorkerSlot;
 use crate::shared::slot::SubscriptionSlot;
 use crate::table;
@@ -41,21 +42,29 @@ impl Reader {
         }
     }
 
-    /// Looks a few up, in an attempt that can be redone. It leaves no lock behind.
+    /// Looks a few up, in an attempt that can be redone.
     pub fn read(self) {
-        let (lookups, is_apart) = (&self.slot.lookups, !xact::is_open());
-        let (mut gauge, pages) = (WaitGauge::default(), storage::pages_read());
+        let (lookups, mut gauge) = (&self.slot.lookups, WaitGauge::default());
+        self.look_up(std::iter::from_fn(|| lookups.take()).take(LOOKUPS_AT_ONCE));
+        lookups.count_waits(gauge.read());
+    }
+
+    /// It leaves no lock behind.
+    pub fn look_up(self, lookups: impl Iterator<Item = Lookup>) {
+        let is_apart = !xact::is_open();
         xact::ensure(|| {
             if is_apart {
                 compat::time_transaction(OnTimeout::Yield);
             }
-            for lookup in std::iter::from_fn(|| lookups.take()).take(LOOKUPS_AT_ONCE) {
+            for lookup in lookups {
                 failpoint::may_invalidate("before_lookup");
-                let (old, new) = (lookup.values(true), lookup.values(false));
+                let (old, new, before) =
+                    (lookup.values(true), lookup.values(false), storage::pages_read());
                 table::prefetch(lookup.table, lookup.kind, &old, &new);
+                let pages = storage::pages_read() - before;
+                self.slot.lookups.count_pages(lookup.table, pages);
+                self.me.pages_read_ahead.add(pages);
             }
         });
-        lookups.count_waits(gauge.read());
-        self.me.pages_read_ahead.add(storage::pages_read() - pages);
     }
 }

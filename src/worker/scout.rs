@@ -11,6 +11,11 @@ use crate::pg::storage::{self, WaitGauge};
 use crate::pg::subscription::Readiness;
 use crate::shared::lookups::Lookup;
 use crate::shared::record::TableVersion;
+use crate::shared::slot::SubscriptionSlot;
+
+/// Of a cached table, a change is still looked up now and then. This is prime, so that tables which
+/// take turns are all sampled.
+const SAMPLE_ONE_IN: u64 = 31;
 
 pub type Upcoming<'a> = (TableVersion, ChangeKind, &'a [u8]);
 
@@ -19,6 +24,8 @@ pub struct Scout {
     gauge: WaitGauge,
     /// The readers' count at the last review.
     readers_waits: u64,
+    /// The changes to tables that seemed to be cached.
+    passed_over: u64,
 }
 
 impl Scout {
@@ -47,22 +54,55 @@ impl Scout {
             return attempt.lookahead.named(0);
         }
         attempt.lookahead.named(changes.len());
-        let fresh = Vec::from_iter(changes.into_iter().filter_map(|next| cut_down(known, next)));
+        let fresh =
+            Vec::from_iter(changes.into_iter().filter_map(|next| self.cut_down(slot, known, next)));
         let waiting = slot.lookups.add(&fresh, skip + take);
         slot.pool.wake_spare(waiting.div_ceil(LOOKUPS_AT_ONCE));
     }
-}
 
-/// `None` unless this worker has applied a change to the table before.
-fn cut_down(known: &KnownTables, (version, kind, body): Upcoming<'_>) -> Option<Lookup> {
-    let table = known.last_seen(version).filter(|table| table.readiness == Readiness::Ready)?;
-    let row = Change::parse(kind, body).expect("the scanner has checked it").row;
-    let mut lookup = Lookup::new(table.relid, kind);
-    for (is_old, tuple) in [(true, row.old_tuple()), (false, row.new_tuple())] {
-        let values = tuple.iter().flat_map(|tuple| tuple.values()).zip(&table.sought_by);
-        for (value, column) in values.filter_map(|(value, column)| Some((value, (*column)?))) {
-            lookup.add(column, is_old, value);
-        }
+    /// Looks up the rows of a transaction that is about to be applied ahead of its turn, if their
+    /// pages are likely to be missing.
+    ///
+    /// The time is not counted. Short transactions would otherwise seem slow enough to be handed out
+    /// one by one, which costs far more than to have readers keep ahead of a run of them.
+    pub fn read_first<'a>(
+        &mut self,
+        attempt: &mut Attempt,
+        known: &KnownTables,
+        changes: impl Iterator<Item = Upcoming<'a>>,
+    ) {
+        let Some(Span { take, .. }) = attempt.lookahead.wanted(storage::shared_buffers()) else {
+            return;
+        };
+        let (reader, share) =
+            (attempt.reader(), take.div_ceil(attempt.view.settings.workers.max(1)));
+        let lookups =
+            changes.take(share).filter_map(|next| self.cut_down(reader.slot, known, next));
+        attempt.uncounted(|| reader.look_up(lookups));
     }
-    (!lookup.is_empty()).then_some(lookup)
+
+    /// `None` unless this worker has applied a change to the table before.
+    fn cut_down(
+        &mut self,
+        slot: &SubscriptionSlot,
+        known: &KnownTables,
+        (version, kind, body): Upcoming<'_>,
+    ) -> Option<Lookup> {
+        let table = known.last_seen(version).filter(|table| table.readiness == Readiness::Ready)?;
+        if slot.lookups.is_cached(table.relid) {
+            self.passed_over += 1;
+            if !self.passed_over.is_multiple_of(SAMPLE_ONE_IN) {
+                return None;
+            }
+        }
+        let row = Change::parse(kind, body).expect("the scanner has checked it").row;
+        let mut lookup = Lookup::new(table.relid, kind);
+        for (is_old, tuple) in [(true, row.old_tuple()), (false, row.new_tuple())] {
+            let values = tuple.iter().flat_map(|tuple| tuple.values()).zip(&table.sought_by);
+            for (value, column) in values.filter_map(|(value, column)| Some((value, (*column)?))) {
+                lookup.add(column, is_old, value);
+            }
+        }
+        (!lookup.is_empty()).then_some(lookup)
+    }
 }

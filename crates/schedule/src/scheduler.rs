@@ -35,6 +35,10 @@ const MOST_NEEDING_ROOM: usize = 8;
 const WORTH_THE_VERSIONS: usize = 80;
 const SINGLE_COMMITS: usize = 4096;
 
+/// In a backlog, a serial run is as long as this many groups. It holds no lock from one transaction
+/// to the next, and the whole pool is idle between two runs.
+const LONG_SERIAL_RUN: u64 = 4;
+
 /// A deal with fewer transactions for each hand is over before the workers have woken.
 const FEWEST_IN_A_HAND: usize = 4;
 
@@ -423,7 +427,8 @@ impl<P: Payload> Scheduler<P> {
     }
 
     fn take_serial_run(&mut self) -> Vec<Transaction<P>> {
-        let share = self.pace.share(self.queued_work, 1);
+        let length = if self.is_catching_up { LONG_SERIAL_RUN } else { 1 };
+        let share = self.pace.share(self.queued_work, 1) * length;
         let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
         let mut run = vec![self.take()];
         while work_before - self.queued_work < share
