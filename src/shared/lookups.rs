@@ -124,6 +124,7 @@ impl Lookups {
 
     pub(super) fn clear(&self) {
         self.add(&[], 0);
+        self.in_vain.iter().for_each(|count| count.store(0, Relaxed));
     }
 
     pub fn count_pages(&self, table: Oid, pages: u64) {

@@ -3,6 +3,7 @@
 //! `scripts/cluster-test 17 scenarios` runs those whose names contain `scenarios` on PostgreSQL 17.
 
 mod active_active;
+mod backfill;
 mod batch_sends;
 mod bounds;
 mod commit_order;
@@ -22,6 +23,7 @@ mod operations;
 mod pacing;
 mod privileges;
 mod protocol;
+mod read_ahead;
 mod retention;
 mod scenarios;
 mod settings;

@@ -10,6 +10,7 @@ mod groups;
 mod hands;
 mod horizons;
 mod jobs;
+mod lookahead;
 mod pacing;
 mod patience;
 mod places;

@@ -1,7 +1,8 @@
-//! Tables whose triggers are declared `ordered` or `independent`.
+//! Tables whose triggers fire on the subscriber, and what may be declared of those.
 
 mod declaring;
 mod independent;
+mod kept;
 mod ordered;
 
 use pg_test::{Database, Pair, Subscription, assert_same_tables};

@@ -176,3 +176,25 @@ fn a_wait_for_a_local_session_leaves_no_gap_in_the_audit_log() {
     assert_converges(&subscription);
     assert_eq!(audited(subscriber, "position, id"), ["1|1", "2|2", "3|1", "4|2"]);
 }
+
+/// Stock would not have had the row of `other` yet, so the session would not have waited for it.
+#[test]
+fn a_local_session_is_no_victim_of_rows_that_went_ahead_of_a_trigger() {
+    let pair = audited_pair("ordered");
+    let subscription = pair.subscription().create();
+    let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    publisher.execute("INSERT INTO account VALUES (1)");
+    subscription.wait_for_catch_up();
+    let mut local = subscriber.begin("SELECT FROM account FOR UPDATE");
+    let blocker = block_a_worker(&subscription);
+    publisher
+        .execute("UPDATE account SET val = 1; INSERT INTO other SELECT generate_series(1, 200)");
+    wait_for_writers(subscriber, "other", 1);
+    drop(blocker);
+    wait_for_blocked_worker(subscriber, &mut local);
+
+    local.execute("INSERT INTO other VALUES (1); ROLLBACK");
+
+    assert_converges(&subscription);
+    assert_eq!(audited(subscriber, "id, val"), ["1|0", "1|1"]);
+}

@@ -24,8 +24,14 @@ const STEPS_PER_BURST: u32 = 150;
 const MAX_BURSTS: u32 = 1000;
 
 /// Taken in turn, so that a few seeds cover them all.
-const FAILPOINTS: [&str; 6] =
-    ["", "deal=always", "anywhere=accept", "anywhere=discard", "", "anywhere=accept, deal=always"];
+const FAILPOINTS: [&str; 6] = [
+    "cold=always",
+    "deal=always",
+    "anywhere=accept, cold=always",
+    "anywhere=discard, cold=always",
+    "",
+    "anywhere=accept, deal=always",
+];
 
 /// The same for the trigger of a third table. Five, so that each meets every failpoint.
 const TRIGGERS: [Option<Triggers>; 5] =

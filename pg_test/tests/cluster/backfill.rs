@@ -1,0 +1,65 @@
+//! A long run of inserts is entered into each B-tree in key order, some thousand rows at a time.
+
+use crate::support::{flush_wal, wait_for_blocked_worker};
+use crate::twins::Twins;
+
+const PUBLISHED: &str = "
+    CREATE TABLE purchase (id uuid PRIMARY KEY, n int, code int, label name, note text, tags int[]);
+    CREATE TABLE split (id uuid PRIMARY KEY, n int);";
+
+const SUBSCRIBED: &str = r#"
+    CREATE TABLE purchase (id uuid PRIMARY KEY, n int, code int UNIQUE, label name, note text,
+                           tags int[], UNIQUE (n) DEFERRABLE, EXCLUDE USING btree (note WITH =));
+    CREATE INDEX ON purchase (label DESC NULLS LAST, n) INCLUDE (code);
+    CREATE INDEX ON purchase (upper(note) COLLATE "C") WHERE n % 3 = 0;
+    CREATE INDEX ON purchase USING gin (tags);
+    CREATE TABLE split (id uuid PRIMARY KEY, n int) PARTITION BY HASH (id);
+    CREATE TABLE split_0 PARTITION OF split FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+    CREATE TABLE split_1 PARTITION OF split FOR VALUES WITH (MODULUS 2, REMAINDER 1);"#;
+
+/// `code` is an expression of `n`. Some notes are long enough to be compressed in an index.
+fn insert(first: u32, last: u32, code: &str) -> String {
+    format!(
+        "INSERT INTO purchase
+         SELECT md5(n::text)::uuid, n, {code}, nullif(n % 7, 0)::text,
+                repeat(md5(n::text), CASE WHEN n % 100 = 0 THEN 150 ELSE 1 END), ARRAY[n % 5]
+         FROM generate_series({first}, {last}) n;"
+    )
+}
+
+#[test]
+fn every_index_gets_its_rows_and_duplicates_are_stocks_errors() {
+    let twins = Twins::start(PUBLISHED, SUBSCRIBED, "streaming = off");
+    let Twins { parallel, publisher, .. } = &twins;
+
+    for (first, memory_limit) in [(0, "256MB"), (10_000, "2MB")] {
+        parallel.set_option("memory_limit", memory_limit);
+        publisher.execute(&format!(
+            "{} UPDATE purchase SET label = 'changed' WHERE n % 500 = 0;
+             {} DELETE FROM purchase WHERE n % 700 = 0;
+             INSERT INTO split SELECT id, n FROM purchase WHERE n > {first}",
+            insert(first + 1, first + 3000, "CASE WHEN n % 9 > 0 THEN -n END"),
+            insert(first + 3001, first + 4000, "-n"),
+        ));
+        twins.assert_agree();
+    }
+    for twin in twins.both() {
+        let by_gin = "SET enable_seqscan = off; SELECT count(*) FROM purchase WHERE tags @> '{1}'";
+        assert_eq!(twin.subscriber.query(by_gin), "1600");
+    }
+
+    // A local row that is in the way is waited for, and may yet go.
+    parallel.set_option("memory_limit", "256MB");
+    let mut local = parallel.subscriber.begin(&insert(21_000, 21_000, "n"));
+    publisher.execute(&insert(20_001, 21_500, "-n"));
+    flush_wal(publisher);
+    wait_for_blocked_worker(&parallel.subscriber, &mut local);
+    drop(local);
+    twins.assert_agree();
+
+    // In key order, the later duplicate comes first.
+    let taken = "CASE n WHEN 31000 THEN -1 WHEN 31200 THEN -2 ELSE -n END";
+    twins.assert_same_error(&insert(30_001, 31_500, taken), "(code)=(-1)");
+    let twice = "CASE WHEN n IN (40700, 41300) THEN 5 ELSE -n END";
+    twins.assert_same_error(&insert(40_001, 41_500, twice), "(code)=(5)");
+}
