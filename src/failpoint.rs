@@ -46,7 +46,7 @@ pub fn is_armed(_point: &str) -> bool {
 mod armed {
     use std::ffi::CString;
     use std::panic;
-    use std::time::Duration;
+    use std::time::{Duration, Instant};
 
     use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
 
@@ -57,6 +57,8 @@ mod armed {
 
     /// Invalidating everything at each point would take minutes for a few rows.
     const DISCARD_ONE_IN: i64 = 199;
+
+    const NAP: Duration = Duration::from_secs(1);
 
     static SETTING: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 
@@ -117,7 +119,12 @@ mod armed {
             "hold" => {
                 signals::reload_if_asked();
                 while action_at(point).is_some_and(|current| current == action) {
-                    wait::wait(WaitEvent::WorkerMain, Duration::from_secs(1));
+                    let began = Instant::now();
+                    wait::wait(WaitEvent::WorkerMain, NAP);
+                    // PostgreSQL discards a reload that reaches a background worker as it starts.
+                    if began.elapsed() >= NAP {
+                        Process::current().signal(libc::SIGHUP);
+                    }
                     signals::reload_if_asked();
                 }
                 reach(point);

@@ -199,6 +199,16 @@ impl<'x> Snapshot<'x> {
         Self(transaction)
     }
 
+    /// Has it see what has committed since. It must be the only one.
+    pub fn renew(&self) {
+        assert_eq!(self.0.snapshots.get(), 1);
+        // SAFETY: `self` stands for the active snapshot, which is asked for at each use.
+        unsafe {
+            sys::PopActiveSnapshot();
+            sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
+        }
+    }
+
     /// Every table must have been closed.
     pub fn release(self) {
         assert_eq!(self.0.queries.get(), 0, "a query needs its snapshot");

@@ -38,6 +38,19 @@ pub fn begin_statement() {
     unsafe { sys::SetCurrentStatementStartTimestamp() };
 }
 
+/// Moves `now()` on to the start of the statement.
+pub fn renew_start_time() {
+    assert_open();
+    // SAFETY: the function only sets the two times. It is meant for the worker of a parallel query,
+    // and asserts that the process is one.
+    unsafe {
+        let (time, number) = (sys::GetCurrentStatementStartTimestamp(), sys::ParallelWorkerNumber);
+        sys::ParallelWorkerNumber = 0;
+        sys::SetParallelStartTimestamps(time, time);
+        sys::ParallelWorkerNumber = number;
+    }
+}
+
 /// Runs `body` in the open transaction, or else in one of its own.
 pub fn ensure<T>(body: impl FnOnce() -> T) -> T {
     if is_open() {

@@ -116,6 +116,13 @@ impl<'x> Applier<'x> {
         if runs_queries {
             xact::begin_statement();
         }
+        // As under stock, such code is later than the transactions before it, and sees them.
+        if runs_queries && attempt.began_ahead {
+            if !std::mem::replace(&mut tally.has_run_queries, true) {
+                xact::renew_start_time();
+            }
+            self.tables.renew_snapshot();
+        }
         self.tables.keep_order(attempt, position, kind);
         attempt.me.set_position(attempt.location.transaction.get().xid, relid);
         self.tables.write(attempt, position, kind, |writer| writer.apply(&change, folded > 0));

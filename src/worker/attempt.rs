@@ -47,6 +47,8 @@ pub struct Attempt {
     pub origin_name: Rc<Text>,
     /// Whether the subscription allows groups, and so rows that are written out of order.
     pub is_grouping: bool,
+    /// Whether the attempt may have begun before earlier transactions had committed.
+    pub began_ahead: bool,
     pub standstill: Standstill,
     pub lookahead: Lookahead,
     job: Job,
@@ -67,6 +69,7 @@ impl Attempt {
             view,
             location: Rc::default(),
             is_grouping: false,
+            began_ahead: false,
             standstill: Standstill::default(),
             lookahead: Lookahead::default(),
             job: Job::default(),
@@ -136,7 +139,7 @@ impl Attempt {
     /// Call it where errors are caught, as a request to yield is one.
     pub fn start(&mut self) {
         self.held.clear();
-        self.began = self.step_began;
+        (self.began, self.began_ahead) = (self.step_began, self.job.is_tentative());
         self.prepare_for_locks();
         self.allow_yield(self.job.is_tentative());
     }
@@ -313,9 +316,11 @@ impl Attempt {
         let reaction = loop {
             match self.job.meet(event, &self.slot().order) {
                 Reaction::Await(wait) => {
-                    // Any other event is met in the middle of a change.
-                    let is_at_rest = matches!(event, Event::Dependency(_) | Event::End);
-                    self.sleep_through(wait, state, is_at_rest.then_some(&mut Reader::read));
+                    // Any other event is met in the middle of a change. An error in a lookup has
+                    // the attempt redone, which for a stream would cost too much.
+                    let may_read = matches!(event, Event::Dependency(_) | Event::End)
+                        && !self.job.is_following();
+                    self.sleep_through(wait, state, may_read.then_some(&mut Reader::read));
                     if event != Event::End && self.job.is_timed() {
                         self.mind_age();
                     }

@@ -42,7 +42,8 @@ impl Scout {
         }
         let before = std::mem::replace(&mut self.readers_waits, slot.lookups.waits());
         let pretended = if failpoint::is_armed("cold") { u32::MAX.into() } else { 0 };
-        attempt.lookahead.observe(self.gauge.read() + (self.readers_waits - before) + pretended);
+        let readers = if attempt.lookahead.is_on() { self.readers_waits - before } else { 0 };
+        attempt.lookahead.observe(self.gauge.read() + readers + pretended);
 
         // No other turn holds up the rest, and a stream's has yet to come.
         let is_oldest =

@@ -18,6 +18,8 @@ use crate::shared::record::Begin;
 pub struct Tally {
     /// The transaction is the one that `ALTER SUBSCRIPTION ... SKIP` names.
     pub is_skipped: bool,
+    /// Whether a row has run code that may run queries.
+    pub has_run_queries: bool,
     pub changes: u64,
     pub folded: u64,
     /// For an open stream, whose locks the leader cannot count: the tables that it has written to.

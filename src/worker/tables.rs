@@ -150,6 +150,10 @@ impl<'x> OpenTables<'x> {
         self.open.len() - 1
     }
 
+    pub fn renew_snapshot(&self) {
+        self.snapshot.iter().for_each(Snapshot::renew);
+    }
+
     /// Writes the staged rows that must come before a change to the table at `position`.
     #[inline]
     pub fn keep_order(&mut self, attempt: &mut Attempt, position: usize, kind: ChangeKind) {

@@ -86,6 +86,8 @@ pub(crate) struct Planner {
     needing_room: usize,
     /// Triggers keep their order across tables too, so all that follow such a one go last as well.
     has_deferred_trigger: bool,
+    /// The first step that fires a trigger, of the transaction that is being added.
+    first_trigger: Option<usize>,
     /// The last turn that may decide a prepared transaction. A row waits for that by its lock, but
     /// a trigger may fire before the row does.
     last_decision: Turn,
@@ -131,6 +133,7 @@ impl Planner {
     /// Plans the last transaction of `group`.
     pub(crate) fn add<P: Payload>(&mut self, group: &[Transaction<P>]) {
         let index = group.len() - 1;
+        self.first_trigger = None;
         if group[index].commit == Commit::Own && group[index].changes.is_empty() {
             self.last_decision = group[index].turn;
         }
@@ -232,6 +235,11 @@ impl Planner {
         debug_assert!(step.after < self.first, "a change waits only for earlier groups");
         self.locks += target.lock(self.locks_by_table.entry(target.table).or_default());
         self.steps.push((step, if defer { Place::Last } else { Place::InOrder }));
+        // All its triggers get one `now()`, which must be later than that of any that they follow.
+        if target.triggers.is_some() {
+            let (first, _) = &mut self.steps[*self.first_trigger.get_or_insert(index as usize)];
+            first.after = first.after.max(step.after);
+        }
     }
 
     /// Ends a group of one transaction, which was not reordered, and adds its steps to `steps`.

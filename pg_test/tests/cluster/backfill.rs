@@ -1,6 +1,6 @@
 //! A long run of inserts is entered into each B-tree in key order, some thousand rows at a time.
 
-use crate::support::{flush_wal, wait_for_blocked_worker};
+use crate::support::{flush_wal, pair_with_deadlock_timeout, wait_for_blocked_worker};
 use crate::twins::Twins;
 
 const PUBLISHED: &str = "
@@ -62,4 +62,38 @@ fn every_index_gets_its_rows_and_duplicates_are_stocks_errors() {
     twins.assert_same_error(&insert(30_001, 31_500, taken), "(code)=(-1)");
     let twice = "CASE WHEN n IN (40700, 41300) THEN 5 ELSE -n END";
     twins.assert_same_error(&insert(40_001, 41_500, twice), "(code)=(5)");
+}
+
+/// Its old index stays open in the worker, and is marked as immediate.
+#[test]
+fn a_deferrable_key_may_be_reindexed_while_rows_wait_to_be_indexed() {
+    let pair = pair_with_deadlock_timeout("1h");
+    pair.publisher.execute("CREATE TABLE t (id int PRIMARY KEY, u int, v int)");
+    pair.subscriber.execute(
+        "CREATE TABLE t (id int, u int UNIQUE DEFERRABLE, v int);
+         ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (v);
+         CREATE FUNCTION gate(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+         BEGIN
+           IF $1 = 1000 THEN PERFORM pg_advisory_xact_lock_shared(0); END IF;
+           RETURN true;
+         END $$;
+         ALTER TABLE t ADD CHECK (gate(id))",
+    );
+    let subscription = pair.subscription().with("streaming = off").create();
+    let subscriber = &pair.subscriber;
+    let mut gate = subscriber.begin("SELECT pg_advisory_xact_lock(0)");
+    let snapshot = subscriber.begin("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT");
+    let reindex = subscriber.session().spawn("REINDEX INDEX CONCURRENTLY t_u_key");
+    let phase = "SELECT phase FROM pg_stat_progress_create_index";
+    subscriber.wait_for(phase, "waiting for old snapshots");
+
+    pair.publisher.execute("INSERT INTO t SELECT n, -n, n * 2 FROM generate_series(1, 2000) n");
+    wait_for_blocked_worker(subscriber, &mut gate);
+    drop(snapshot);
+    subscriber.wait_for(phase, "waiting for readers before marking dead");
+    drop(gate);
+
+    reindex.wait();
+    subscription.assert_converges();
+    subscription.assert_no_apply_error();
 }

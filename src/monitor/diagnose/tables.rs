@@ -5,10 +5,10 @@ use schedule::{Class, Triggers};
 use super::finding::{Finding, Severity, Subject};
 use crate::monitor::tables::{Table, subscribed_tables};
 use crate::pg::catalog::{TableFacts, TriggerFacts};
-use crate::pg::compat;
 use crate::pg::invalidation::Validity;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
+use crate::pg::{Oid, compat};
 use crate::shared::remote_tables::Identity;
 use crate::shared::rivals;
 
@@ -36,6 +36,18 @@ fn class(table: &Table, facts: &TableFacts) -> Option<Finding> {
         (Class::Free | Class::Keyed, _) | (Class::Ordered, Some((Triggers::Ordered, _))) => {
             return None;
         }
+        (Class::Serial, Some((_, trigger))) if trigger.is_foreign_key => (
+            Severity::Warning,
+            " forces serial apply: ",
+            text![
+                "It belongs to a foreign key, so no declaration covers it. If the publisher has that ",
+                "key too, run ALTER TABLE ",
+                spelled(trigger.table),
+                " ENABLE TRIGGER ",
+                query::identifier(&trigger.name),
+                ", which has it fire for local changes only."
+            ],
+        ),
         (Class::Serial, Some((Triggers::Serial, trigger))) => {
             (Severity::Warning, " forces serial apply: ", how_to_declare(table, trigger))
         }
@@ -65,10 +77,7 @@ fn class(table: &Table, facts: &TableFacts) -> Option<Finding> {
 
 fn how_to_declare(table: &Table, trigger: &TriggerFacts) -> Text {
     // What is declared on a partition overrides what is declared above it.
-    let holder = trigger.declared.and_then(|declared| {
-        query::rows(text!["SELECT ", declared.table.to_u32(), "::regclass"]).pop()
-    });
-    let [name] = holder.unwrap_or_else(|| [table.name.clone()]);
+    let name = spelled(trigger.declared.map_or(table.relid, |declared| declared.table));
     let is_old = !query::rows::<0>(
         "SELECT FROM pg_extension WHERE extname = 'parallel_apply' AND extversion = '0.1.0'",
     )
@@ -81,6 +90,12 @@ fn how_to_declare(table: &Table, trigger: &TriggerFacts) -> Text {
         query::literal(&name),
         ", 'triggers', 'ordered')."
     ]
+}
+
+/// A table's name, as SQL must spell it.
+fn spelled(table: Oid) -> Text {
+    let name = query::rows(text!["SELECT ", table.to_u32(), "::regclass"]).pop();
+    name.map(|[name]| name).unwrap_or_default()
 }
 
 fn shared(subject: &Subject, table: &Table, facts: &TableFacts) -> Option<Finding> {

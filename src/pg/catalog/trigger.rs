@@ -25,28 +25,43 @@ impl Declared {
 /// One trigger, which stands for all of its table's.
 #[derive(Clone, Debug)]
 pub struct TriggerFacts {
+    pub name: Text,
+    /// The leaf table that has it.
+    pub table: Oid,
     /// `trigger "name" on "table"`.
     pub description: Text,
+    /// No declaration covers such a one: it is known to touch another table, and psql hides it.
+    pub is_foreign_key: bool,
     pub declared: Option<Declared>,
 }
 
 impl TriggerFacts {
     /// With what is declared on the leaf table itself.
     pub(super) fn read(class: &sys::FormData_pg_class) -> Option<Self> {
-        let mut first = None;
+        let mut firing = Vec::new();
         if class.relhastriggers {
             rows::TRIGGERS.scan(class.oid, |rows::Row { form, .. }| {
-                if first.is_none() && fires_on_replica(form.tgtype, form.tgenabled) {
-                    first = Some(name_of(&form.tgname));
+                if fires_on_replica(form.tgtype, form.tgenabled) {
+                    let is_foreign_key = form.tgisinternal && form.tgconstrrelid != Oid::INVALID;
+                    firing.push((name_of(&form.tgname), is_foreign_key));
                 }
             });
         }
-        let description = text!["trigger \"", first?, "\" on \"", name_of(&class.relname), "\""];
-        Some(Self { description, declared: Declared::on(class.oid) })
+        let (name, is_foreign_key) =
+            firing.into_iter().min_by_key(|(_, is_foreign_key)| !is_foreign_key)?;
+        let description = text!["trigger \"", name, "\" on \"", name_of(&class.relname), "\""];
+        Some(Self {
+            name,
+            table: class.oid,
+            description,
+            is_foreign_key,
+            declared: Declared::on(class.oid),
+        })
     }
 
     pub fn triggers(&self) -> Triggers {
-        self.declared.map(|declared| declared.triggers).unwrap_or_default()
+        let declared = self.declared.filter(|_| !self.is_foreign_key);
+        declared.map(|declared| declared.triggers).unwrap_or_default()
     }
 }
 

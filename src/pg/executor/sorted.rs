@@ -22,10 +22,18 @@ pub struct Unindexed {
     relation: FormatId,
     /// It lies below the executor's, and has the sorts.
     memory: sys::MemoryContext,
-    /// One for each index that [takes sorted entries](Index::takes_sorted).
-    sorts: Vec<*mut sys::Tuplesortstate>,
+    sorts: Vec<Sort>,
     /// In the order in which the rows came.
     places: Vec<Place>,
+}
+
+/// The entries for an index that [took them sorted](Index::takes_sorted) when the first row came.
+/// That is not asked again: `REINDEX CONCURRENTLY` makes an open index cease to be deferrable.
+struct Sort {
+    /// Among the table's indexes.
+    position: usize,
+    is_unique: bool,
+    entries: *mut sys::Tuplesortstate,
 }
 
 impl Unindexed {
@@ -43,17 +51,28 @@ impl Unindexed {
 impl ResultRelation {
     /// `None` if no index would gain.
     pub fn defer_indexes(&self) -> Option<Unindexed> {
-        self.sorted_indexes().next()?;
+        let sorted =
+            Vec::from_iter(self.indexes().enumerate().filter(|(_, each)| each.takes_sorted()));
+        sorted.first()?;
         // SAFETY: the indexes are open B-trees of this table, and the sorts are made in the new context.
         unsafe {
             let memory =
                 new_memory_context((*self.format.state.0).es_query_cxt, c"parallel_apply sorts");
             sys::CurrentMemoryContext = memory;
-            let begin = |index: Index<'_>| {
-                let (table, index) = (self.format.relation, index.relation);
-                sys::tuplesort_begin_index_btree(table, index, false, false, SORT_KB, null_mut(), 0)
+            let begin = |(position, index): (usize, Index<'_>)| {
+                let (table, is_unique) = (self.format.relation, (*index.info).ii_Unique);
+                let entries = sys::tuplesort_begin_index_btree(
+                    table,
+                    index.relation,
+                    false,
+                    false,
+                    SORT_KB,
+                    null_mut(),
+                    0,
+                );
+                Sort { position, is_unique, entries }
             };
-            let sorts = self.sorted_indexes().map(begin).collect();
+            let sorts = sorted.into_iter().map(begin).collect();
             self.format.state.enter();
             Some(Unindexed { relation: self.format.id, memory, sorts, places: Vec::new() })
         }
@@ -63,7 +82,8 @@ impl ResultRelation {
     /// raises an error of its own for a duplicate.
     pub fn insert_unindexed(&self, slots: &[StoredSlot], unindexed: &mut Unindexed) {
         assert_eq!(unindexed.relation, self.format.id, "the rows are another table's");
-        let sorted: Vec<Index<'_>> = self.sorted_indexes().collect();
+        let sorted: Vec<Index<'_>> =
+            unindexed.sorts.iter().map(|sort| self.index_of(sort)).collect();
         let has_others = self.indexes().count() > sorted.len();
         for row in self.store_staged(slots) {
             for (index, sort) in sorted.iter().zip(&unindexed.sorts) {
@@ -72,7 +92,7 @@ impl ResultRelation {
                 // SAFETY: the values are the index's, and are copied into the sort's own memory.
                 unsafe {
                     sys::tuplesort_putindextuplevalues(
-                        *sort,
+                        sort.entries,
                         index.relation,
                         row.tid(),
                         values,
@@ -99,22 +119,23 @@ impl ResultRelation {
         self.format.state.enter();
         // SAFETY: each sort has tuples of its index, of which one lasts until the next is fetched.
         unsafe {
-            for (index, sort) in self.sorted_indexes().zip(sorts) {
-                let check = match index.reports_duplicates() {
+            for sort in sorts {
+                let index = self.index_of(&sort);
+                let check = match sort.is_unique {
                     true => sys::IndexUniqueCheck::UNIQUE_CHECK_PARTIAL,
                     false => sys::IndexUniqueCheck::UNIQUE_CHECK_NO,
                 };
-                sys::tuplesort_performsort(sort);
-                while let Some(tuple) = sys::tuplesort_getindextuple(sort, true).as_mut() {
+                sys::tuplesort_performsort(sort.entries);
+                while let Some(tuple) = sys::tuplesort_getindextuple(sort.entries, true).as_mut() {
                     signals::check_for_interrupts();
                     let mut tid = tuple.t_tid;
                     sys::index_deform_tuple(tuple, (*index.relation).rd_att, values, nulls);
                     let is_unique = index.insert(values, nulls, &mut tid, check, false);
-                    if !is_unique && index.reports_duplicates() {
+                    if sort.is_unique && !is_unique {
                         suspects.insert(Place::from_tid(tid));
                     }
                 }
-                sys::tuplesort_end(sort);
+                sys::tuplesort_end(sort.entries);
             }
             sys::MemoryContextDelete(memory);
         }
@@ -130,7 +151,7 @@ impl ResultRelation {
         }
     }
 
-    fn sorted_indexes(&self) -> impl Iterator<Item = Index<'_>> {
-        self.indexes().filter(|index| index.takes_sorted())
+    fn index_of(&self, sort: &Sort) -> Index<'_> {
+        self.indexes().nth(sort.position).expect("an executor keeps its indexes")
     }
 }

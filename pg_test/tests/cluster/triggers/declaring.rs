@@ -1,11 +1,11 @@
-//! A declaration takes effect in the processes that are running.
+//! What holds for both declarations, and how one takes effect in the processes that are running.
 
 use pg_test::{Pair, Subscription};
 
-use super::{AUDIT, FIRED, assert_converges, trigger};
+use super::{AUDIT, FIRED, assert_converges, audited, audited_pair, trigger};
 use crate::support::{
     apply_pids, block_a_worker, declare_triggers, pair_with_deadlock_timeout, wait_for_receipt,
-    waits_of_workers,
+    wait_for_writers, waits_of_workers,
 };
 
 /// Inserts a row into `table` behind a blocked transaction, and fails unless apply then does what
@@ -96,4 +96,52 @@ fn a_change_of_the_option_needs_no_restart() {
 
     assert_converges(&subscription);
     assert_eq!(apply_pids(subscriber), pids);
+}
+
+#[test]
+fn now_follows_the_commit_order_and_is_one_for_all_triggers_of_a_transaction() {
+    let pair = audited_pair("ordered");
+    let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    subscriber.execute("ALTER TABLE audit ADD time timestamptz DEFAULT now()");
+    let subscription = pair.subscription().option("group_transactions", "off").create();
+
+    for (id, triggers) in [(1, "ordered"), (3, "independent")] {
+        declare_triggers(subscriber, "account", triggers);
+        subscriber.execute("TRUNCATE audit");
+        let blocker = block_a_worker(&subscription);
+        publisher.execute(&format!("UPDATE item SET val = 0; INSERT INTO account VALUES ({id})"));
+        waits_of_workers(subscriber, 2);
+        // This one begins before the last, which waits before its first row.
+        publisher.execute(&format!(
+            "INSERT INTO other VALUES ({id});
+             INSERT INTO account VALUES ({id} + 1); UPDATE account SET val = 1 WHERE id = {id}"
+        ));
+        wait_for_writers(subscriber, "other", 1);
+        drop(blocker);
+
+        assert_converges(&subscription);
+        assert_eq!(audited(subscriber, "dense_rank() OVER (ORDER BY time)"), ["1", "2", "2"]);
+    }
+}
+
+#[test]
+fn no_declaration_covers_the_trigger_of_a_foreign_key() {
+    let pair = audited_pair("independent");
+    let subscriber = &pair.subscriber;
+    let _subscription = pair.subscription().create();
+    subscriber
+        .execute("ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES account ON DELETE CASCADE");
+    let class = "SELECT class FROM parallel_apply.tables WHERE relid = 'account'::regclass";
+    let enable = subscriber.query(
+        "SELECT format('ALTER TABLE account ENABLE ALWAYS TRIGGER %I', tgname) FROM pg_trigger
+         WHERE tgfoid = '\"RI_FKey_cascade_del\"'::regproc",
+    );
+    subscriber.execute(&enable);
+    assert_eq!(subscriber.query(class), "serial");
+
+    subscriber.execute(&subscriber.query(
+        "SELECT substring(hint FROM 'ALTER TABLE [^,]*') FROM parallel_apply.diagnose()
+         WHERE problem ~ 'serial'",
+    ));
+    assert_eq!(subscriber.query(class), "keyed");
 }

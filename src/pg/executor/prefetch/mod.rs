@@ -18,6 +18,9 @@ use super::scan::{FORWARD, Keys, index_column};
 use crate::pg::catalog::is_built_in;
 use crate::pg::{Oid, compat, context, list, sys, xact};
 
+/// How many entries of an index are tried for a row. Any number may be dead or not committed.
+const MOST_ENTRIES: usize = 4;
+
 /// `old` and `new` are some of a change's values, each with its column's number.
 pub fn prefetch(table: Oid, kind: ChangeKind, old: &[(i16, Value<'_>)], new: &[(i16, Value<'_>)]) {
     xact::assert_open();
@@ -124,7 +127,9 @@ fn leaves_its_page(table: &Opened, scan: sys::IndexScanDesc, new: &Values<'_>) -
                 || attribute.attlen == -1 && pgrx::varatt_is_1b_e(old.cast_mut_ptr())
                 || !sys::datum_image_eq(old, value, attribute.attbyval, attribute.attlen.into())
         };
-        let moves = sys::index_getnext_slot(scan, FORWARD, slot)
+        let mut entries =
+            (0..MOST_ENTRIES).take_while(|_| !sys::index_getnext_tid(scan, FORWARD).is_null());
+        let moves = entries.any(|_| sys::index_fetch_heap(scan, slot))
             && (is_full() || new.all(table).any(changes));
         sys::ExecDropSingleTupleTableSlot(slot);
         moves
