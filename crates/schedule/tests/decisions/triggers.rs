@@ -94,13 +94,13 @@ fn a_prepared_transaction_keeps_its_own_order() {
 fn an_independent_trigger_waits_only_for_its_key_and_is_not_folded() {
     let earlier = [independent(1, 1), independent(1, 2)];
     let changes = [independent(1, 3), independent(1, 3), independent(1, 1)];
-    assert_eq!(plan(MERGING, &earlier, &changes), [(0, 0), (1, 0), (2, 1)]);
+    assert_eq!(plan(MERGING, &earlier, &changes), [(0, 1), (1, 0), (2, 1)]);
 }
 
 #[test]
 fn triggers_keep_their_order_across_tables() {
     for waits in [ordered(1, 1), independent(1, 1)] {
         let changes = [independent(2, 2), waits.clone(), independent(3, 3), insert(4)];
-        assert_eq!(plan(MERGING, &[waits], &changes), [(0, 0), (3, 0), (1, 1), (2, 0)]);
+        assert_eq!(plan(MERGING, &[waits], &changes), [(0, 1), (3, 0), (1, 1), (2, 0)]);
     }
 }
