@@ -70,7 +70,7 @@ impl Batch {
             Some(mut unindexed) => {
                 relation.insert_unindexed(staged, &mut unindexed);
                 self.indexed_rows.update(|rows| rows + unindexed.rows());
-                relation.enter(unindexed, &self.suspect, |row| examine(row, true));
+                relation.index_sorted(unindexed, &self.suspect, |row| examine(row, true));
             }
             None => {
                 self.indexed_rows.update(|rows| rows + staged.len());

@@ -36,8 +36,8 @@ impl Scout {
         known: &KnownTables,
         upcoming: impl Iterator<Item = Upcoming<'a>>,
     ) {
-        let (slot, settings) = (attempt.slot(), &attempt.view.settings);
-        if !settings.read_ahead || settings.workers < 2 {
+        let slot = attempt.slot();
+        if !is_wanted(attempt) {
             return attempt.lookahead.observe(0);
         }
         let before = std::mem::replace(&mut self.readers_waits, slot.lookups.waits());
@@ -72,11 +72,9 @@ impl Scout {
         known: &KnownTables,
         changes: impl Iterator<Item = Upcoming<'a>>,
     ) {
-        let Some(Span { take, .. }) = attempt.lookahead.wanted(storage::shared_buffers()) else {
-            return;
-        };
-        let (reader, share) =
-            (attempt.reader(), take.div_ceil(attempt.view.settings.workers.max(1)));
+        let span = attempt.lookahead.wanted(storage::shared_buffers());
+        let Some(Span { take, .. }) = span.filter(|_| is_wanted(attempt)) else { return };
+        let (reader, share) = (attempt.reader(), take.div_ceil(attempt.view.settings.workers));
         let lookups =
             changes.take(share).filter_map(|next| self.cut_down(reader.slot, known, next));
         attempt.uncounted(|| reader.look_up(lookups));
@@ -106,4 +104,8 @@ impl Scout {
         }
         (!lookup.is_empty()).then_some(lookup)
     }
+}
+
+fn is_wanted(attempt: &Attempt) -> bool {
+    attempt.view.settings.read_ahead && attempt.view.settings.workers > 1
 }

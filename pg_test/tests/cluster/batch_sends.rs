@@ -35,6 +35,7 @@ fn subscribe(publisher: Config) -> (Pair, Subscription) {
     pair.execute_on_both(TABLE);
     let subscription = pair.subscription().stock().with("streaming = on, copy_data = false");
     let subscription = subscription.create();
+    pair.publisher.wait_for("SELECT state FROM pg_stat_replication", "streaming");
     (pair, subscription)
 }
 

@@ -17,7 +17,7 @@ use crate::pg::{memory, signals, sys};
 const SORT_KB: i32 = 1 << 20;
 
 /// Rows that are in a table, and missing from its B-trees. No search of this transaction finds them,
-/// and it must not commit, until they are [entered](ResultRelation::enter).
+/// and it must not commit, until they are [entered](ResultRelation::index_sorted).
 pub struct Unindexed {
     relation: FormatId,
     /// It lies below the executor's, and has the sorts.
@@ -110,7 +110,12 @@ impl ResultRelation {
 
     /// Enters the rows, and then passes `examine` each that may have a duplicate, in the order in
     /// which they came.
-    pub fn enter(&self, unindexed: Unindexed, slot: &StoredSlot, mut examine: impl FnMut(Row<'_>)) {
+    pub fn index_sorted(
+        &self,
+        unindexed: Unindexed,
+        slot: &StoredSlot,
+        mut examine: impl FnMut(Row<'_>),
+    ) {
         let Unindexed { relation, memory, sorts, places } = unindexed;
         assert_eq!(relation, self.format.id, "the rows are another table's");
         let mut suspects = HashSet::new();

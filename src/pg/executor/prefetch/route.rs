@@ -20,7 +20,7 @@ fn child(table: &Opened, values: &Values<'_>) -> Option<Oid> {
     let value = |number: i16| values.get(table, usize::try_from(number - 1).ok()?);
     let mut datums: Vec<_> =
         partition_key(table.oid())?.into_iter().map(value).collect::<Option<_>>()?;
-    let (count, nulls) = (datums.len(), vec![false; datums.len()]);
+    let (count, mut nulls) = (datums.len(), vec![false; datums.len()]);
     // SAFETY: the table is open and partitioned, and there is a value of the right type for each part
     // of its key. An open table keeps its key and its bounds through an invalidation.
     unsafe {
@@ -34,7 +34,7 @@ fn child(table: &Opened, values: &Values<'_>) -> Option<Oid> {
         let (count, datums, mut is_equal) = (count as i32, datums.as_mut_ptr(), false);
         let bound = match key.strategy {
             PARTITION_STRATEGY_HASH => {
-                let nulls = nulls.as_ptr();
+                let nulls = nulls.as_mut_ptr();
                 let hash =
                     sys::compute_partition_hash_value(count, functions, collations, datums, nulls);
                 Some((hash % all.nindexes as u64) as i32)
