@@ -97,3 +97,18 @@ fn a_deferrable_key_may_be_reindexed_while_rows_wait_to_be_indexed() {
     subscription.assert_converges();
     subscription.assert_no_apply_error();
 }
+
+#[test]
+fn a_uuid_is_read_as_its_input_function_reads_it() {
+    let twins =
+        Twins::start("CREATE TABLE t (id text)", "CREATE TABLE t (id uuid)", "binary = false");
+    twins.publisher.execute(
+        "INSERT INTO t VALUES ('a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'),
+           ('00EEBC99-9C0B-4EF8-BB6D-6BB9BD380AFF'), ('a0ee-bc999c0b-4ef8bb6d-6bb9bd38-0a12'),
+           ('{a0eebc999c0b4ef8bb6d6bb9bd380a13}')",
+    );
+    twins.assert_agree();
+    for bad in ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a1g", "a0eebc99+9c0b-4ef8-bb6d-6bb9bd380a11"] {
+        twins.assert_same_error(&format!("INSERT INTO t VALUES ('{bad}')"), "type uuid");
+    }
+}

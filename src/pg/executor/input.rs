@@ -77,6 +77,14 @@ impl Inputs {
         unsafe {
             match value {
                 Value::Null | Value::Unchanged => None,
+                Value::Text(bytes)
+                    if input.type_oid == sys::UUIDOID
+                        && let Some(uuid) = uuid(bytes) =>
+                {
+                    let copy = sys::palloc(uuid.len()).cast::<[u8; 16]>();
+                    copy.write(uuid);
+                    Some(copy.into())
+                }
                 Value::Text(bytes) => integer(input.type_oid, bytes).or_else(|| {
                     let function = self.function(input, &input.text, sys::getTypeInputInfo);
                     let (info, parameter) = (&raw mut (*function).info, (*function).parameter);
@@ -144,6 +152,21 @@ fn integer(type_oid: Oid, text: &[u8]) -> Option<sys::Datum> {
         sys::INT8OID => read().map(Into::into),
         _ => None,
     }
+}
+
+/// The same for a UUID as PostgreSQL writes it. Its input function calls `strtoul` for each byte,
+/// which is a fifteenth of a backfill's time.
+#[inline]
+fn uuid(text: &[u8]) -> Option<[u8; 16]> {
+    let mut number = 0u128;
+    for (position, byte) in <&[u8; 36]>::try_from(text).ok()?.iter().enumerate() {
+        match position {
+            8 | 13 | 18 | 23 if *byte == b'-' => {}
+            8 | 13 | 18 | 23 => return None,
+            _ => number = number << 4 | u128::from(char::from(*byte).to_digit(16)?),
+        }
+    }
+    Some(number.to_be_bytes())
 }
 
 /// Lends `body` a copy that ends in a NUL.
