@@ -38,7 +38,10 @@ pub fn wait_for_no_leftovers(subscription: &Subscription) {
           SELECT backend_type FROM pg_stat_activity
           WHERE backend_type IN ('parallel_apply copy worker', 'parallel_apply analyzer')
           UNION ALL
-          SELECT pg_ls_dir('base/pgsql_tmp', true, false)",
+          (SELECT pg_ls_dir('base/pgsql_tmp', true, false)
+           -- Once stock apply has spooled a stream, it keeps the directory until it exits.
+           EXCEPT SELECT format('pgsql_tmp%s.0.fileset', pid) FROM pg_stat_subscription
+                  WHERE relid IS NULL)",
         "",
     );
 }
