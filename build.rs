@@ -65,6 +65,7 @@ const ITEMS: &[&str] = &[
     "UserContext",
     "WORKER_LOCK_INDEX",
     "WalWriterDelay",
+    "_bt_doinsert",
     "datum_image_eq",
     "datum_image_hash",
     "disable_timeout",

@@ -7,6 +7,7 @@
 
 #include "access/heaptoast.h"
 #include "access/hio.h"
+#include "access/nbtree.h"
 #include "access/toast_internals.h"
 #include "access/twophase.h"
 #include "catalog/partition.h"

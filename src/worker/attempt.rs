@@ -103,7 +103,9 @@ impl Attempt {
         if self.job.is_merged() || self.resolution().upserts() || self.lookahead.is_on() {
             return 0;
         }
-        memory_limit / 8 / workers.max(1)
+        // Only one worker at a time can have more than its share.
+        let is_alone = self.slot().pool.busy_count() <= 1;
+        memory_limit / 8 / if is_alone { 1 } else { workers.max(1) }
     }
 
     pub fn begin_job(&mut self) {

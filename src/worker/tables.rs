@@ -20,6 +20,9 @@ const MAX_TABLES: usize = 32;
 /// After this many changes the executor state is made afresh, which frees whatever it has leaked.
 const MAX_CHANGES: u32 = 1 << 16;
 
+/// Inserts may go on to this many: the more rows are indexed together, the less each costs.
+const MAX_CHANGES_WHILE_STAGING: u32 = 1 << 18;
+
 pub struct OpenTable<'x> {
     pub local: Rc<LocalTable>,
     pub table: Table<'x>,
@@ -114,8 +117,10 @@ impl<'x> OpenTables<'x> {
     #[inline]
     pub fn is_due_for_closing(&mut self) -> bool {
         self.changes += 1;
+        let is_staging = || self.open.iter().any(|open| open.table.has_staged_rows());
         !self.open.iter().all(OpenTable::is_current)
-            || self.changes > MAX_CHANGES
+            || (self.changes > MAX_CHANGES
+                && (self.changes > MAX_CHANGES_WHILE_STAGING || !is_staging()))
             || self.open.iter().map(|open| open.table.leaf_count().max(1)).sum::<usize>()
                 > MAX_TABLES
     }

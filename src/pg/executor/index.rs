@@ -17,7 +17,7 @@ pub struct Index<'c> {
 
 impl<'c> Index<'c> {
     /// Room for the values and the NULL flags of any index.
-    pub(super) const NO_VALUES: ([sys::Datum; MAX_KEYS], [bool; MAX_KEYS]) =
+    const NO_VALUES: ([sys::Datum; MAX_KEYS], [bool; MAX_KEYS]) =
         ([sys::Datum::null(); _], [false; _]);
 
     pub fn oid(self) -> Oid {
@@ -109,26 +109,9 @@ impl<'c> Index<'c> {
         let mut entry = self.entry(row).expect("it is not partial");
         let ((values, nulls), check) =
             (entry.as_mut_ptrs(), sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
+        let (index, table, tid) = (self.relation, self.format.relation, row.tid());
         // SAFETY: the values are the index's, and the row has its place in the table.
-        unsafe { self.insert(values, nulls, row.tid(), check, may_clean) };
-    }
-
-    /// Under a partial check, says whether the entry is known to be unique.
-    ///
-    /// # Safety
-    /// The values are those of the table's row at `tid`.
-    #[inline]
-    pub(super) unsafe fn insert(
-        self,
-        values: *mut sys::Datum,
-        nulls: *mut bool,
-        tid: sys::ItemPointer,
-        check: sys::IndexUniqueCheck::Type,
-        may_clean: bool,
-    ) -> bool {
-        let (index, table) = (self.relation, self.format.relation);
-        // SAFETY: by the caller's promise.
-        unsafe { sys::index_insert(index, values, nulls, tid, table, check, may_clean, self.info) }
+        unsafe { sys::index_insert(index, values, nulls, tid, table, check, may_clean, self.info) };
     }
 
     /// `None` if the index is partial and leaves the row out.

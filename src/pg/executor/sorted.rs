@@ -3,6 +3,7 @@
 //! Most of the cost of a random key is in reaching its leaf page. In order, one key's way there is
 //! mostly that of the last.
 
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use hashbrown::HashSet;
@@ -119,28 +120,21 @@ impl ResultRelation {
         let Unindexed { relation, memory, sorts, places } = unindexed;
         assert_eq!(relation, self.format.id, "the rows are another table's");
         let mut suspects = HashSet::new();
-        let (mut values, mut nulls) = Index::NO_VALUES;
-        let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
         self.format.state.enter();
-        // SAFETY: each sort has tuples of its index, of which one lasts until the next is fetched.
+        // SAFETY: each sort has the tuples that `btinsert` would form for its index, which is open.
         unsafe {
             for sort in sorts {
-                let index = self.index_of(&sort);
+                let (table, index) = (self.format.relation, self.index_of(&sort).relation);
                 let check = match sort.is_unique {
                     true => sys::IndexUniqueCheck::UNIQUE_CHECK_PARTIAL,
                     false => sys::IndexUniqueCheck::UNIQUE_CHECK_NO,
                 };
-                sys::tuplesort_performsort(sort.entries);
-                while let Some(tuple) = sys::tuplesort_getindextuple(sort.entries, true).as_mut() {
-                    signals::check_for_interrupts();
-                    let mut tid = tuple.t_tid;
-                    sys::index_deform_tuple(tuple, (*index.relation).rd_att, values, nulls);
-                    let is_unique = index.insert(values, nulls, &mut tid, check, false);
+                drain(sort.entries, |tuple| {
+                    let is_unique = sys::_bt_doinsert(index, tuple, check, false, table);
                     if sort.is_unique && !is_unique {
-                        suspects.insert(Place::from_tid(tid));
+                        suspects.insert(Place::from_tid((*tuple).t_tid));
                     }
-                }
-                sys::tuplesort_end(sort.entries);
+                });
             }
             sys::MemoryContextDelete(memory);
         }
@@ -158,5 +152,32 @@ impl ResultRelation {
 
     fn index_of(&self, sort: &Sort) -> Index<'_> {
         self.indexes().nth(sort.position).expect("an executor keeps its indexes")
+    }
+}
+
+/// Passes `enter` a copy of each tuple in order, and ends the sort.
+///
+/// Sorted tuples lie scattered in memory, so the next one is fetched while `enter` runs. That is
+/// the end of the last one's life, hence the copy.
+///
+/// # Safety
+/// `entries` is a sort of index tuples that has not been performed, and is not used again.
+unsafe fn drain(entries: *mut sys::Tuplesortstate, mut enter: impl FnMut(sys::IndexTuple)) {
+    const SIZE_MASK: usize = sys::INDEX_SIZE_MASK as usize;
+    let mut room = MaybeUninit::<[u64; SIZE_MASK.div_ceil(size_of::<u64>())]>::uninit();
+    let copy = room.as_mut_ptr().cast::<u8>();
+    // SAFETY: by the caller's promise. There is room for a tuple of any size, and it is aligned.
+    unsafe {
+        sys::tuplesort_performsort(entries);
+        let mut next = sys::tuplesort_getindextuple(entries, true);
+        while !next.is_null() {
+            signals::check_for_interrupts();
+            copy.copy_from_nonoverlapping(next.cast(), usize::from((*next).t_info) & SIZE_MASK);
+            next = sys::tuplesort_getindextuple(entries, true);
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch(next.cast(), std::arch::x86_64::_MM_HINT_T0);
+            enter(copy.cast());
+        }
+        sys::tuplesort_end(entries);
     }
 }

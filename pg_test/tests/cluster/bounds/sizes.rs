@@ -43,6 +43,22 @@ fn a_large_transaction_that_is_applied_as_it_arrives() {
 }
 
 #[test]
+fn index_entries_that_wait_to_be_sorted() {
+    let pair = start_pair();
+    // These values are just too short to be compressed in an index.
+    pair.subscriber
+        .execute(&"CREATE INDEX ON wide ((repeat(filler, 500) COLLATE \"C\"));".repeat(4));
+    let subscription = subscribe(&pair, "streaming = off");
+    let mut meter = Meter::new(&pair.subscriber);
+
+    pair.publisher.execute("INSERT INTO wide SELECT generate_series(1, 45000), 'x'");
+
+    meter.watch(&subscription);
+    meter.assert_within_limit(0);
+    subscription.assert_converges();
+}
+
+#[test]
 fn a_value_larger_than_the_limit() {
     // On its way from the socket to the table, libpq makes two and a worker three.
     const COPIES: u64 = 5;
