@@ -1,8 +1,8 @@
 //! Shares `memory_limit` out.
 //!
 //! A third of it may be taken by transactions that are queued or with a worker, and a third by the
-//! workers' copies of them. The rest covers the queues, the transaction that is arriving, and
-//! copies that are on their way.
+//! workers' copies of them. The rest covers the queues, the transaction that is arriving, copies
+//! that are on their way, and index entries that wait to be sorted.
 
 use std::sync::LazyLock;
 
