@@ -169,7 +169,8 @@ impl<'t> Loader<'t> {
                 sys::ExecComputeStoredGenerated(info, state.0, slot, sys::CmdType::CMD_INSERT);
             }
             if !constraints.is_null() {
-                sys::ExecConstraints(info, slot, state.0);
+                // It leaks a list of the virtual columns.
+                state.per_change(|_| sys::ExecConstraints(info, slot, state.0));
             }
             if self.routing.is_none() && (*(*leaf.relation).rd_rel).relispartition {
                 sys::ExecPartitionCheck(info, slot, state.0, true);

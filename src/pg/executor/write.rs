@@ -78,7 +78,8 @@ impl ResultRelation {
                     self.updates_generate_nothing
                         .update(|known| known || is_update && is_none_needed);
                 }
-                sys::ExecConstraints(self.info, slot, state.0);
+                // It leaks a list of the virtual columns.
+                state.per_change(|_| sys::ExecConstraints(self.info, slot, state.0));
             }
             if (*(*relation).rd_rel).relispartition {
                 sys::ExecPartitionCheck(self.info, slot, state.0, true);

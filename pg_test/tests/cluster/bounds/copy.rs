@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pg_test::{Footprint, Node, assert_same_tables, timeout, wait_within};
 
 use super::meter::{PROCESS_KB, segments_kb};
-use super::{MEMORY_LIMIT_MB, WORKERS, size, start_pair, subscribe};
+use super::{MEMORY_LIMIT_MB, WORKERS, add_virtual_columns, size, start_pair, subscribe};
 use crate::copy::Report;
 use crate::support::commit_each;
 
@@ -78,4 +78,23 @@ fn many_rows_large_values_and_many_partitions() {
         assert_eq!(Report::of(subscriber.log(), table), expected);
         assert_same_tables(&pair.publisher, subscriber, &[table]);
     }
+}
+
+#[test]
+fn virtual_columns_that_must_not_be_null_since_18() {
+    let pair = start_pair();
+    let subscriber = &pair.subscriber;
+    subscriber.set("parallel_apply.min_parallel_copy_size", 0);
+    add_virtual_columns(subscriber);
+    let subscription = subscribe(&pair, "");
+    subscriber.execute("CREATE TABLE copied (LIKE wide INCLUDING ALL)");
+    pair.publisher.execute(
+        "CREATE TABLE copied (LIKE wide); INSERT INTO copied SELECT generate_series(1, 20000), 'x'",
+    );
+    subscription.wait_for_catch_up();
+
+    assert_within_limit(subscriber, "copied", || subscription.alter("REFRESH PUBLICATION"));
+
+    subscription.wait_for_sync();
+    assert_eq!(Report::of(subscriber.log(), "copied").rows, 20_000);
 }

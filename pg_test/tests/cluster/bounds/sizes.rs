@@ -3,7 +3,7 @@
 use pg_test::{Footprint, Pair, Shutdown, wait_until};
 
 use super::meter::Meter;
-use super::{WORKERS, size, start_pair, subscribe};
+use super::{WORKERS, add_virtual_columns, size, start_pair, subscribe};
 use crate::support::{self, block_a_worker, commit_each, flush_wal};
 
 fn one_large_transaction(streaming: &str) {
@@ -56,6 +56,21 @@ fn index_entries_that_wait_to_be_sorted() {
     meter.watch(&subscription);
     meter.assert_within_limit(0);
     subscription.assert_converges();
+}
+
+#[test]
+fn virtual_columns_that_must_not_be_null_since_18() {
+    let pair = start_pair();
+    add_virtual_columns(&pair.subscriber);
+    let subscription = subscribe(&pair, "streaming = off");
+    let mut meter = Meter::new(&pair.subscriber);
+
+    pair.publisher.execute("INSERT INTO wide SELECT generate_series(1, 20000), 'x'");
+
+    meter.watch(&subscription);
+    meter.assert_within_limit(0);
+    assert_eq!(pair.subscriber.value::<u32>("SELECT count(v0) FROM wide"), 20_000);
+    subscription.assert_applied_by_extension();
 }
 
 #[test]
