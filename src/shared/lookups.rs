@@ -3,7 +3,7 @@
 //! Nothing depends on a lookup, so any may be lost, late or stale.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use pgoutput::{ChangeKind, Value};
 use schedule::WIDEST_WINDOW;
@@ -92,8 +92,21 @@ pub struct Lookups {
     len: AtomicUsize,
     /// How often readers have waited for storage.
     waits: AtomicU64,
-    /// For each table, or a few that share a place, the lookups in a row that have read no page.
-    in_vain: [AtomicU8; 32],
+    /// A few tables share a place, which is that of the last to be looked up in.
+    streaks: [Streak; 32],
+}
+
+/// A table's lookups in a row that have read no page. A race only makes it a worse guess.
+#[derive(Default)]
+struct Streak {
+    table: AtomicU32,
+    len: AtomicU8,
+}
+
+impl Streak {
+    fn of(&self, table: Oid) -> u8 {
+        if self.table.load(Relaxed) == table.to_u32() { self.len.load(Relaxed) } else { 0 }
+    }
 }
 
 impl Lookups {
@@ -124,21 +137,22 @@ impl Lookups {
 
     pub(super) fn clear(&self) {
         self.add(&[], 0);
-        self.in_vain.iter().for_each(|count| count.store(0, Relaxed));
+        self.streaks.iter().for_each(|streak| streak.len.store(0, Relaxed));
     }
 
     pub fn count_pages(&self, table: Oid, pages: u64) {
-        let in_vain = self.in_vain(table);
-        in_vain.store(if pages > 0 { 0 } else { in_vain.load(Relaxed).saturating_add(1) }, Relaxed);
+        let streak = self.streak(table);
+        streak.len.store(if pages > 0 { 0 } else { streak.of(table).saturating_add(1) }, Relaxed);
+        streak.table.store(table.to_u32(), Relaxed);
     }
 
     /// Whether a table's pages have lately been there already.
     pub fn is_cached(&self, table: Oid) -> bool {
-        self.in_vain(table).load(Relaxed) >= CACHED_AFTER
+        self.streak(table).of(table) >= CACHED_AFTER
     }
 
-    fn in_vain(&self, table: Oid) -> &AtomicU8 {
-        &self.in_vain[xxh3_64(&table.to_u32().to_ne_bytes()) as usize % self.in_vain.len()]
+    fn streak(&self, table: Oid) -> &Streak {
+        &self.streaks[xxh3_64(&table.to_u32().to_ne_bytes()) as usize % self.streaks.len()]
     }
 
     pub fn count_waits(&self, waits: u64) {
