@@ -46,7 +46,10 @@ RETURNS TABLE (
     last_error_time timestamptz,
     last_error_lsn pg_lsn,
     tables_ready integer,
-    tables_total integer
+    tables_total integer,
+    last_message_time timestamptz,
+    last_error_relid regclass,
+    last_error_column name
 )
 LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_status';
@@ -124,3 +127,69 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_reset_table_option';
 COMMENT ON FUNCTION parallel_apply.reset_table_option(regclass, text) IS
     'removes one option of a table, or all';
+
+CREATE FUNCTION parallel_apply._findings()
+RETURNS TABLE (
+    subname name,
+    severity text,
+    problem text,
+    hint text,
+    code text,
+    relid regclass,
+    statement text,
+    run_on text
+)
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_findings';
+COMMENT ON FUNCTION parallel_apply._findings() IS
+    'the rows of parallel_apply.findings';
+
+CREATE VIEW parallel_apply.findings AS SELECT * FROM parallel_apply._findings();
+COMMENT ON VIEW parallel_apply.findings IS
+    'what is wrong or slow in this set-up, with the statement that mends it';
+GRANT SELECT ON parallel_apply.findings TO pg_monitor;
+
+-- Anyone may call these. They check that the caller owns the subscription.
+
+CREATE FUNCTION parallel_apply.set_option(subscription name, option text, value interval)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_set_option';
+COMMENT ON FUNCTION parallel_apply.set_option(name, text, interval) IS
+    'sets an option of a subscription to a duration';
+
+CREATE FUNCTION parallel_apply.verify(subscription name, tables regclass[] DEFAULT NULL)
+RETURNS TABLE (
+    relid regclass,
+    result text,
+    reason text,
+    publisher_rows bigint,
+    subscriber_rows bigint,
+    lsn pg_lsn,
+    differences jsonb
+)
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_verify';
+COMMENT ON FUNCTION parallel_apply.verify(name, regclass[]) IS
+    'compares tables with the publisher''s, each at one position of the stream';
+
+CREATE FUNCTION parallel_apply.resync(subscription name, relid regclass)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_resync';
+COMMENT ON FUNCTION parallel_apply.resync(name, regclass) IS
+    'empties one table and has it copied again';
+
+CREATE FUNCTION parallel_apply.sync_sequences(subscription name, margin bigint DEFAULT 0)
+RETURNS TABLE (sequence regclass, old_value bigint, new_value bigint)
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_sync_sequences';
+COMMENT ON FUNCTION parallel_apply.sync_sequences(name, bigint) IS
+    'moves each sequence up to the publisher''s of the same name';
+
+CREATE FUNCTION parallel_apply.cutover(subscription name, timeout interval DEFAULT '5 min')
+RETURNS pg_lsn
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_cutover';
+COMMENT ON FUNCTION parallel_apply.cutover(name, interval) IS
+    'waits for all that the publisher has committed, and syncs the sequences';

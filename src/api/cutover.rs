@@ -37,3 +37,15 @@ fn wait_for_lsn(call: &mut Call) -> bool {
         }
     }
 }
+
+sql_function!(parallel_apply_cutover, cutover);
+
+fn cutover(_: &mut Call) {
+    unimplemented!()
+}
+
+sql_function!(parallel_apply_sync_sequences, sync_sequences);
+
+fn sync_sequences(_: &mut Call) {
+    unimplemented!()
+}

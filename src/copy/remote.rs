@@ -6,6 +6,7 @@ use super::local::Local;
 use super::statement::Statement;
 use crate::pg::copy::Source;
 use crate::pg::error::{Level, Report};
+use crate::pg::query::is_true;
 use crate::pg::text::{Text, database_encoding, text};
 use crate::pg::{Oid, query};
 
@@ -218,8 +219,4 @@ pub fn assertion(condition: &Text, complaint: &str) -> Text {
 
 pub fn one<T>(mut rows: Vec<T>) -> Result<T, Text> {
     rows.pop().ok_or_else(|| text!["it has returned no row"])
-}
-
-fn is_true(column: &Text) -> bool {
-    column.as_bytes() == b"t"
 }

@@ -8,6 +8,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{NonNull, null, null_mut};
 
 use super::connection::Peer;
+use super::error::Report;
+use super::socket::Socket;
 use super::subscription::Subscription;
 use super::sys::ffi::pg_guard_ffi_boundary as guarded;
 use super::text::{Text, database_encoding, text};
@@ -18,7 +20,10 @@ const CONNECTION_BAD: c_int = 1;
 const PGRES_POLLING_FAILED: c_int = 0;
 const PGRES_POLLING_READING: c_int = 1;
 const PGRES_POLLING_OK: c_int = 3;
+const PGRES_COMMAND_OK: c_int = 1;
 const PGRES_TUPLES_OK: c_int = 2;
+const PG_DIAG_SQLSTATE: c_int = b'C' as c_int;
+const PG_DIAG_MESSAGE_PRIMARY: c_int = b'M' as c_int;
 const BINARY_FORMAT: c_int = 1;
 
 type PgConn = *mut c_void;
@@ -61,6 +66,7 @@ functions! {
     PQsocket: fn(PgConn) -> c_int;
     PQserverVersion: fn(PgConn) -> c_int;
     PQerrorMessage: fn(PgConn) -> *const c_char;
+    PQsendQuery: fn(PgConn, *const c_char) -> c_int;
     PQsendQueryParams:
         fn(PgConn, *const c_char, c_int, *const Oid, Strings, *const c_int, *const c_int, c_int)
             -> c_int;
@@ -69,6 +75,7 @@ functions! {
     PQisBusy: fn(PgConn) -> c_int;
     PQgetResult: fn(PgConn) -> PgResult;
     PQresultStatus: fn(PgResult) -> c_int;
+    PQresultErrorField: fn(PgResult, c_int) -> *const c_char;
     PQntuples: fn(PgResult) -> c_int;
     PQnfields: fn(PgResult) -> c_int;
     PQgetvalue: fn(PgResult, c_int, c_int) -> *const u8;
@@ -77,17 +84,21 @@ functions! {
     PQfinish: fn(PgConn);
 }
 
-/// Values in binary format. A NULL is empty.
+/// A NULL is empty.
 pub type Row = Vec<Vec<u8>>;
 
-/// An error is the text of what went wrong. After one, the client is only fit to be dropped.
+/// The rows of all the statements that were sent, or the error with which the server ended one.
+pub type Answer = Result<Vec<Row>, Box<Report>>;
+
+/// An error is the text of what went wrong with the connection, which is then only fit to be dropped.
 pub struct Client {
     libpq: Libpq,
     raw: NonNull<c_void>,
     must_use_password: bool,
     /// What the socket must be ready for before connecting can go on.
     awaited: Option<libc::c_short>,
-    rows: Vec<Row>,
+    has_unsent: bool,
+    answer: Answer,
 }
 
 impl Client {
@@ -138,7 +149,8 @@ impl Client {
                 raw,
                 must_use_password,
                 awaited: Some(libc::POLLOUT),
-                rows: Vec::new(),
+                has_unsent: false,
+                answer: Ok(Vec::new()),
             };
             client.require((client.libpq.PQstatus)(raw.as_ptr()) != CONNECTION_BAD)?;
             Ok(client)
@@ -170,6 +182,7 @@ impl Client {
         }
     }
 
+    /// Sends one query, whose values come back in binary.
     pub fn send(&mut self, query: &CStr) -> Result<(), Text> {
         let (send, raw) = (self.libpq.PQsendQueryParams, self.raw.as_ptr());
         // SAFETY: the connection is live, and the query, which has no parameters, is copied.
@@ -178,32 +191,65 @@ impl Client {
         self.require(sent == 1)
     }
 
-    /// The rows, once the whole answer has come.
-    pub fn poll_rows(&mut self) -> Result<Option<Vec<Row>>, Text> {
-        let (libpq, raw) = (&self.libpq, self.raw.as_ptr());
-        // SAFETY: the connection is live. A result is read within the bounds that it states, and
-        // before it is cleared.
+    /// Sends any number of statements, whose values come back as text.
+    pub fn send_script(&mut self, script: &CStr) -> Result<(), Text> {
+        // SAFETY: the connection is live, and the script is copied.
+        self.require(unsafe { (self.libpq.PQsendQuery)(self.raw.as_ptr(), script.as_ptr()) } == 1)
+    }
+
+    /// The answer, once all of it has come.
+    pub fn poll_answer(&mut self) -> Result<Option<Answer>, Text> {
+        let raw = self.raw.as_ptr();
+        // SAFETY: the connection is live, and a result is read before it is cleared.
         unsafe {
-            self.require((libpq.PQflush)(raw) >= 0 && (libpq.PQconsumeInput)(raw) == 1)?;
-            while (libpq.PQisBusy)(raw) == 0 {
-                let result = (libpq.PQgetResult)(raw);
+            let unsent = (self.libpq.PQflush)(raw);
+            self.has_unsent = unsent > 0;
+            self.require(unsent >= 0 && (self.libpq.PQconsumeInput)(raw) == 1)?;
+            while (self.libpq.PQisBusy)(raw) == 0 {
+                let result = (self.libpq.PQgetResult)(raw);
                 if result.is_null() {
-                    return Ok(Some(std::mem::take(&mut self.rows)));
+                    return Ok(Some(std::mem::replace(&mut self.answer, Ok(Vec::new()))));
                 }
-                let succeeded = (libpq.PQresultStatus)(result) == PGRES_TUPLES_OK;
-                let value = |row, column| {
-                    let len = (libpq.PQgetlength)(result, row, column) as usize;
-                    std::slice::from_raw_parts((libpq.PQgetvalue)(result, row, column), len)
-                        .to_vec()
-                };
-                let columns = 0..(libpq.PQnfields)(result);
-                let row = |row| columns.clone().map(|column| value(row, column)).collect();
-                self.rows.extend((0..(libpq.PQntuples)(result)).map(row));
-                (libpq.PQclear)(result);
-                self.require(succeeded)?;
+                let is_from_server = self.take_in(result);
+                (self.libpq.PQclear)(result);
+                self.require(is_from_server)?;
             }
         }
         Ok(None)
+    }
+
+    /// Adds a result to the answer. Says no if it is a failure of libpq's own.
+    ///
+    /// # Safety
+    /// `result` is live.
+    unsafe fn take_in(&mut self, result: PgResult) -> bool {
+        let libpq = &self.libpq;
+        // SAFETY: the result is read within the bounds that it states.
+        unsafe {
+            if !matches!((libpq.PQresultStatus)(result), PGRES_COMMAND_OK | PGRES_TUPLES_OK) {
+                let [state, message] = [PG_DIAG_SQLSTATE, PG_DIAG_MESSAGE_PRIMARY]
+                    .map(|field| Text::from_ptr((libpq.PQresultErrorField)(result, field)));
+                self.answer = Err(Report::with_sql_state(state.as_bytes(), message).into());
+                return !state.is_empty();
+            }
+            let value = |row, column| {
+                let len = (libpq.PQgetlength)(result, row, column) as usize;
+                std::slice::from_raw_parts((libpq.PQgetvalue)(result, row, column), len).to_vec()
+            };
+            let columns = 0..(libpq.PQnfields)(result);
+            let row = |row| columns.clone().map(|column| value(row, column)).collect();
+            if let Ok(rows) = &mut self.answer {
+                rows.extend((0..(libpq.PQntuples)(result)).map(row));
+            }
+        }
+        true
+    }
+
+    /// The socket, and whether to wait for room in it as well as for data.
+    pub fn awaits(&self) -> (Socket, bool) {
+        // SAFETY: the connection is live.
+        let socket = Socket(unsafe { (self.libpq.PQsocket)(self.raw.as_ptr()) });
+        (socket, self.has_unsent || self.awaited == Some(libc::POLLOUT))
     }
 
     fn require(&self, condition: bool) -> Result<(), Text> {
@@ -222,9 +268,7 @@ impl Drop for Client {
         // SAFETY: `self` owns the connection, and its share of the server's file descriptors.
         unsafe {
             (self.libpq.PQfinish)(self.raw.as_ptr());
-            if !std::thread::panicking() {
-                sys::ReleaseExternalFD();
-            }
+            sys::unguarded::ReleaseExternalFD();
         }
     }
 }

@@ -60,6 +60,12 @@ impl Report {
         Self { code: code as i32, message: text![message], ..Self::default() }
     }
 
+    /// The reverse of [`sql_state`](Self::sql_state).
+    pub fn with_sql_state(state: &[u8], message: Text) -> Self {
+        let digits = state.iter().take(5).map(|digit| i32::from(digit.wrapping_sub(b'0') & 0x3F));
+        Self { code: digits.rfold(0, |code, digit| code << 6 | digit), ..Self::plain(message) }
+    }
+
     /// The server or the subscription is not in a state that allows what was asked.
     pub fn unfit(message: impl Piece) -> Self {
         Self::new(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message)

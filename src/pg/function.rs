@@ -11,7 +11,7 @@ use super::process::Pid;
 use super::text::{Text, text};
 use super::{Oid, compat, context, sys};
 
-/// Exports `$body(&mut Call)` as the C function `$symbol`. It returns nothing, or a Boolean.
+/// Exports `$body(&mut Call)` as the C function `$symbol`. Its result is [`Returned`].
 macro_rules! sql_function {
     ($symbol:ident, $body:path) => {
         #[allow(unsafe_code)]
@@ -49,6 +49,12 @@ impl Returned for bool {
     }
 }
 
+impl Returned for Lsn {
+    fn into_datum(self) -> sys::Datum {
+        self.0.into()
+    }
+}
+
 /// # Safety
 /// `info` is a call in progress, and the calling Rust frames own nothing that needs dropping.
 pub unsafe fn call<T: Returned>(
@@ -79,6 +85,26 @@ impl Call {
 
     pub fn relation(&self, position: usize) -> Option<Oid> {
         self.argument_of(position, sys::REGCLASSOID).map(|value| Oid::from(value.value() as u32))
+    }
+
+    /// An array of relations, of any number of dimensions.
+    pub fn relations(&self, position: usize) -> Option<Vec<Option<Oid>>> {
+        let value = self.argument_of(position, sys::REGCLASSARRAYOID)?;
+        let (mut element, mut is_null) = (sys::Datum::null(), false);
+        // SAFETY: the value is an array, and the iterator writes only its two results.
+        unsafe {
+            let array = sys::pg_detoast_datum(value.cast_mut_ptr()).cast();
+            let elements = sys::array_create_iterator(array, 0, std::ptr::null_mut());
+            let next = || {
+                sys::array_iterate(elements, &mut element, &mut is_null)
+                    .then(|| (!is_null).then(|| Oid::from(element.value() as u32)))
+            };
+            Some(std::iter::from_fn(next).collect())
+        }
+    }
+
+    pub fn bigint(&self, position: usize) -> Option<i64> {
+        self.argument_of(position, sys::INT8OID).map(|value| value.value() as i64)
     }
 
     pub fn lsn(&self, position: usize) -> Option<Lsn> {
@@ -214,6 +240,7 @@ values! {
     String: |word| word;
     bool: |flag| flag.to_string();
     u32: |number| number;
+    i64: |number| number;
     u64: |count| count;
     usize: |count| count;
     Oid: |oid| oid.to_u32();

@@ -37,6 +37,10 @@ pub fn number<T: FromStr>(column: &Text) -> Option<T> {
     str::from_utf8(column.as_bytes()).ok()?.parse().ok()
 }
 
+pub fn is_true(column: &Text) -> bool {
+    column.as_bytes() == b"t"
+}
+
 pub fn oid(column: &Text) -> Oid {
     number::<u32>(column).map_or(Oid::INVALID, Oid::from)
 }

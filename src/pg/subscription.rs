@@ -7,7 +7,7 @@ use pgoutput::Lsn;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::context::Memory;
-use super::text::Text;
+use super::text::{Text, text};
 use super::{Oid, compat, list, sys, xact};
 
 /// A copy of a row of `pg_subscription`.
@@ -116,6 +116,10 @@ impl Subscription {
                 publications: publications.into_iter().map(|name| copy((*name).sval)).collect(),
             }
         }
+    }
+
+    pub fn publications(&self) -> impl Iterator<Item = Text> {
+        self.publications.iter().map(|name| text![name.as_c_str()])
     }
 
     /// Differs after any change for which stock apply would reconnect.

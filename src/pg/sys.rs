@@ -5,7 +5,7 @@ pub use generated::PartitionKeyData;
 pub use generated::*;
 pub use pgrx::pg_sys::*;
 
-/// Functions that are called for each row or transaction, without the cost of pgrx's guard.
+/// Functions without pgrx's guard: they are called for each row or transaction, or while unwinding.
 pub mod unguarded {
     use super::{
         CommandId, LOCKMODE, MemoryContext, Relation, Snapshot, TransactionId, TupleDesc,
@@ -15,6 +15,7 @@ pub mod unguarded {
     // These raise no error.
     unsafe extern "C-unwind" {
         pub fn AfterTriggerBeginQuery();
+        pub fn ReleaseExternalFD();
         pub fn MemoryContextSetParent(context: MemoryContext, parent: MemoryContext);
         pub fn ExecStoreVirtualTuple(slot: *mut TupleTableSlot) -> *mut TupleTableSlot;
         pub fn GetActiveSnapshot() -> Snapshot;

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use super::sys;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Text(Vec<u8>);
 
 /// Joins [`Piece`]s into a [`Text`]. Unlike `format!`, it passes names through byte for byte.
@@ -75,6 +75,12 @@ impl Text {
         }
         // SAFETY: the function reads no more than the length that it is given.
         unsafe { sys::pnstrdup(self.0.as_ptr().cast(), self.0.len()) }
+    }
+}
+
+impl From<Vec<u8>> for Text {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes)
     }
 }
 

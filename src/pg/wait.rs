@@ -23,6 +23,8 @@ pub enum WaitEvent {
     CommitOrder,
     RowLock,
     WaitForLsn,
+    Publisher,
+    Verify,
     CopyData,
     CopyQueue,
     CopyRows,
@@ -50,6 +52,8 @@ impl WaitEvent {
             Self::CommitOrder => c"ParallelApplyCommitOrder",
             Self::RowLock => c"ParallelApplyRowLock",
             Self::WaitForLsn => c"ParallelApplyWaitForLsn",
+            Self::Publisher => c"ParallelApplyPublisher",
+            Self::Verify => c"ParallelApplyVerify",
             Self::CopyData => c"ParallelApplyCopyData",
             Self::CopyQueue => c"ParallelApplyCopyQueue",
             Self::CopyRows => c"ParallelApplyCopyRows",
@@ -75,6 +79,16 @@ pub fn wait(event: WaitEvent, timeout: Duration) {
     const EVENTS: u32 = sys::WL_LATCH_SET | sys::WL_TIMEOUT | sys::WL_EXIT_ON_PM_DEATH;
     // SAFETY: the latch is this process's own.
     unsafe { sys::WaitLatch(sys::MyLatch, EVENTS as c_int, millis(timeout), event.id()) };
+    after_waking();
+}
+
+/// As [`wait`], but also until `socket` has data or, with `for_room`, can take more.
+pub fn wait_for_socket(event: WaitEvent, timeout: Duration, socket: Socket, for_room: bool) {
+    let events = sys::WL_LATCH_SET | sys::WL_TIMEOUT | sys::WL_EXIT_ON_PM_DEATH;
+    let events = events | sys::WL_SOCKET_READABLE;
+    let events = (events | if for_room { sys::WL_SOCKET_WRITEABLE } else { 0 }) as c_int;
+    // SAFETY: the latch is this process's own.
+    unsafe { sys::WaitLatchOrSocket(sys::MyLatch, events, socket.0, millis(timeout), event.id()) };
     after_waking();
 }
 

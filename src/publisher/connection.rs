@@ -81,9 +81,9 @@ impl<Q: Question> Request<Q> {
             client.send(&CString::new(self.question.sql(version)).expect("SQL has no NUL"))?;
             self.is_sent = true;
         }
-        let rows = if self.is_sent { client.poll_rows()? } else { None };
-        match rows {
+        match if self.is_sent { client.poll_answer()? } else { None } {
             Some(rows) => {
+                let rows = rows.map_err(|refusal| refusal.message)?;
                 let answer = self.question.read(&rows).ok_or_else(|| text!["invalid answer"])?;
                 Ok(Polled::Answered(self.connection, answer))
             }

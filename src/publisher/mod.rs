@@ -2,4 +2,5 @@
 //! can use them, and the publisher needs no extension.
 
 pub mod connection;
+pub mod session;
 pub mod status;

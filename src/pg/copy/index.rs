@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::files::{self, FileId};
 use super::leaf::{DeferredIndex, HeapLeaf};
-use super::subtransaction::{attempt, set_lock_timeout, with_new_snapshot};
 use crate::pg::error::Report;
 use crate::pg::executor::State;
+use crate::pg::subtransaction::{attempt, set_lock_timeout, with_new_snapshot};
 use crate::pg::{Oid, SqlState, compat, locks, sys};
 
 /// How long a rebuild waits for its locks.

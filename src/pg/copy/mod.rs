@@ -12,7 +12,6 @@ mod loader;
 mod parser;
 mod source;
 pub mod statistics;
-mod subtransaction;
 pub mod sync_worker;
 mod table;
 

@@ -3,8 +3,8 @@
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use super::subtransaction::{attempt, set_lock_timeout, with_new_snapshot};
 use crate::pg::error::Report;
+use crate::pg::subtransaction::{attempt, set_lock_timeout, with_new_snapshot};
 use crate::pg::{Oid, sys};
 
 /// Analyzes a table as its owner, but not its partitions one by one. It passes over a table that is

@@ -1,10 +1,10 @@
-//! Steps of a copy that may fail without ending its transaction.
+//! Steps that may fail without ending their transaction.
 
 use std::time::Duration;
 
-use crate::pg::error::{self, Report};
-use crate::pg::text::text;
-use crate::pg::{context, sys, xact};
+use super::error::{self, Report};
+use super::text::text;
+use super::{context, sys, xact};
 
 /// Runs `body` in a subtransaction. It must change nothing of Rust's that outlasts it.
 pub(super) fn attempt(body: impl FnOnce()) -> Result<(), Box<Report>> {

@@ -1,0 +1,139 @@
+//! A connection for a user's own backend, which waits for each answer and can be interrupted.
+//!
+//! A pooler may hand the session on, so its settings last only as long as a transaction. They are
+//! sent with every statement.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+
+use pgoutput::Lsn;
+
+use crate::pg::client::Client;
+use crate::pg::error::Report;
+use crate::pg::subscription::Subscription;
+use crate::pg::text::{Piece, Text, text};
+use crate::pg::wait::{self, WaitEvent};
+use crate::pg::{SqlState, query};
+
+/// The oldest publisher that the queries of any session are written for.
+const OLDEST_VERSION: i32 = 13;
+
+/// Names are resolved and printed as in the extension's own functions, and a row that the role may
+/// not see is an error. How long to wait is the caller's to say.
+const SETTINGS: &str = "
+    SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL quote_all_identifiers = off;
+    SET LOCAL standard_conforming_strings = on; SET LOCAL row_security = off; SET LOCAL jit = off;
+    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
+    SET LOCAL idle_in_transaction_session_timeout = 0;";
+
+/// The publisher's own error, or one of class 08. After that one the session is only fit to be dropped.
+pub type Failure = Box<Report>;
+
+pub struct Session {
+    client: Client,
+    major_version: i32,
+    /// No wait goes on beyond this.
+    pub deadline: Option<Instant>,
+}
+
+impl Session {
+    /// Connects as the subscription does. It raises stock's error if the connection string is invalid,
+    /// or lacks a required password.
+    pub fn open(
+        subscription: &Subscription,
+        application_name: &CStr,
+        deadline: Option<Instant>,
+    ) -> Result<Self, Failure> {
+        let refused = |reason: Text| lost(text!["could not connect to the publisher: ", reason]);
+        let client = Client::open(subscription, application_name, None).map_err(refused)?;
+        let mut session = Self { client, major_version: 0, deadline };
+        session.major_version =
+            session.wait_for(Client::poll_connected).map_err(refused)? / 1_00_00;
+        if session.major_version < OLDEST_VERSION {
+            let message = text!["the publisher is older than PostgreSQL ", OLDEST_VERSION];
+            return Err(Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).into());
+        }
+        Ok(session)
+    }
+
+    pub fn major_version(&self) -> i32 {
+        self.major_version
+    }
+
+    /// Runs statements, as one transaction unless they begin or end one. Their rows must have `N`
+    /// columns, which come back as they are printed; NULL comes back as empty text.
+    pub fn rows<const N: usize>(&mut self, sql: impl Piece) -> Result<Vec<[Text; N]>, Failure> {
+        self.send(sql)?;
+        self.receive()
+    }
+
+    /// As [`rows`](Self::rows), where there must be exactly one.
+    pub fn row<const N: usize>(&mut self, sql: impl Piece) -> Result<[Text; N], Failure> {
+        let [row] = self.rows(sql)?.try_into().map_err(|_| invalid_answer())?;
+        Ok(row)
+    }
+
+    /// The first half of [`rows`](Self::rows). The publisher works while the caller does.
+    pub fn send(&mut self, sql: impl Piece) -> Result<(), Failure> {
+        let more = if self.major_version >= 17 { "SET LOCAL transaction_timeout = 0;" } else { "" };
+        self.client.send_script(&text![SETTINGS, more, sql].to_c_string()).map_err(broken)
+    }
+
+    pub fn receive<const N: usize>(&mut self) -> Result<Vec<[Text; N]>, Failure> {
+        let rows = self.wait_for(Client::poll_answer).map_err(broken)??;
+        let read = |row| <[Vec<u8>; N]>::try_from(row).map(|row| row.map(Text::from));
+        rows.into_iter().map(|row| read(row).map_err(|_| invalid_answer())).collect()
+    }
+
+    /// Ends the open transaction, whether or not it has failed.
+    pub fn rollback(&mut self) -> Result<(), Failure> {
+        self.client.send_script(c"ROLLBACK").map_err(broken)?;
+        self.receive::<0>().map(drop)
+    }
+
+    /// A position that the stream is sure to reach, and that is past all that has committed so far,
+    /// asynchronously too. No transaction may be open.
+    ///
+    /// The walsender reads only what is flushed. If that is not all, this commits an empty message.
+    pub fn flush_log(&mut self) -> Result<Lsn, Failure> {
+        let [mut position] = self.row(
+            "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                         ELSE (SELECT flushed FROM pg_current_wal_flush_lsn() AS flushed
+                               WHERE flushed >= pg_current_wal_insert_lsn()) END - '0/0'",
+        )?;
+        if position.is_empty() {
+            [position] = self.row(
+                "BEGIN READ WRITE; SET LOCAL synchronous_commit = local;
+                 SELECT pg_logical_emit_message(true, 'parallel_apply', '') - '0/0'; COMMIT",
+            )?;
+        }
+        query::number(&position).map(Lsn).ok_or_else(invalid_answer)
+    }
+
+    fn wait_for<T>(&mut self, poll: fn(&mut Client) -> Result<Option<T>, Text>) -> Result<T, Text> {
+        loop {
+            if let Some(result) = poll(&mut self.client)? {
+                return Ok(result);
+            }
+            let left = match self.deadline {
+                Some(deadline) => deadline.checked_duration_since(Instant::now()),
+                None => Some(Duration::MAX),
+            };
+            let left = left.ok_or_else(|| text!["timeout expired"])?;
+            let (socket, for_room) = self.client.awaits();
+            wait::wait_for_socket(WaitEvent::Publisher, left, socket, for_room);
+        }
+    }
+}
+
+fn lost(message: Text) -> Failure {
+    Report::new(SqlState::ERRCODE_CONNECTION_FAILURE, message).into()
+}
+
+fn broken(reason: Text) -> Failure {
+    lost(text!["could not receive an answer from the publisher: ", reason])
+}
+
+pub fn invalid_answer() -> Failure {
+    Report::new(SqlState::ERRCODE_PROTOCOL_VIOLATION, "invalid answer from the publisher").into()
+}
