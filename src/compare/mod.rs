@@ -1,7 +1,6 @@
-//! Holds the subscriber against its publisher, in a user's own backend: their catalogs, their
-//! sequences and their rows.
+//! Holds the subscriber against its publisher, in a user's own backend: their catalogs and their
+//! sequences.
 
 pub mod catalogs;
 pub mod published;
 pub mod sequences;
-pub mod verify;

@@ -102,7 +102,9 @@ impl Published {
             let [oid, schema, table, is_partitioned, flags @ .., ancestors, has_list, list, filter] =
                 row;
             // A partition's changes are sent as those of the highest table above it that is listed.
-            if numbers::<u32>(&ancestors).any(|ancestor| listed.contains(&Oid::from(ancestor))) {
+            if query::numbers::<u32>(&ancestors)
+                .any(|ancestor| listed.contains(&Oid::from(ancestor)))
+            {
                 continue;
             }
             let [insert, update, delete, truncate]: [bool; 4] = flags.each_ref().map(is_true);
@@ -113,7 +115,7 @@ impl Published {
                 is_partitioned: is_true(&is_partitioned),
                 operations: Operations { insert, update, delete, truncate },
                 filter: Some(filter).filter(|filter| !filter.is_empty()),
-                columns: is_true(&has_list).then(|| numbers(&list).collect()),
+                columns: is_true(&has_list).then(|| query::numbers(&list).collect()),
             };
             match tables.get_mut(&table.oid) {
                 Some(known) => known.add(table),
@@ -124,9 +126,4 @@ impl Published {
         tables.sort_by(|one, other| (&one.schema, &one.table).cmp(&(&other.schema, &other.table)));
         Ok(Self { tables, missing_publications: missing.into_iter().flatten().collect() })
     }
-}
-
-fn numbers<T: std::str::FromStr>(list: &Text) -> impl Iterator<Item = T> {
-    let words = str::from_utf8(list.as_bytes()).unwrap_or_default().split(' ');
-    words.filter_map(|word| word.parse().ok())
 }

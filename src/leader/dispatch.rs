@@ -16,6 +16,7 @@ use super::budget::Budget;
 use super::intake::Intake;
 use super::link::Sink;
 use super::lock_watch::{self, LockWatch};
+use super::meeting::Usher;
 use super::spool::{Follower, Spool};
 use super::tables::Tables;
 use super::workers::{WorkerLost, Workers};
@@ -24,6 +25,7 @@ use crate::pg::{memory, signals, xact};
 use crate::settings::Settings;
 use crate::shared::control::Shortage;
 use crate::shared::job::Message;
+use crate::shared::meeting::Place;
 use crate::shared::session::SessionHandle;
 use crate::shared::stats::Bottleneck;
 use crate::shared::view::SubscriptionView;
@@ -35,6 +37,7 @@ pub struct Dispatcher {
     order: &'static CommitOrder,
     progress: Progress,
     lock_watch: LockWatch,
+    usher: Usher,
     /// Whether streams may be applied as they arrive.
     follows_streams: bool,
     /// Whether the last assignment was of transactions that must run alone.
@@ -57,6 +60,7 @@ impl Sink for Dispatcher {
     #[inline]
     fn message(&mut self, message: pgoutput::Message<'_>) {
         use pgoutput::Message::{Decide, Finish, StreamAbort, StreamFinish};
+        self.usher.note(&message);
         let finish = match message {
             StreamAbort { xid, subxid } if xid == subxid => return self.discard_stream(xid),
             Finish(finish) => finish,
@@ -93,6 +97,7 @@ impl Dispatcher {
             order: &session.slot.order,
             progress: Progress::default(),
             lock_watch: LockWatch::new(),
+            usher: Usher::new(Place::of(session.slot)),
             follows_streams: false,
             is_serial: false,
             unfinished: VecDeque::new(),
@@ -242,6 +247,9 @@ impl Dispatcher {
         is_catching_up: bool,
     ) -> Result<(), WorkerLost> {
         self.scheduler.is_catching_up = is_catching_up;
+        let (assigned, settled) = (self.scheduler.last_assigned(), self.progress.last_settled());
+        self.scheduler.last_allowed =
+            self.usher.attend(assigned, settled, self.positions().applied);
         if !self.has_pending() {
             self.intake.start_early(publisher_time, &mut self.scheduler);
         }

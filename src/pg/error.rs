@@ -52,6 +52,7 @@ pub struct Report {
 pub enum Level {
     Debug = sys::DEBUG1,
     Log = sys::LOG,
+    Notice = sys::NOTICE,
     Warning = sys::WARNING,
 }
 

@@ -37,6 +37,12 @@ pub fn number<T: FromStr>(column: &Text) -> Option<T> {
     str::from_utf8(column.as_bytes()).ok()?.parse().ok()
 }
 
+/// The numbers in a column that has spaces between them.
+pub fn numbers<T: FromStr>(column: &Text) -> impl Iterator<Item = T> {
+    let words = str::from_utf8(column.as_bytes()).unwrap_or_default().split(' ');
+    words.filter_map(|word| word.parse().ok())
+}
+
 pub fn is_true(column: &Text) -> bool {
     column.as_bytes() == b"t"
 }

@@ -1,5 +1,6 @@
 //! Steps that may fail without ending their transaction.
 
+use std::ffi::CStr;
 use std::time::Duration;
 
 use super::error::{self, Report};
@@ -8,6 +9,15 @@ use super::{context, sys, xact};
 
 /// Runs `body` in a subtransaction. It must change nothing of Rust's that outlasts it.
 pub(super) fn attempt(body: impl FnOnce()) -> Result<(), Box<Report>> {
+    run(true, body)
+}
+
+/// As [`attempt`], but the subtransaction is rolled back even if it succeeds.
+pub(super) fn undone<T>(body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
+    run(false, body)
+}
+
+fn run<T>(may_commit: bool, body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
     xact::assert_open();
     // SAFETY: the subtransaction is ended on either way out, which also ends the level of settings.
     unsafe {
@@ -15,24 +25,29 @@ pub(super) fn attempt(body: impl FnOnce()) -> Result<(), Box<Report>> {
         sys::BeginInternalSubTransaction(std::ptr::null());
         let result = error::catch(|| {
             let level = sys::NewGUCNestLevel();
-            body();
+            let result = body();
             sys::AtEOXact_GUC(false, level);
+            result
         });
-        match result {
-            Ok(()) => sys::ReleaseCurrentSubTransaction(),
-            Err(_) => sys::RollbackAndReleaseCurrentSubTransaction(),
+        match may_commit && result.is_ok() {
+            true => sys::ReleaseCurrentSubTransaction(),
+            false => sys::RollbackAndReleaseCurrentSubTransaction(),
         }
         (sys::CurrentMemoryContext, sys::CurrentResourceOwner) = (memory, owner);
         result
     }
 }
 
-/// Sets it for the rest of an [`attempt`], or puts the configured one back.
 pub(super) fn set_lock_timeout(timeout: Option<Duration>) {
     let millis = timeout.map(|timeout| text![timeout.as_millis().max(1).to_string()].to_c_string());
-    let value = millis.as_ref().map_or(std::ptr::null(), |millis| millis.as_ptr());
+    set(c"lock_timeout", millis.as_deref());
+}
+
+/// Sets a GUC for the rest of an [`attempt`], or puts the configured value back.
+pub(super) fn set(name: &CStr, value: Option<&CStr>) {
+    let (name, value) = (name.as_ptr(), value.map_or(std::ptr::null(), CStr::as_ptr));
     let (context, source) = (sys::GucContext::PGC_USERSET, sys::GucSource::PGC_S_SESSION);
-    let (name, action) = (c"lock_timeout".as_ptr(), sys::GucAction::GUC_ACTION_SAVE);
+    let action = sys::GucAction::GUC_ACTION_SAVE;
     // SAFETY: both strings are copied, and a value that is null resets the setting.
     unsafe { sys::set_config_option(name, value, context, source, action, true, 0, false) };
 }

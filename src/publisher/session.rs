@@ -32,6 +32,7 @@ pub type Failure = Box<Report>;
 pub struct Session {
     client: Client,
     major_version: i32,
+    is_busy: bool,
     /// No wait goes on beyond this.
     pub deadline: Option<Instant>,
 }
@@ -46,7 +47,7 @@ impl Session {
     ) -> Result<Self, Failure> {
         let refused = |reason: Text| lost(text!["could not connect to the publisher: ", reason]);
         let client = Client::open(subscription, application_name, None).map_err(refused)?;
-        let mut session = Self { client, major_version: 0, deadline };
+        let mut session = Self { client, major_version: 0, is_busy: false, deadline };
         session.major_version =
             session.wait_for(Client::poll_connected).map_err(refused)? / 1_00_00;
         if session.major_version < OLDEST_VERSION {
@@ -58,6 +59,11 @@ impl Session {
 
     pub fn major_version(&self) -> i32 {
         self.major_version
+    }
+
+    /// Whether the publisher may still be working on what was sent.
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
     }
 
     /// Runs statements, as one transaction unless they begin or end one. Their rows must have `N`
@@ -76,13 +82,15 @@ impl Session {
     /// The first half of [`rows`](Self::rows). The publisher works while the caller does.
     pub fn send(&mut self, sql: impl Piece) -> Result<(), Failure> {
         let more = if self.major_version >= 17 { "SET LOCAL transaction_timeout = 0;" } else { "" };
+        self.is_busy = true;
         self.client.send_script(&text![SETTINGS, more, sql].to_c_string()).map_err(broken)
     }
 
     pub fn receive<const N: usize>(&mut self) -> Result<Vec<[Text; N]>, Failure> {
-        let rows = self.wait_for(Client::poll_answer).map_err(broken)??;
+        let answer = self.wait_for(Client::poll_answer).map_err(broken)?;
+        self.is_busy = false;
         let read = |row| <[Vec<u8>; N]>::try_from(row).map(|row| row.map(Text::from));
-        rows.into_iter().map(|row| read(row).map_err(|_| invalid_answer())).collect()
+        answer?.into_iter().map(|row| read(row).map_err(|_| invalid_answer())).collect()
     }
 
     /// Ends the open transaction, whether or not it has failed.

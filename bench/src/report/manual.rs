@@ -12,6 +12,7 @@ fn markers(section: Section) -> [&'static str; 2] {
     match section {
         Section::Apply => ["<!-- BEGIN RESULTS -->", "<!-- END RESULTS -->"],
         Section::Copy => ["<!-- BEGIN COPY RESULTS -->", "<!-- END COPY RESULTS -->"],
+        Section::Verify => ["<!-- BEGIN VERIFY RESULTS -->", "<!-- END VERIFY RESULTS -->"],
     }
 }
 

@@ -28,15 +28,17 @@ impl Quote {
 pub enum Section {
     Apply,
     Copy,
+    Verify,
 }
 
 impl Section {
-    pub const ALL: &[Self] = &[Self::Apply, Self::Copy];
+    pub const ALL: &[Self] = &[Self::Apply, Self::Copy, Self::Verify];
 
     pub(super) fn quotes(self) -> &'static [Quote] {
         match self {
             Self::Apply => APPLY,
             Self::Copy => COPY,
+            Self::Verify => VERIFY,
         }
     }
 
@@ -358,5 +360,38 @@ const COPY: &[Quote] = &[
         case: "peak memory at ten times the rows",
         title: "Memory, ten times the rows",
         meaning: "The same for 10 million.",
+    },
+];
+
+const VERIFY: &[Quote] = &[
+    Quote {
+        workload: "verify-accounts",
+        case: "equal",
+        title: "Accounts",
+        meaning: "3 million rows like pgbench's, all equal.",
+    },
+    Quote {
+        workload: "verify-accounts",
+        case: "ten rows are missing",
+        title: "Accounts that differ",
+        meaning: "Ten are missing, so a second scan finds their keys.",
+    },
+    Quote {
+        workload: "verify-purchases",
+        case: "equal",
+        title: "Several types",
+        meaning: "The 3 million rows of the initial copy, all equal.",
+    },
+    Quote {
+        workload: "verify-purchases",
+        case: "ten rows are missing",
+        title: "Several types that differ",
+        meaning: "Ten are missing.",
+    },
+    Quote {
+        workload: "verify-hold",
+        case: "longest pause",
+        title: "The longest pause",
+        meaning: "Of apply, in five seconds in which eight clients update a small table, and it is verified over and over.",
     },
 ];

@@ -81,6 +81,8 @@ pub struct Scheduler<P> {
     pub limits: Limits,
     /// While set, nothing is assigned.
     pub paused: bool,
+    /// While set, no later turn is assigned.
+    pub last_allowed: Option<Turn>,
     /// While set, a backlog is not shared out among idle workers. That costs latency, but larger
     /// groups fold more and wait for each other less.
     pub is_catching_up: bool,
@@ -109,6 +111,7 @@ impl<P: Payload> Scheduler<P> {
         Self {
             limits,
             paused: false,
+            last_allowed: None,
             is_catching_up: false,
             queue: VecDeque::new(),
             queued_bytes: 0,
@@ -252,7 +255,7 @@ impl<P: Payload> Scheduler<P> {
         if let Some(hand) = self.hands.pop_front() {
             return Some(hand);
         }
-        let Transaction { footprint, source, turn, locks, .. } = *self.queue.front()?;
+        let Transaction { footprint, source, turn, locks, .. } = *self.allowed(0)?;
         if self.paused || self.is_recalling || self.is_serial() {
             return None;
         }
@@ -307,6 +310,13 @@ impl<P: Payload> Scheduler<P> {
         self.workers[assignment.worker.0] = Worker::Busy { bytes, locks, measure };
     }
 
+    /// A queued transaction, if it may be assigned.
+    fn allowed(&self, position: usize) -> Option<&Transaction<P>> {
+        self.queue
+            .get(position)
+            .filter(|next| self.last_allowed.is_none_or(|last| next.turn <= last))
+    }
+
     fn idle_workers(&self) -> impl Iterator<Item = WorkerId> + use<'_, P> {
         (0..self.workers.len()).map(WorkerId).filter(|id| self.workers[id.0] == Worker::Idle)
     }
@@ -315,7 +325,7 @@ impl<P: Payload> Scheduler<P> {
     fn is_in_run(&self, position: usize) -> bool {
         let is_single = |next: &Transaction<P>| !self.may_merge(next);
         let is_named = |next: &&Transaction<P>| next.footprint == Footprint::Named;
-        self.queue.get(position).is_some_and(|next| !self.pace.is_worth_a_handover(next.work()))
+        self.allowed(position).is_some_and(|next| !self.pace.is_worth_a_handover(next.work()))
             && self.queue.range(position..).take(LOOKAHEAD).take_while(is_named).any(is_single)
     }
 
@@ -363,7 +373,10 @@ impl<P: Payload> Scheduler<P> {
                 }
                 return group;
             }
-            let Some(next) = self.queue.front() else { return group };
+            if self.allowed(0).is_none() {
+                return group;
+            }
+            let next = &self.queue[0];
             let belongs = match merge {
                 true if group[0].fires_triggers => false,
                 true => next.footprint == Footprint::Named && self.may_merge(next),
@@ -441,7 +454,7 @@ impl<P: Payload> Scheduler<P> {
     }
 
     fn serial_run_goes_on(&self) -> bool {
-        let mut ahead = self.queue.iter().take(LOOKAHEAD);
+        let mut ahead = (0..LOOKAHEAD).map_while(|position| self.allowed(position));
         ahead.find(|next| next.footprint == Footprint::Anything).is_some_and(Transaction::is_serial)
     }
 }

@@ -11,6 +11,7 @@ mod hands;
 mod horizons;
 mod jobs;
 mod lookahead;
+mod meetings;
 mod pacing;
 mod patience;
 mod places;

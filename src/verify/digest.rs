@@ -1,0 +1,194 @@
+//! The queries that hash a table, alike on both sides.
+//!
+//! Each value is hashed with its place in the row, and a row's hashes are mixed into one. A bucket
+//! holds the rows whose keys' hashes end in the same bits, and is known by their count and their sum.
+
+use std::ffi::CStr;
+
+use super::reading::{Form, Reading, printed};
+use crate::pg::executor::json_string;
+use crate::pg::query;
+use crate::pg::text::{Text, text};
+
+/// All that the printing of a value depends on, besides the `search_path`.
+pub const SETTINGS: [(&CStr, &CStr); 9] = [
+    (c"DateStyle", c"ISO, YMD"),
+    (c"IntervalStyle", c"postgres"),
+    (c"TimeZone", c"UTC"),
+    (c"bytea_output", c"hex"),
+    (c"extra_float_digits", c"3"),
+    (c"lc_monetary", c"C"),
+    (c"quote_all_identifiers", c"off"),
+    (c"row_security", c"off"),
+    (c"jit", c"off"),
+];
+
+/// How many characters of a value are shown, in a key and in a row that stands for one.
+const KEY_CHARACTERS: usize = 2048;
+const ROW_CHARACTERS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Publisher,
+    Subscriber,
+}
+
+/// The buckets to look at: those that end in one of `endings`, of so many bits.
+#[derive(Default)]
+pub struct Selection {
+    pub bits: u32,
+    pub endings: Vec<i64>,
+}
+
+pub struct Digest {
+    /// What follows `FROM`, on each side.
+    pub sources: [Text; 2],
+    /// A condition on the publisher's rows.
+    pub filter: Option<Text>,
+    /// For a table without a key, all columns that are not doubtful.
+    pub key: Vec<Reading>,
+    pub has_key: bool,
+    pub others: Vec<Reading>,
+    pub doubtful: Vec<Reading>,
+    /// The encoding to hash text in, where the two servers' own hash of it would differ.
+    pub common_encoding: Option<Text>,
+    /// Keeps a collision from lasting beyond one call.
+    pub salt: u16,
+}
+
+impl Digest {
+    /// For each bucket of so many bits: its ending, its rows, their sum, and the sum with doubtful columns.
+    pub fn buckets(&self, side: Side, within: &Selection, bits: u32) -> Text {
+        let doubtful = match self.doubtful.is_empty() {
+            true => "0",
+            false => "sum(hashint4extended(0, key # others # doubtful))",
+        };
+        text![
+            "SELECT key & ",
+            mask(bits),
+            ", count(*), sum(hashint4extended(0, key # others)), ",
+            doubtful,
+            self.rows(side, within, &text![self.hash(side, &self.doubtful, 2), " AS doubtful"]),
+            " GROUP BY 1"
+        ]
+    }
+
+    /// For each distinct row: the hash of its key, its own, how often it is there, and its key in JSON.
+    pub fn keys(&self, side: Side, within: &Selection) -> Text {
+        let members = self.key.iter().map(|reading| {
+            let name = query::literal(&json_string(&reading.name.to_c_string()));
+            text![
+                name,
+                " || ':' || coalesce(to_json(",
+                self.shown(side, reading),
+                ")::text, 'null')"
+            ]
+        });
+        let json = text!["array_to_string(ARRAY[", Text::join(members, ", "), "]::text[], ',')"];
+        text![
+            "SELECT key, others, count(*), '{' || min(json) || '}'",
+            self.rows(side, within, &text![json, " COLLATE \"C\" AS json"]),
+            " GROUP BY 1, 2"
+        ]
+    }
+
+    /// The most characters that [`keys`](Self::keys) gives for a row.
+    pub fn key_size(&self) -> usize {
+        let size = |reading: &Reading| match reading.form {
+            Form::Integer => 20,
+            _ => self.most_characters(),
+        };
+        self.key.iter().map(|reading| reading.name.as_bytes().len() + size(reading)).sum()
+    }
+
+    fn most_characters(&self) -> usize {
+        if self.has_key { KEY_CHARACTERS } else { ROW_CHARACTERS }
+    }
+
+    fn shown(&self, side: Side, reading: &Reading) -> Text {
+        let (value, most) = (&reading.values[side as usize], self.most_characters());
+        if reading.is_number_or_boolean {
+            return value.clone();
+        }
+        let value = printed(value);
+        text![
+            "left(",
+            value,
+            ", ",
+            most,
+            ") || left('...', 3 * (length(",
+            value,
+            ") > ",
+            most,
+            ")::int)"
+        ]
+    }
+
+    /// The offset keeps each hash from being computed again wherever it is used.
+    fn rows(&self, side: Side, within: &Selection, more: &Text) -> Text {
+        let key = self.hash(side, &self.key, 0);
+        let endings = Text::join(within.endings.iter().map(|ending| text![ending]), ",");
+        let selected = (within.bits > 0).then(|| {
+            text!["(", key, " & ", mask(within.bits), ") = ANY ('{", endings, "}'::int8[])"]
+        });
+        let filter = self.filter.as_ref().filter(|_| matches!(side, Side::Publisher));
+        let conditions =
+            [Some(text!["true"]), filter.map(|filter| text!["(", filter, ")"]), selected];
+        text![
+            " FROM (SELECT ",
+            key,
+            " AS key, ",
+            self.hash(side, &self.others, 1),
+            " AS others, ",
+            more,
+            " FROM ",
+            self.sources[side as usize],
+            " WHERE ",
+            Text::join(conditions.into_iter().flatten(), " AND "),
+            " OFFSET 0) AS hashed"
+        ]
+    }
+
+    /// `group` sets the places of these columns apart from those of others.
+    fn hash(&self, side: Side, readings: &[Reading], group: u32) -> Text {
+        let place = |index: usize| u32::from(self.salt) << 14 | group << 12 | index as u32;
+        let (mut terms, mut rest) = (vec![text!["0::int8"]], Vec::new());
+        for reading in readings {
+            let value = &reading.values[side as usize];
+            let term = match reading.form {
+                Form::Integer => hash_integer(value, place(terms.len())),
+                Form::Text => self.hash_text(&text!["(", value, ")::text"], place(terms.len())),
+                // Not all versions have a function for each type that SQL can call.
+                Form::Hashable if self.common_encoding.is_none() => {
+                    text!["hash_array_extended(ARRAY[", value, "], ", place(terms.len()), ")"]
+                }
+                Form::Hashable | Form::Printed | Form::Doubtful => {
+                    rest.push(value.clone());
+                    continue;
+                }
+            };
+            terms.push(text!["coalesce(", term, ", 0)"]);
+        }
+        if !rest.is_empty() {
+            terms.push(self.hash_text(&text!["ROW(", Text::join(rest, ", "), ")::text"], place(0)));
+        }
+        text!["(", Text::join(terms, " # "), ")"]
+    }
+
+    fn hash_text(&self, value: &Text, place: u32) -> Text {
+        let Some(encoding) = &self.common_encoding else {
+            return text!["hashtextextended((", value, ") COLLATE \"C\", ", place, ")"];
+        };
+        let digest = text!["sha256(convert_to(", value, ", ", query::literal(encoding), "))"];
+        hash_integer(&text!["('x' || encode(", digest, ", 'hex'))::bit(64)::int8"], place)
+    }
+}
+
+/// The value goes in as the seed, since `hashint8extended` would fold it into 32 bits.
+fn hash_integer(value: &Text, place: u32) -> Text {
+    text!["hashint4extended(", place, ", ", value, ")"]
+}
+
+fn mask(bits: u32) -> i64 {
+    (1 << bits) - 1
+}

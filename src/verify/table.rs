@@ -1,0 +1,170 @@
+//! One attempt to compare one table.
+
+use std::time::Duration;
+
+use pgoutput::Lsn;
+
+use super::digest::{Digest, SETTINGS};
+use super::link::Link;
+use super::local::{self, Local};
+use super::position::Finder;
+use super::reading::{Form, Reading};
+use super::search::{Difference, Scan};
+use super::setback::Setback;
+use super::shape::{self, Column};
+use crate::compare::published::PublishedTable;
+use crate::failpoint;
+use crate::pg::inspection::Inspection;
+use crate::pg::text::{Text, text};
+use crate::pg::{process, query};
+
+/// How long the other node of a pair is given to take this one's writes.
+const PEER_PATIENCE: Duration = Duration::from_secs(3);
+
+pub enum Verdict {
+    Equal,
+    Differs(Vec<Difference>),
+    /// The hashes differ, and the reason says why that proves nothing.
+    Undecided {
+        may_clear: bool,
+    },
+}
+
+pub struct Comparison {
+    pub verdict: Verdict,
+    pub reason: Option<Text>,
+    /// The publisher's, and the subscriber's.
+    pub rows: [u64; 2],
+    pub lsn: Lsn,
+}
+
+pub struct Attempt<'a> {
+    pub table: &'a PublishedTable,
+    pub local: &'a Local,
+    /// Whether the publisher may subscribe to this server's own writes.
+    pub is_pair: bool,
+    pub is_first: bool,
+}
+
+impl Attempt<'_> {
+    /// Neither table is locked until both snapshots are taken, since apply might need that lock to get
+    /// there. So each is then checked for what a snapshot does not protect from.
+    pub fn run(
+        &self,
+        inspection: Inspection<'_>,
+        mut finder: Finder<'_>,
+    ) -> Result<Comparison, Setback> {
+        let Self { table, local, .. } = *self;
+        let storage_query = shape::storage_query(table.oid, &table.name());
+        let storage = finder.link.reader.row::<1>(&storage_query)?;
+        if storage[0].is_empty() {
+            return Err(Setback::lasting("the publisher has replaced the table with another"));
+        }
+        let columns = shape::columns(finder.link.reader.rows(shape::columns_query(table.oid))?);
+        let digest = self.digest(&columns, finder.link)?;
+
+        let is_pair = self.is_pair && local.is_published;
+        let patience = if self.is_first { Duration::ZERO } else { PEER_PATIENCE };
+        let mark =
+            is_pair.then(|| local::mark(inspection)).filter(|_| local::await_subscribers(patience));
+        let position = finder.find(inspection)?;
+        let is_quiet = mark.is_some_and(|mark| mark == local::mark(inspection));
+        failpoint::reach("verify_before_lock");
+
+        let reader = &mut finder.link.reader;
+        if reader.row(&storage_query)? != storage || !local.lock_unchanged(inspection) {
+            return Err(Setback::passing(
+                "the table keeps being truncated, rewritten or repartitioned",
+            ));
+        }
+        SETTINGS.into_iter().for_each(|(name, value)| inspection.set(name, value));
+        position.moment.enter();
+        let scan = Scan::whole(reader, &digest)?;
+
+        // Each with whether a difference is real all the same.
+        let caveats = [
+            local
+                .is_shared
+                .then(|| (text!["other tables are replicated into this one too"], false)),
+            position.caveat.map(|caveat| (caveat, position.is_exact)),
+            is_pair.then(|| {
+                (text!["this node's own writes may be on their way to the other"], is_quiet)
+            }),
+        ];
+        let caveat = caveats.into_iter().flatten().min_by_key(|(_, is_real)| *is_real);
+        let undecided = |may_clear, why: Text| (Verdict::Undecided { may_clear }, Some(why));
+        let (rows, differs) = (scan.rows, scan.differs());
+        let (verdict, reason) = match caveat {
+            _ if !scan.may_differ => (Verdict::Equal, caveat.map(|(why, _)| not_exact(&why))),
+            Some((why, false)) => {
+                undecided(!local.is_shared, text!["the hashes differ, but ", why])
+            }
+            _ if !differs => undecided(false, doubt_of(&digest)),
+            // Of two equal rows, apply may have changed the one that was left out.
+            _ if position.has_gaps && !digest.has_key => undecided(
+                true,
+                text![
+                    "the hashes differ, but the table has no key and commits overtook each other"
+                ],
+            ),
+            _ => (
+                Verdict::Differs(scan.differences(reader, &digest)?),
+                caveat.map(|(why, _)| text![why, ", but nothing was written meanwhile"]),
+            ),
+        };
+        Ok(Comparison { verdict, reason, rows, lsn: position.lsn })
+    }
+
+    fn digest(&self, remote: &[Column], link: &Link) -> Result<Digest, Setback> {
+        let Self { table, local, .. } = *self;
+        let mut columns = Vec::new();
+        for sent in remote.iter().filter(|sent| table.sends(sent.number, sent.is_generated)) {
+            let own = local.columns.iter().find(|own| own.name == sent.name).ok_or_else(|| {
+                Setback::lasting(text![
+                    "column ",
+                    query::identifier(&sent.name),
+                    " is missing here"
+                ])
+            })?;
+            columns.push(Reading::new(sent, own, link.has_same_encoding));
+        }
+        let (doubtful, sure): (Vec<_>, Vec<_>) =
+            columns.into_iter().partition(|reading| reading.form == Form::Doubtful);
+        let key_of = |columns: &'_ [Column]| -> Option<Vec<Text>> {
+            let key = columns.iter().filter(|column| column.is_in_key);
+            let key = Vec::from_iter(key.map(|column| column.name.clone()));
+            let is_sure = |name: &Text| sure.iter().any(|reading| reading.name == *name);
+            (!key.is_empty() && key.iter().all(is_sure)).then_some(key)
+        };
+        let names = key_of(remote).or_else(|| key_of(&local.columns));
+        let is_in_key =
+            |reading: &Reading| names.as_ref().is_none_or(|key| key.contains(&reading.name));
+        let (key, others) = sure.into_iter().partition(is_in_key);
+        Ok(Digest {
+            sources: [
+                text![if table.is_partitioned { "" } else { "ONLY " }, table.name()],
+                local.source(),
+            ],
+            filter: table.filter.clone(),
+            key,
+            has_key: names.is_some(),
+            others,
+            doubtful,
+            common_encoding: link.common_encoding(),
+            salt: process::now().0 as u16,
+        })
+    }
+}
+
+fn not_exact(why: &Text) -> Text {
+    text!["the rows are equal, though the comparison was not exact: ", why]
+}
+
+fn doubt_of(digest: &Digest) -> Text {
+    let names = Text::join(digest.doubtful.iter().map(|it| query::identifier(&it.name)), ", ");
+    text![
+        "the rows differ only where the two sides have other types or encodings, so that a faithful ",
+        "copy may look different: in ",
+        names
+    ]
+}
