@@ -29,6 +29,10 @@ pub struct PublishedTable {
     pub operations: Operations,
     /// A condition on its columns, in SQL. `None` if all rows are sent.
     pub filter: Option<Text>,
+    /// The schema and name of the table at the top, if it is a partition.
+    root: [Text; 2],
+    /// For each of its publications, what that sends.
+    offers: Vec<(Operations, Option<Text>)>,
     /// The numbers of the columns, where the publisher lists them.
     columns: Option<Vec<i16>>,
 }
@@ -46,8 +50,25 @@ impl PublishedTable {
 
     /// The relation that has its name here, of whatever kind. It is not locked.
     pub fn local(&self) -> Option<Oid> {
-        let schema = catalog::find_namespace(&self.schema.to_c_string())?;
-        catalog::find_table(schema, &self.table.to_c_string())
+        find(&self.schema, &self.table)
+    }
+
+    /// The same for the table at the top, if it is a partition.
+    pub fn local_root(&self) -> Option<Oid> {
+        find(&self.root[0], &self.root[1])
+    }
+
+    /// Whether inserts, updates and deletes are each sent for all the rows that [`filter`](Self::filter)
+    /// picks. Each has only the filters of those publications that send it.
+    pub fn is_filtered_alike(&self) -> bool {
+        let kinds: [fn(&Operations) -> bool; 3] = [|it| it.insert, |it| it.update, |it| it.delete];
+        kinds.into_iter().all(|is_sent| {
+            let filters =
+                self.offers.iter().filter(|(sent, _)| is_sent(sent)).map(|(_, filter)| filter);
+            let covers =
+                |any: &Option<Text>| filters.clone().any(|own| own.is_none() || own == any);
+            self.offers.iter().all(|(_, filter)| covers(filter))
+        })
     }
 
     fn add(&mut self, other: Self) {
@@ -56,9 +77,14 @@ impl PublishedTable {
         ours.update |= theirs.update;
         ours.delete |= theirs.delete;
         ours.truncate |= theirs.truncate;
+        self.offers.extend(other.offers);
         let filters = self.filter.take().zip(other.filter);
         self.filter = filters.map(|(ours, theirs)| text![ours, " OR ", theirs]);
     }
+}
+
+fn find(schema: &Text, table: &Text) -> Option<Oid> {
+    catalog::find_table(catalog::find_namespace(&schema.to_c_string())?, &table.to_c_string())
 }
 
 pub struct Published {
@@ -81,8 +107,8 @@ impl Published {
             true => "t.attrs IS NOT NULL, t.attrs, '(' || pg_get_expr(t.qual, t.relid) || ')'",
             false => "false, NULL, NULL",
         };
-        let rows = session.rows::<12>(text![
-            "SELECT c.oid, n.nspname, c.relname, c.relkind = 'p',
+        let rows = session.rows::<14>(text![
+            "SELECT c.oid, n.nspname, c.relname, root_schema.nspname, root.relname, c.relkind = 'p',
                     p.pubinsert, p.pubupdate, p.pubdelete, p.pubtruncate,
                     CASE WHEN c.relispartition THEN (
                         SELECT string_agg(up.relid::oid::text, ' ')
@@ -93,14 +119,27 @@ impl Published {
             ") OFFSET 0) p
              CROSS JOIN LATERAL pg_get_publication_tables(p.pubname::text) t
              JOIN pg_class c ON c.oid = t.relid
-             JOIN pg_namespace n ON n.oid = c.relnamespace"
+             JOIN pg_namespace n ON n.oid = c.relnamespace
+             LEFT JOIN pg_class root ON root.oid = pg_partition_root(c.oid)
+             LEFT JOIN pg_namespace root_schema ON root_schema.oid = root.relnamespace"
         ])?;
 
         let listed: HashSet<Oid> = rows.iter().map(|[oid, ..]| query::oid(oid)).collect();
         let mut tables = HashMap::<Oid, PublishedTable>::new();
         for row in rows {
-            let [oid, schema, table, is_partitioned, flags @ .., ancestors, has_list, list, filter] =
-                row;
+            let [
+                oid,
+                schema,
+                table,
+                root_schema,
+                root,
+                is_partitioned,
+                flags @ ..,
+                ancestors,
+                has_list,
+                list,
+                filter,
+            ] = row;
             // A partition's changes are sent as those of the highest table above it that is listed.
             if query::numbers::<u32>(&ancestors)
                 .any(|ancestor| listed.contains(&Oid::from(ancestor)))
@@ -108,13 +147,17 @@ impl Published {
                 continue;
             }
             let [insert, update, delete, truncate]: [bool; 4] = flags.each_ref().map(is_true);
+            let operations = Operations { insert, update, delete, truncate };
+            let filter = Some(filter).filter(|filter| !filter.is_empty());
             let table = PublishedTable {
                 oid: query::oid(&oid),
                 schema,
                 table,
                 is_partitioned: is_true(&is_partitioned),
-                operations: Operations { insert, update, delete, truncate },
-                filter: Some(filter).filter(|filter| !filter.is_empty()),
+                operations,
+                root: [root_schema, root],
+                offers: vec![(operations, filter.clone())],
+                filter,
                 columns: is_true(&has_list).then(|| query::numbers(&list).collect()),
             };
             match tables.get_mut(&table.oid) {

@@ -18,11 +18,24 @@ use crate::pg::{SqlState, query};
 /// The oldest publisher that the queries of any session are written for.
 const OLDEST_VERSION: i32 = 13;
 
-/// Names are resolved and printed as in the extension's own functions, and a row that the role may
-/// not see is an error. How long to wait is the caller's to say.
+/// Values are printed alike on any server that has these, and a row that the role may not see is an
+/// error.
+pub const READING: [(&CStr, &CStr); 10] = [
+    (c"DateStyle", c"ISO, YMD"),
+    (c"IntervalStyle", c"postgres"),
+    (c"TimeZone", c"UTC"),
+    (c"bytea_output", c"hex"),
+    (c"extra_float_digits", c"3"),
+    (c"lc_monetary", c"C"),
+    (c"quote_all_identifiers", c"off"),
+    (c"standard_conforming_strings", c"on"),
+    (c"row_security", c"off"),
+    (c"jit", c"off"),
+];
+
+/// Names are resolved as in the extension's own functions. How long to wait is the caller's to say.
 const SETTINGS: &str = "
-    SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL quote_all_identifiers = off;
-    SET LOCAL standard_conforming_strings = on; SET LOCAL row_security = off; SET LOCAL jit = off;
+    SET LOCAL search_path = pg_catalog, pg_temp;
     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
     SET LOCAL idle_in_transaction_session_timeout = 0;";
 
@@ -82,6 +95,8 @@ impl Session {
     /// The first half of [`rows`](Self::rows). The publisher works while the caller does.
     pub fn send(&mut self, sql: impl Piece) -> Result<(), Failure> {
         let more = if self.major_version >= 17 { "SET LOCAL transaction_timeout = 0;" } else { "" };
+        let reading = READING.map(|(name, value)| text!["SET LOCAL ", name, " = '", value, "';"]);
+        let more = text![Text::join(reading, " "), more];
         self.is_busy = true;
         self.client.send_script(&text![SETTINGS, more, sql].to_c_string()).map_err(broken)
     }

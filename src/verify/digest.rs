@@ -3,25 +3,10 @@
 //! Each value is hashed with its place in the row, and a row's hashes are mixed into one. A bucket
 //! holds the rows whose keys' hashes end in the same bits, and is known by their count and their sum.
 
-use std::ffi::CStr;
-
 use super::reading::{Form, Reading, printed};
 use crate::pg::executor::json_string;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
-
-/// All that the printing of a value depends on, besides the `search_path`.
-pub const SETTINGS: [(&CStr, &CStr); 9] = [
-    (c"DateStyle", c"ISO, YMD"),
-    (c"IntervalStyle", c"postgres"),
-    (c"TimeZone", c"UTC"),
-    (c"bytea_output", c"hex"),
-    (c"extra_float_digits", c"3"),
-    (c"lc_monetary", c"C"),
-    (c"quote_all_identifiers", c"off"),
-    (c"row_security", c"off"),
-    (c"jit", c"off"),
-];
 
 /// How many characters of a value are shown, in a key and in a row that stands for one.
 const KEY_CHARACTERS: usize = 2048;
@@ -158,11 +143,13 @@ impl Digest {
             let term = match reading.form {
                 Form::Integer => hash_integer(value, place(terms.len())),
                 Form::Text => self.hash_text(&text!["(", value, ")::text"], place(terms.len())),
-                // Not all versions have a function for each type that SQL can call.
                 Form::Hashable if self.common_encoding.is_none() => {
-                    text!["hash_array_extended(ARRAY[", value, "], ", place(terms.len()), ")"]
+                    hash_any(value, place(terms.len()))
                 }
-                Form::Hashable | Form::Printed | Form::Doubtful => {
+                Form::Sendable(kind) if self.common_encoding.is_none() => {
+                    hash_any(&text![kind, "_send(", value, ")"], place(terms.len()))
+                }
+                Form::Hashable | Form::Sendable(_) | Form::Printed | Form::Doubtful => {
                     rest.push(value.clone());
                     continue;
                 }
@@ -187,6 +174,11 @@ impl Digest {
 /// The value goes in as the seed, since `hashint8extended` would fold it into 32 bits.
 fn hash_integer(value: &Text, place: u32) -> Text {
     text!["hashint4extended(", place, ", ", value, ")"]
+}
+
+/// Not all versions have a function for each type that SQL can call.
+fn hash_any(value: &Text, place: u32) -> Text {
+    text!["hash_array_extended(ARRAY[", value, "], ", place, ")"]
 }
 
 fn mask(bits: u32) -> i64 {

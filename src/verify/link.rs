@@ -7,7 +7,6 @@ use pgoutput::{Lsn, Xid};
 use schedule::meeting::Visibility;
 use schedule::retention::reachable;
 
-use super::digest::SETTINGS;
 use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
 use crate::pg::subscription::Subscription;
@@ -90,12 +89,10 @@ impl Link {
     pub fn take_snapshot(&mut self) -> Result<Snapshot, Failure> {
         self.drop_snapshot()?;
         self.is_in_transaction = true;
-        let settings = SETTINGS.map(|(name, value)| text!["SET LOCAL ", name, " = '", value, "';"]);
         // `age` and the position are read after the snapshot is taken.
-        let [xmax, ahead, running, end, page_size, pid, longest_wait] = self.reader.row(text![
-            "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;",
-            Text::join(settings, " "),
-            "SELECT xmax, age(xmax),
+        let [xmax, ahead, running, end, page_size, pid, longest_wait] = self.reader.row(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+             SELECT xmax, age(xmax),
                     (SELECT string_agg(xid::xid::text, ' ') FROM pg_snapshot_xip(s) AS xid),
                     CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                          ELSE pg_current_wal_insert_lsn() END - '0/0',
@@ -103,8 +100,8 @@ impl Link {
                     (SELECT extract(epoch FROM now() - min(greatest(xact_start, query_start)))
                      FROM pg_stat_activity
                      WHERE wait_event = 'SyncRep' AND datname = current_database())
-             FROM pg_current_snapshot() AS s, CAST(pg_snapshot_xmax(s) AS xid) AS xmax"
-        ])?;
+             FROM pg_current_snapshot() AS s, CAST(pg_snapshot_xmax(s) AS xid) AS xmax",
+        )?;
         self.pids[0] = pid;
         let read = || {
             let xmax = Xid(query::number(&xmax)?);

@@ -45,8 +45,18 @@ use crate::pg::{Oid, SqlState, context, privilege};
 use crate::settings::Settings;
 use crate::shared::meeting::Guest;
 
-const ATTEMPTS: usize = 4;
+const ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// How long the first attempt holds apply for a snapshot that sees all that is applied. It doubles.
+const FIRST_PATIENCE: Duration = Duration::from_millis(50);
+
+/// The local errors that end the whole call, and not only one table's comparison.
+const FATAL: [SqlState; 3] = [
+    SqlState::ERRCODE_QUERY_CANCELED,
+    SqlState::ERRCODE_T_R_DEADLOCK_DETECTED,
+    SqlState::ERRCODE_INTERNAL_ERROR,
+];
 
 pub struct Outcome {
     /// `None` for a published table that is missing here.
@@ -66,7 +76,7 @@ pub fn run(subscription: &Subscription, tables: Option<&[Oid]>, mut tell: impl F
     verifier.watch.wait_for(end);
 
     let count = targets.len();
-    for (index, Target { relid, name, table }) in targets.into_iter().enumerate() {
+    for (index, Target { relid, name, table, .. }) in targets.into_iter().enumerate() {
         Report::plain(text!["comparing table ", name, " (", index + 1, " of ", count, ")"])
             .log(Level::Notice);
         context::with_scratch_memory(|| {
@@ -112,8 +122,8 @@ impl Verifier<'_> {
     /// A doubt that may clear is worth a second scan, and a passing setback a few attempts.
     fn compare(&mut self, relid: Oid, table: &PublishedTable) -> Result<Comparison, Setback> {
         let mut has_scanned = false;
-        for _ in 1..ATTEMPTS {
-            match self.attempt(relid, table, !has_scanned) {
+        for number in 0..ATTEMPTS - 1 {
+            match self.attempt(relid, table, number) {
                 Ok(Comparison { verdict: Verdict::Undecided { may_clear: true }, .. })
                     if !has_scanned =>
                 {
@@ -123,14 +133,14 @@ impl Verifier<'_> {
                 result => return result,
             }
         }
-        self.attempt(relid, table, false)
+        self.attempt(relid, table, ATTEMPTS - 1)
     }
 
     fn attempt(
         &mut self,
         relid: Oid,
         table: &PublishedTable,
-        is_first: bool,
+        number: u32,
     ) -> Result<Comparison, Setback> {
         self.connect();
         let Self { subscription, link: Some(link), watch } = self else {
@@ -139,10 +149,18 @@ impl Verifier<'_> {
         let is_pair = subscription.origin_none
             || Settings::load(subscription.oid).conflict_resolution == Resolution::LastUpdateWins;
         let local = settle(inspect(|inspection| Local::read(inspection, subscription.oid, relid)))?;
-        let mut guest = None;
+        let (mut guest, patience) = (None, FIRST_PATIENCE * (1 << number));
         let result = inspect(|inspection| {
-            let finder = Finder { subscription: subscription.oid, link, watch, guest: &mut guest };
-            Attempt { table, local: &local, is_pair, is_first }.run(inspection, finder)
+            let finder =
+                Finder { subscription: subscription.oid, link, watch, guest: &mut guest, patience };
+            Attempt {
+                table,
+                local: &local,
+                is_pair,
+                drops_replicated: subscription.origin_none,
+                is_first: number == 0,
+            }
+            .run(inspection, finder)
         });
 
         _ = guest.and_then(Guest::leave);
@@ -156,11 +174,9 @@ impl Verifier<'_> {
     }
 }
 
-/// A local error ends the whole call only if it was meant to, or is a fault of the server's.
 fn settle<T>(result: Result<Result<T, Setback>, Box<Report>>) -> Result<T, Setback> {
     result.unwrap_or_else(|error| {
-        if error.is(SqlState::ERRCODE_QUERY_CANCELED) || error.is(SqlState::ERRCODE_INTERNAL_ERROR)
-        {
+        if FATAL.into_iter().any(|state| error.is(state)) {
             error.raise();
         }
         Err(Setback::of_error("subscriber", &error))

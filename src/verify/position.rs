@@ -47,6 +47,8 @@ pub struct Finder<'a> {
     pub watch: &'a mut Watch,
     /// The meeting, which the caller is to leave however the attempt ends.
     pub guest: &'a mut Option<Guest>,
+    /// How long to go on taking snapshots that the leader refuses.
+    pub patience: Duration,
 }
 
 impl Finder<'_> {
@@ -80,7 +82,7 @@ impl Finder<'_> {
                 None => wait::wait(WaitEvent::Verify, QUEUE_NAP),
             }
         };
-        let (mut has_snapshot, mut caveat) = (false, None);
+        let (mut has_snapshot, mut refused_at, mut caveat) = (false, None, None);
         // The first run is one that the snapshot sees, and so is every other one after it.
         let mut ends = Vec::new();
         loop {
@@ -88,6 +90,12 @@ impl Finder<'_> {
             failpoint::reach("verify_stop");
             if stop == Stop::Start {
                 if has_snapshot {
+                    if refused_at.get_or_insert_with(Instant::now).elapsed() > self.patience {
+                        return Err(Setback::passing(
+                            "a commit that is applied here is still invisible on the publisher, \
+                             where it may be waiting for another synchronous standby",
+                        ));
+                    }
                     // What the last snapshot missed may be waiting to hear that it is durable here.
                     origin::durable_progress_of(self.subscription);
                     slot.wake_leader();
@@ -127,7 +135,7 @@ impl Finder<'_> {
                     self.link.control.flush_log()?;
                 }
                 _ => {
-                    self.watch.tell_of_wait();
+                    self.watch.keep_waiting();
                     wait::wait(WaitEvent::Verify, flush_at.map_or(NAP, |_| FLUSH_PATIENCE));
                 }
             }

@@ -19,7 +19,10 @@ const UNSTEADY_OUTPUT: &[&str] = &["timestamptz", "tstzmultirange", "bytea", "mo
 const SORTED_INSIDE: &[&str] = &["jsonb", "tsvector"];
 
 /// The function of `numeric` ignores the sign, and those of others what equality ignores.
-const HASHABLE: &[&str] = &["bool", "bytea", "date", "time", "timestamp", "timestamptz", "uuid"];
+const HASHABLE: &[&str] = &["bool", "bytea", "date", "uuid"];
+
+/// Their own functions would fold these into 32 bits.
+const SENDABLE: [&str; 3] = ["time", "timestamp", "timestamptz"];
 
 /// The modifier of a string type is its length and this.
 const LENGTH_OFFSET: i32 = 4;
@@ -31,6 +34,8 @@ pub enum Form {
     Text,
     /// A type whose own hash function tells any two values apart, and is faster than printing them.
     Hashable,
+    /// A type of this name, whose binary form is hashed.
+    Sendable(&'static str),
     /// Any other type, which is compared as it is printed.
     Printed,
     /// The same, but a faithful copy may be printed differently.
@@ -50,6 +55,8 @@ impl Reading {
     pub fn new(remote: &Column, local: &Column, has_same_encoding: bool) -> Self {
         let column = query::identifier(&local.name);
         let (form, values) = match convert(&column, &remote.parts, &local.parts) {
+            // Each printing of a document may take white space off its start.
+            Some(_) if local.parts.iter().any(|part| part.is(&["xml"])) => None,
             Some(_) if !has_same_encoding && depends_on_encoding(&local.parts) => None,
             converted => converted,
         }
@@ -94,22 +101,24 @@ fn convert(column: &Text, remote: &[Part], local: &[Part]) -> Option<(Form, [Tex
         };
         return Some((Form::Text, [stored, as_text]));
     }
-    let (from, element) = match (remote, local) {
-        ([.., from], [element]) => (from, element),
+    let (from, element, brackets) = match (remote, local) {
+        ([.., from], [element]) => (from, element, ""),
         ([outer, from], [array, element]) if outer.is(&["array"]) && array.is(&["array"]) => {
-            (from, element)
+            (from, element, "[]")
         }
         _ => return None,
     };
     let is_rounded = from.kind == element.kind
         && element.is(&["time", "timetz", "timestamp", "timestamptz", "interval"]);
     let is_parsed = is_steady && (element.is(NUMBERS) || element.is(STEADY_INPUT));
-    (is_rounded || is_parsed || from.is(DATES) && element.is(DATES))
-        .then(|| (form_of(to), [text!["(", sent, ")::", to.spelling], column.clone()]))
+    (is_rounded || is_parsed || from.is(DATES) && element.is(DATES)).then(|| {
+        (form_of(to), [text!["(", sent, ")::", element.spelling, brackets], column.clone()])
+    })
 }
 
 fn form_of(part: &Part) -> Form {
-    match part {
+    match SENDABLE.into_iter().find(|kind| part.is(&[kind])) {
+        Some(kind) => Form::Sendable(kind),
         _ if part.is(HASHABLE) => Form::Hashable,
         _ if part.is(NUMBERS) || part.is(&["json", "jsonb"]) => Form::Text,
         _ => Form::Printed,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use pgoutput::Lsn;
 
-use super::digest::{Digest, SETTINGS};
+use super::digest::Digest;
 use super::link::Link;
 use super::local::{self, Local};
 use super::position::Finder;
 use super::reading::{Form, Reading};
-use super::search::{Difference, Scan};
+use super::search::{Difference, Kind, Scan};
 use super::setback::Setback;
 use super::shape::{self, Column};
 use crate::compare::published::PublishedTable;
@@ -17,9 +17,15 @@ use crate::failpoint;
 use crate::pg::inspection::Inspection;
 use crate::pg::text::{Text, text};
 use crate::pg::{process, query};
+use crate::publisher::session::READING;
 
 /// How long the other node of a pair is given to take this one's writes.
 const PEER_PATIENCE: Duration = Duration::from_secs(3);
+
+const OVERTAKEN: &str =
+    "there are extra rows, but the table has no key and commits overtook each other";
+const ORIGIN_NONE: &str =
+    "with origin = none, rows that were replicated to the publisher are not sent on";
 
 pub enum Verdict {
     Equal,
@@ -43,6 +49,8 @@ pub struct Attempt<'a> {
     pub local: &'a Local,
     /// Whether the publisher may subscribe to this server's own writes.
     pub is_pair: bool,
+    /// Whether the publisher leaves out what it has itself been sent.
+    pub drops_replicated: bool,
     pub is_first: bool,
 }
 
@@ -77,7 +85,7 @@ impl Attempt<'_> {
                 "the table keeps being truncated, rewritten or repartitioned",
             ));
         }
-        SETTINGS.into_iter().for_each(|(name, value)| inspection.set(name, value));
+        READING.into_iter().for_each(|(name, value)| inspection.set(name, value));
         position.moment.enter();
         let scan = Scan::whole(reader, &digest)?;
 
@@ -100,17 +108,19 @@ impl Attempt<'_> {
                 undecided(!local.is_shared, text!["the hashes differ, but ", why])
             }
             _ if !differs => undecided(false, doubt_of(&digest)),
-            // Of two equal rows, apply may have changed the one that was left out.
-            _ if position.has_gaps && !digest.has_key => undecided(
-                true,
-                text![
-                    "the hashes differ, but the table has no key and commits overtook each other"
-                ],
-            ),
-            _ => (
-                Verdict::Differs(scan.differences(reader, &digest)?),
-                caveat.map(|(why, _)| text![why, ", but nothing was written meanwhile"]),
-            ),
+            _ => {
+                let differences = scan.differences(reader, &digest)?;
+                // Of two equal rows, apply may have removed the one that was left out of the snapshot.
+                let is_extra = |difference: &Difference| difference.kind == Kind::Extra;
+                if position.has_gaps && !digest.has_key && differences.iter().all(is_extra) {
+                    undecided(true, text![OVERTAKEN])
+                } else {
+                    let quiet =
+                        caveat.map(|(why, _)| text![why, ", but nothing was written meanwhile"]);
+                    let dropped = self.drops_replicated.then(|| text![ORIGIN_NONE]);
+                    (Verdict::Differs(differences), quiet.or(dropped))
+                }
+            }
         };
         Ok(Comparison { verdict, reason, rows, lsn: position.lsn })
     }

@@ -13,6 +13,8 @@ pub struct Target<'a> {
     pub relid: Option<Oid>,
     /// With its schema, as SQL must spell it.
     pub name: Text,
+    /// For a partition that is missing here, the table that it should be part of.
+    belongs_to: Option<Oid>,
     /// The table on each side, or why there is nothing to compare.
     pub table: Result<(Oid, &'a PublishedTable), Text>,
 }
@@ -27,14 +29,15 @@ pub fn list<'a>(
         sync::tables(subscription).map(|table| (table.relid, table.name)).collect();
     let mut targets = Vec::from_iter(published.tables.iter().map(|table| {
         let (relid, name) = (table.local(), table.name());
+        let belongs_to = relid.is_none().then(|| table.local_root()).flatten();
         let table = match relid {
             None => Err(text!["published table ", name, " is missing here"]),
             Some(relid) if subscribed.remove(&relid).is_none() => {
                 Err(text!["the table is published, but not subscribed, so its changes are dropped"])
             }
-            Some(relid) => left_out(table.operations).map_or(Ok((relid, table)), Err),
+            Some(relid) => obstacle(table).map_or(Ok((relid, table)), Err),
         };
-        Target { relid, name, table }
+        Target { relid, name, belongs_to, table }
     }));
     let unpublished = |(relid, name)| refused(relid, name, "the table is no longer published");
     targets.extend(subscribed.into_iter().map(unpublished));
@@ -72,20 +75,27 @@ fn select<'a>(mut targets: Vec<Target<'a>>, wanted: &[Oid]) -> Vec<Target<'a>> {
         }
         chosen.extend(members);
     }
-    targets.retain(|target| target.relid.is_some_and(|relid| chosen.contains(&relid)));
+    targets.retain(|target| match target.relid {
+        Some(relid) => chosen.contains(&relid),
+        None => target.belongs_to.is_some_and(|root| wanted.contains(&root)),
+    });
     targets.extend(strangers);
     targets
 }
 
 fn refused<'a>(relid: Oid, name: Text, reason: &str) -> Target<'a> {
-    Target { relid: Some(relid), name, table: Err(text![reason]) }
+    Target { relid: Some(relid), name, belongs_to: None, table: Err(text![reason]) }
 }
 
-fn left_out(Operations { insert, update, delete, truncate }: Operations) -> Option<Text> {
+fn obstacle(table: &PublishedTable) -> Option<Text> {
+    let Operations { insert, update, delete, truncate } = table.operations;
     let all = [("INSERT", insert), ("UPDATE", update), ("DELETE", delete), ("TRUNCATE", truncate)];
     let names = all.into_iter().filter(|(_, is_sent)| !is_sent).map(|(name, _)| text![name]);
     let names = Text::join(names, ", ");
-    (!names.is_empty()).then(|| {
-        text!["the publications leave out ", names, ", so the two sides need not be equal"]
-    })
+    let left_out = match names.is_empty() {
+        true if table.is_filtered_alike() => return None,
+        true => text!["some operations for some rows"],
+        false => names,
+    };
+    Some(text!["the publications leave out ", left_out, ", so the two sides need not be equal"])
 }

@@ -9,14 +9,17 @@ use crate::pg::error::{Level, Report};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, context, invalidation, origin};
+use crate::pg::{Oid, SqlState, context, invalidation, origin, query};
 use crate::settings::Settings;
+use crate::shared::every::Every;
+use crate::shared::registry;
 use crate::shared::slot::SubscriptionSlot;
 
 /// Long enough for apply to start again after a passing error.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 const POLL: Duration = Duration::from_millis(10);
+const DEADLOCK_INTERVAL: Duration = Duration::from_secs(1);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Applier {
@@ -28,13 +31,22 @@ pub enum Applier {
 
 pub struct Watch {
     subscription: Oid,
+    /// When apply was first found not to run, since it last got anywhere.
     stalled_since: Option<Instant>,
-    noticed_at: Instant,
+    applied: Lsn,
+    notices: Every,
+    deadlock_checks: Every,
 }
 
 impl Watch {
     pub fn new(subscription: Oid) -> Self {
-        Self { subscription, stalled_since: None, noticed_at: Instant::now() }
+        Self {
+            subscription,
+            stalled_since: None,
+            applied: Lsn::INVALID,
+            notices: Every::new(NOTICE_INTERVAL),
+            deadlock_checks: Every::new(DEADLOCK_INTERVAL),
+        }
     }
 
     /// Who applies the subscription, once that is settled.
@@ -44,25 +56,52 @@ impl Watch {
 
     /// Returns once all up to `target` is applied, or nobody is going to.
     pub fn wait_for(&mut self, target: Lsn) -> Applier {
-        self.noticed_at = Instant::now();
+        // Neither is due for a wait that has just begun.
+        self.notices.is_due(Instant::now());
+        self.deadlock_checks.is_due(Instant::now());
         loop {
             match context::with_scratch_memory(|| self.look()) {
                 Some((nobody @ Applier::Nobody(_), _)) => return nobody,
                 Some((applier, applied)) if applied >= target => return applier,
-                _ => self.tell_of_wait(),
+                _ => self.keep_waiting(),
             }
             wait::wait(WaitEvent::Verify, POLL);
         }
     }
 
-    /// Call it again and again during a wait.
-    pub fn tell_of_wait(&mut self) {
-        if self.noticed_at.elapsed() >= NOTICE_INTERVAL {
-            self.noticed_at = Instant::now();
+    /// Call it again and again during a wait for apply, which the deadlock detector cannot see.
+    pub fn keep_waiting(&mut self) {
+        let now = Instant::now();
+        if self.deadlock_checks.is_due(now) && context::with_scratch_memory(|| self.blocks_apply())
+        {
+            Report::new(
+                SqlState::ERRCODE_T_R_DEADLOCK_DETECTED,
+                "apply waits for a lock that this session holds",
+            )
+            .hint("Call parallel_apply.verify() in a transaction of its own.")
+            .raise();
+        }
+        if self.notices.is_due(now) {
             Report::plain("waiting for apply to catch up")
                 .hint("See \"lag\" and \"bottleneck\" in parallel_apply.status.")
                 .log(Level::Notice);
         }
+    }
+
+    fn blocks_apply(&self) -> bool {
+        let members =
+            registry::find(self.subscription).into_iter().flat_map(SubscriptionSlot::members);
+        !query::rows::<0>(text![
+            "WITH RECURSIVE awaited (pid) AS (
+                 SELECT unnest('{",
+            Text::join(members.map(|member| text![member.pid.0]), ","),
+            "}'::int[] || ARRAY(SELECT pid FROM pg_stat_get_subscription(NULL) WHERE subid = ",
+            self.subscription.to_u32(),
+            ")) UNION SELECT unnest(pg_blocking_pids(pid)) FROM awaited
+             )
+             SELECT FROM awaited WHERE pid = pg_backend_pid()"
+        ])
+        .is_empty()
     }
 
     /// `None` while apply may be about to start.
@@ -87,7 +126,10 @@ impl Watch {
             Applier::Stock => status.applied.max(origin::durable_progress_of(subscription.oid)),
             Applier::Nobody(_) => return Some((applier, Lsn::INVALID)),
         };
-        self.stalled_since = None;
+        // A worker that fails runs now and then too.
+        if applied > self.applied {
+            (self.stalled_since, self.applied) = (None, applied);
+        }
         Some((applier, applied))
     }
 }

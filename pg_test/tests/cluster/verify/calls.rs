@@ -43,6 +43,10 @@ fn it_reports_progress_refuses_bad_input_and_leaves_nothing_when_cancelled() {
     let left = "SELECT current_setting('TimeZone'), count(*) FROM pg_locks
                 WHERE relation = 'item'::regclass AND pid = pg_backend_pid()";
     assert_eq!(session.query(left), "CET|0");
+    session.execute("TABLE other");
+    publisher.execute("TRUNCATE other");
+    let deadlock = session.error(&verify_one("item", "result"));
+    assert_eq!(deadlock.code(), &SqlState::T_R_DEADLOCK_DETECTED);
     drop(session);
 
     // It is cancelled first while it lists the tables, and then while it has a snapshot.
@@ -156,4 +160,16 @@ fn where_it_cannot_be_exact_it_says_so() {
 
     subscription.disable();
     assert_eq!(outcome(), "not compared|the hashes differ, but the subscription is disabled");
+}
+
+#[test]
+fn it_does_not_wait_for_ever_for_stock_apply_that_keeps_failing() {
+    let pair = pair_with_items();
+    pair.subscription().workers(0).create();
+    pair.subscriber.execute(&insert_items(1, 1));
+    pair.publisher.execute(&insert_items(1, 2));
+
+    let call = pair.subscriber.session().spawn(&verify_one("item", "result"));
+
+    assert_eq!(call.try_wait().1.unwrap(), ["not compared"]);
 }

@@ -22,7 +22,7 @@ fn every_kind_of_difference_is_named_from_13() {
            CREATE TABLE leaf PARTITION OF tree DEFAULT"#,
     );
     pair.publisher.execute(
-        r#"INSERT INTO plain SELECT g, 1, 'ab', '', '2020-01-01', 0.1, '\x00', '{1,2}', '(,)'
+        r#"INSERT INTO plain SELECT g, 1, 'ab', '', '2000-01-01 00:00+0', 0.1, '\x00', '{1,2}', '(,)'
            FROM generate_series(1, 20) g;
            INSERT INTO "Odd ""name" VALUES ('x"''\', '2020-02-03', 1);
            INSERT INTO bag VALUES (1, 'twice'), (1, 'twice'), (2, NULL), (3, repeat('x', 9999));
@@ -40,7 +40,7 @@ fn every_kind_of_difference_is_named_from_13() {
            UPDATE plain SET a = b, b = a WHERE id = 3;
            UPDATE plain SET b = NULL WHERE id = 4;
            UPDATE plain SET a = 'ab ' WHERE id = 5;
-           UPDATE plain SET at = at + '1 microsecond' WHERE id = 6;
+           UPDATE plain SET at = at + '01:11:34.967297' WHERE id = 6;
            UPDATE plain SET f = 0.10000000000000002 WHERE id = 7;
            UPDATE plain SET blob = '\x0000' WHERE id = 8;
            UPDATE plain SET c = NULL WHERE id = 9;
@@ -76,6 +76,8 @@ fn every_kind_of_difference_is_named_from_13() {
     let counts = "relid, publisher_rows, subscriber_rows, lsn IS NOT NULL";
     assert_eq!(pair.subscriber.query(&verify_one("bag", counts)), "bag|4|5|t");
     assert_eq!(pair.subscriber.query(&verify_one("tree", counts)), "leaf|1|0|t");
+    pair.publisher.execute("CREATE TABLE twig PARTITION OF tree FOR VALUES IN (2)");
+    assert_eq!(pair.subscriber.rows(&verify_one("tree", "result")), ["differs", "not compared"]);
 }
 
 #[test]

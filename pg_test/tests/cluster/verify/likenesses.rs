@@ -5,7 +5,7 @@ use pg_test::{Config, Pair, Subscription};
 use super::{assert_all_equal, verify, verify_one};
 
 /// The publisher's type, the subscriber's, a value, and another that the subscriber can hold.
-const COLUMNS: [[&str; 4]; 22] = [
+const COLUMNS: [[&str; 4]; 23] = [
     ["int2", "int8", "-5", "5"],
     ["numeric", "numeric(10, 3)", "1.5", "1.501"],
     ["numeric(10, 3)", "numeric(5, 1)", "1.555", "1.5"],
@@ -24,6 +24,7 @@ const COLUMNS: [[&str; 4]; 22] = [
     ["numeric[]", "numeric(5, 2)[]", "{1,NULL}", "{1}"],
     ["mood", "text", "sad", "glad"],
     ["numeric", "price", "3", "4"],
+    ["numeric[]", "price[]", "{3}", "{4}"],
     ["interval", "interval", "-1 day 2 hours", "1 day"],
     ["bytea", "bytea", "a", "b"],
     ["regclass", "regclass", "pg_class", "pg_type"],
@@ -83,6 +84,7 @@ fn only_what_is_published_counts_in_any_encoding() {
     let publisher =
         pair.publisher.create_database("latin", "ENCODING LATIN9 LOCALE 'C' TEMPLATE template0");
     let subscriber = &*pair.subscriber;
+    pair.publisher.execute("ALTER DATABASE latin SET DateStyle = 'SQL, DMY'");
     publisher.execute(
         r#"CREATE TABLE part (id int PRIMARY KEY, name text, secret int) PARTITION BY HASH (id);
            CREATE TABLE part_0 PARTITION OF part FOR VALUES WITH (MODULUS 2, REMAINDER 0);
@@ -91,7 +93,8 @@ fn only_what_is_published_counts_in_any_encoding() {
            CREATE TABLE word (name text PRIMARY KEY, doc jsonb, padded char(3));
            INSERT INTO word VALUES ('é', '{"a": 1}', 'é'), ('a', NULL, NULL);
            CREATE TABLE journal (id int PRIMARY KEY);
-           CREATE PUBLICATION high FOR TABLE part (id, name) WHERE (id > 8) WITH (publish_via_partition_root);
+           CREATE PUBLICATION high FOR TABLE part (id, name) WHERE (id > 8 AND '2024-03-14'::date IS NOT NULL)
+               WITH (publish_via_partition_root);
            CREATE PUBLICATION inserts FOR TABLE journal WITH (publish = 'insert, truncate')"#,
     );
     subscriber.execute(
@@ -125,4 +128,18 @@ fn only_what_is_published_counts_in_any_encoding() {
     );
     let reason = subscriber.query(&verify_one("journal", "reason"));
     assert!(reason.starts_with("the publications leave out UPDATE, DELETE,"), "{reason}");
+    publisher.execute("ALTER PUBLICATION high ADD TABLE journal WHERE (id > 5)");
+    let reason = subscriber.query(&verify_one("journal", "reason"));
+    assert!(reason.contains("leave out some operations for some rows"), "{reason}");
+}
+
+#[test]
+fn xml_that_prints_differently_raises_no_alarm_with_libxml() {
+    let pair = Pair::start();
+    pair.execute_on_both("CREATE TABLE page (id int PRIMARY KEY, body xml)");
+    pair.subscription().create();
+
+    pair.publisher.execute(r#"INSERT INTO page VALUES (1, E'<?xml version="1.0"?>\n\n<a/>')"#);
+
+    assert_eq!(verify(&pair.subscriber), ["page not compared"]);
 }

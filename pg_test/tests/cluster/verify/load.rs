@@ -111,7 +111,7 @@ fn commits_that_overtake_each_other_raise_no_alarm() {
         let rows = call.try_wait().1.unwrap();
         release(publisher);
         unseen.into_iter().for_each(|pending| _ = pending.wait());
-        if rows[0].contains("could not be stopped") {
+        if rows[0].starts_with("not compared") {
             Err(rows[0].clone())
         } else {
             Ok((rows, expected))
@@ -122,16 +122,11 @@ fn commits_that_overtake_each_other_raise_no_alarm() {
     // A commit that is applied and stays invisible leaves no snapshot to meet at.
     let stuck = commit_unseen(publisher, "COMMIT PREPARED 'late'");
     subscriber.wait_until("SELECT count(*) = 2 FROM item WHERE id IN (3, 4)");
-    let log = subscriber.log().from_now();
-    pair.subscriber.set("parallel_apply.failpoints", "verify_stop=log");
-    pair.subscriber.reload();
-    let call = subscriber.session().spawn(&verify_one("item", "result"));
-    pg_test::wait_until("snapshots to be refused", || {
-        log.lines_with("verify_stop=log reached").len() > 3
-    });
+    let reason = subscriber.query(&verify_one("item", "reason"));
+    assert!(reason.contains("still invisible on the publisher"), "{reason}");
     release(publisher);
     stuck.wait();
-    assert_eq!(call.try_wait().1.unwrap(), ["equal"]);
+    assert_eq!(subscriber.query(&verify_one("item", "result")), "equal");
     subscription.assert_applied_by_extension();
 }
 
