@@ -1,5 +1,7 @@
 //! The functions that set and reset the options of a subscription or a table.
 
+use std::fmt::Display;
+
 use options::{Invalid, Name, Options, TableOption, TableOptions};
 
 use super::checks::{require_preloaded, required};
@@ -9,7 +11,7 @@ use crate::pg::function::{Call, sql_function};
 use crate::pg::label::{self, Labelled};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, privilege};
+use crate::pg::{SqlState, interval, privilege};
 use crate::settings::{Settings, change, limits};
 
 sql_function!(parallel_apply_set_workers, set_workers);
@@ -19,23 +21,45 @@ sql_function!(parallel_apply_set_table_option, set_table_option);
 sql_function!(parallel_apply_reset_table_option, reset_table_option);
 
 fn set_workers(call: &mut Call) {
-    set(call, Name::Workers, &required(call.text(1), "workers"));
+    set(call, Name::Workers, &required(call.text(1), "workers"), None);
 }
 
 fn set_option(call: &mut Call) {
     let name = option_named(&required(call.text(1), "option"));
-    set(call, name, &required(call.text(2), "value"));
+    set(call, name, &required(call.text(2), "value"), call.interval(2));
 }
 
-fn set(call: &Call, name: Name, value: &Text) {
+/// `micros` is the value, if that was given as an interval.
+fn set(call: &Call, name: Name, value: &Text, micros: Option<i128>) {
     require_preloaded();
     let (subscription, settings) = change(call, |options| {
-        if let Err(invalid) = options.set(name, Some(value.as_bytes())) {
-            refuse_value(name.as_str(), value, &invalid);
+        let outcome = match micros {
+            Some(micros) => options.set_micros(name, micros),
+            None => set_text(options, name, value),
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(invalid @ (Invalid::Number | Invalid::Unit(_))) if name.is_duration() => {
+                let hint = format!("{invalid} An interval, such as \"1 hour\", is valid too.");
+                refuse_value(name.as_str(), value, &hint)
+            }
+            Err(invalid) => refuse_value(name.as_str(), value, &invalid),
         }
     });
     if name == Name::Workers && settings.workers > 0 {
         limits::shortages(&subscription, &settings).for_each(|problem| problem.log(Level::Warning));
+    }
+}
+
+/// A duration is read as an interval only if it is not spelled as for a GUC.
+fn set_text(options: &mut Options, name: Name, value: &Text) -> Result<(), Invalid> {
+    // An interval takes a bare number too, but as seconds.
+    let has_unit = value.as_bytes().iter().any(|byte| byte.is_ascii_alphabetic() || *byte == b':');
+    match options.set(name, Some(value.as_bytes())) {
+        Err(invalid @ (Invalid::Number | Invalid::Unit(_))) if name.is_duration() && has_unit => {
+            options.set_micros(name, interval::parse(value).ok_or(invalid)?)
+        }
+        outcome => outcome,
     }
 }
 
@@ -86,11 +110,9 @@ fn refuse_name(spelling: &Text, object: &str, names: &[&str]) -> ! {
         .raise()
 }
 
-fn refuse_value(name: &str, value: &Text, invalid: &Invalid) -> ! {
+fn refuse_value(name: &str, value: &Text, hint: &impl Display) -> ! {
     let message = text!["invalid value for option \"", name, "\": \"", value, "\""];
-    Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message)
-        .hint(invalid.to_string())
-        .raise()
+    Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message).hint(hint.to_string()).raise()
 }
 
 /// Edits the options of the subscription that the first argument names.

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use super::checks::require_preloaded;
 use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
-use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, privilege, query};
+use crate::pg::text::{Text, closest_match, text};
+use crate::pg::{SqlState, encoding, privilege, query};
 
 /// Those of the current database, by name.
 pub(super) fn all() -> Vec<Subscription> {
@@ -41,7 +41,39 @@ pub(super) fn reread(subscription: &Subscription) -> Subscription {
 
 fn missing(name: &Text) -> ! {
     let message = text!["subscription \"", name, "\" does not exist"];
-    Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message)
-        .hint("Connect to the database that the subscription is in.")
-        .raise()
+    let connect = "Connect to the database that the subscription is in";
+    let hint = match (near_match(name), other_database_with(name)) {
+        (Some(near), None) => near,
+        (Some(near), Some(other)) => {
+            text![near, " Database \"", other, "\" has the one you named."]
+        }
+        (None, Some(other)) => text![connect, ", which is \"", other, "\"."],
+        (None, None) => text![connect, "."],
+    };
+    Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message).hint(encoding::sendable(&hint)).raise()
+}
+
+/// A hint, if a subscription of the current database has nearly that name, whatever its case.
+fn near_match(name: &Text) -> Option<Text> {
+    let known = query::rows(text![
+        "SELECT subname, lower(subname COLLATE \"default\"), lower(",
+        query::literal(name),
+        ") FROM pg_subscription s JOIN pg_database d ON d.oid = s.subdbid
+         WHERE d.datname = current_database() ORDER BY s.subname"
+    ]);
+    let [_, _, wanted] = known.first()?;
+    let [closest, ..] = &known[closest_match(wanted, known.iter().map(|[_, lower, _]| lower))?];
+    // The statement's snapshot may still have one that was dropped.
+    (closest != name).then(|| text!["Perhaps you meant the subscription \"", closest, "\"."])
+}
+
+fn other_database_with(name: &Text) -> Option<Text> {
+    let [database] = query::rows(text![
+        "SELECT datname FROM pg_subscription s JOIN pg_database d ON d.oid = s.subdbid
+         WHERE d.datname <> current_database() AND s.subname = ",
+        query::literal(name),
+        " ORDER BY 1 LIMIT 1"
+    ])
+    .pop()?;
+    Some(database)
 }

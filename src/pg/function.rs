@@ -9,7 +9,7 @@ use pgoutput::{Lsn, Timestamp, Xid};
 
 use super::process::Pid;
 use super::text::{Text, text};
-use super::{Oid, compat, context, sys};
+use super::{Oid, compat, context, encoding, interval, sys};
 
 /// Exports `$body(&mut Call)` as the C function `$symbol`. Its result is [`Returned`].
 macro_rules! sql_function {
@@ -114,10 +114,16 @@ impl Call {
     /// An interval, with a month as 30 days. One that is negative is given as zero.
     pub fn duration(&self, position: usize) -> Option<Duration> {
         let value = self.argument_of(position, sys::INTERVALOID)?;
-        // SAFETY: an interval is passed by reference.
-        let sys::Interval { time, day, month } = unsafe { *value.cast_mut_ptr() };
-        let micros = i128::from(time) + (i128::from(month) * 30 + i128::from(day)) * 86_400_000_000;
+        // SAFETY: that is the value's type.
+        let micros = unsafe { interval::micros(value) };
         Some(Duration::from_micros(micros.clamp(0, u64::MAX.into()) as u64))
+    }
+
+    /// The microseconds of an argument of any type, if it is an interval.
+    pub fn interval(&self, position: usize) -> Option<i128> {
+        let (value, type_oid) = self.argument(position)?;
+        // SAFETY: that is the value's type.
+        (type_oid == sys::INTERVALOID).then(|| unsafe { interval::micros(value) })
     }
 
     fn argument_of(&self, position: usize, expected: Oid) -> Option<sys::Datum> {
@@ -155,6 +161,7 @@ pub struct Rows<'call>(&'call sys::ReturnSetInfo);
 pub type Columns<'a> = [(&'a str, &'a dyn Value)];
 
 impl Rows<'_> {
+    /// What the client could not be sent is [escaped](encoding), or left out.
     pub fn push(&mut self, columns: &Columns<'_>) {
         let descriptor = self.0.setDesc;
         // SAFETY: there is a value for each attribute, made by the input function of its type. The
@@ -164,7 +171,8 @@ impl Rows<'_> {
                 let attribute = compat::attribute(descriptor, index);
                 let name = CStr::from_ptr(attribute.attname.data.as_ptr()).to_bytes();
                 let (_, value) = columns.iter().find(|(column, _)| column.as_bytes() == name)?;
-                let literal = value.literal()?.to_c_string();
+                let literal = encoding::sendable_literal(&value.literal()?, attribute.atttypid)?;
+                let literal = literal.to_c_string();
                 let (mut input, mut parameter) = (Oid::INVALID, Oid::INVALID);
                 sys::getTypeInputInfo(attribute.atttypid, &mut input, &mut parameter);
                 let literal = sys::pstrdup(literal.as_ptr());

@@ -4,6 +4,9 @@ use std::ffi::{CStr, CString, c_char};
 
 use super::sys;
 
+/// The longest that a name can be.
+pub const NAME_BYTES: usize = sys::NAMEDATALEN as usize - 1;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Text(Vec<u8>);
 
@@ -87,6 +90,42 @@ impl From<Vec<u8>> for Text {
 pub fn database_encoding() -> Text {
     // SAFETY: the name of an encoding is a static C string.
     unsafe { Text::from_ptr(sys::GetDatabaseEncodingName()) }
+}
+
+/// What comes before and after each `mark` in `bytes`.
+pub fn splits<'t>(
+    bytes: &'t [u8],
+    mark: &str,
+) -> impl DoubleEndedIterator<Item = (&'t [u8], &'t [u8])> {
+    (0..bytes.len())
+        .filter_map(move |at| Some((&bytes[..at], bytes[at..].strip_prefix(mark.as_bytes())?)))
+}
+
+pub fn split_first<'t>(bytes: &'t [u8], mark: &str) -> Option<(&'t [u8], &'t [u8])> {
+    splits(bytes, mark).next()
+}
+
+pub fn split_last<'t>(bytes: &'t [u8], mark: &str) -> Option<(&'t [u8], &'t [u8])> {
+    splits(bytes, mark).next_back()
+}
+
+/// Which of `candidates` is most like `source`, if any is near enough to suggest.
+pub fn closest_match<'t>(
+    source: &Text,
+    candidates: impl Iterator<Item = &'t Text>,
+) -> Option<usize> {
+    /// As in PostgreSQL's own suggestions.
+    const MOST_EDITS: i32 = 4;
+    let (source, candidates) =
+        (source.to_c_string(), Vec::from_iter(candidates.map(Text::to_c_string)));
+    let mut state = sys::ClosestMatchState::default();
+    // SAFETY: the strings outlast the state, and the result is null or one of them.
+    let closest = unsafe {
+        sys::initClosestMatch(&mut state, source.as_ptr(), MOST_EDITS);
+        candidates.iter().for_each(|name| sys::updateClosestMatch(&mut state, name.as_ptr()));
+        sys::getClosestMatch(&mut state)
+    };
+    candidates.iter().position(|name| name.as_ptr() == closest)
 }
 
 fn clip(bytes: &[u8], limit: usize) -> &[u8] {

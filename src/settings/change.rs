@@ -9,7 +9,7 @@ use crate::pg;
 use crate::pg::error::{Level, Report};
 use crate::pg::label::Labelled;
 use crate::pg::subscription::Subscription;
-use crate::pg::text::text;
+use crate::pg::text::{Text, text};
 
 /// Returns the settings that result. The caller must own the subscription, and have locked its label.
 pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)) -> Settings {
@@ -21,7 +21,7 @@ pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)
     let known = problems(subscription, &old);
     let is_new = |problem: &Report| known.iter().all(|known| known.message != problem.message);
     if let Some(problem) = problems(subscription, &new).into_iter().find(is_new) {
-        problem.raise();
+        with_all_others(problem, subscription, &new).raise();
     }
     pg::label::write(Labelled::Subscription(subscription.oid), new.to_label().as_deref());
 
@@ -39,12 +39,36 @@ pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)
     settings
 }
 
+/// Adds whatever else would be refused next, with the remedies in the order in which to use them.
+fn with_all_others(problem: Report, subscription: &Subscription, options: &Options) -> Report {
+    let mut completed = *options;
+    if options.conflict_resolution == Some(Resolution::LastUpdateWins) {
+        completed.retain_dead_tuples = Some(true);
+    }
+    let settings = Settings::with(options);
+    let all = Vec::from_iter(
+        retention_problems(&completed).chain(settings.resolution_problems(subscription)),
+    );
+    let others = all.iter().filter(|other| other.message != problem.message);
+    let others = Text::join(others.map(|other| other.message.clone()), "; ");
+    if others.is_empty() {
+        return problem;
+    }
+    problem
+        .detail(text!["Other requirements are not met either: ", others, "."])
+        .hint(Text::join(all.into_iter().map(|each| each.hint), "\n"))
+}
+
 fn problems(subscription: &Subscription, options: &Options) -> Vec<Report> {
+    let settings = Settings::with(options);
+    retention_problems(options).chain(settings.resolution_problems(subscription)).collect()
+}
+
+fn retention_problems(options: &Options) -> impl Iterator<Item = Report> {
     let settings = Settings::with(options);
     // Retention that is on for the whole server must not bar the way back to stock apply.
     let inherits_in_vain = options.retain_dead_tuples.is_none()
         && settings.conflict_resolution != Resolution::LastUpdateWins
         && (options.is_empty() || settings.workers == 0);
-    let retention = settings.retention_problems().filter(|_| !inherits_in_vain);
-    retention.chain(settings.resolution_problems(subscription)).collect()
+    settings.retention_problems().filter(move |_| !inherits_in_vain)
 }

@@ -91,7 +91,7 @@ impl Settings {
         self.retention_problems().next()
     }
 
-    pub fn retention_problems(&self) -> impl Iterator<Item = Report> {
+    pub fn retention_problems(&self) -> impl Iterator<Item = Report> + use<> {
         let requirements = [
             (
                 xact::tracks_commit_timestamps(),

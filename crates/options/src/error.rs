@@ -14,6 +14,8 @@ pub enum Invalid {
     Unit(Vec<&'static str>),
     #[error("The value must be between {least} and {most}.")]
     Range { least: String, most: String },
+    #[error("The option is not a duration, so it takes no interval.")]
+    NoDuration,
     #[error("Available values: {}.", .0.join(", "))]
     Choice(Vec<&'static str>),
 }

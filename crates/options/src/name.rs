@@ -59,6 +59,10 @@ impl Name {
         }
     }
 
+    pub fn is_duration(self) -> bool {
+        self == Self::MaxRetentionDuration
+    }
+
     /// The GUC that the option overrides, if there is one.
     pub fn guc(self) -> Option<String> {
         (self != Self::ConflictResolution).then(|| format!("{PREFIX}{self}"))

@@ -60,6 +60,15 @@ impl Options {
         }
     }
 
+    /// Sets a duration. It is rounded away from zero, which would mean that there is no limit.
+    pub fn set_micros(&mut self, name: Name, micros: i128) -> Result<(), Invalid> {
+        if !name.is_duration() {
+            return Err(Invalid::NoDuration);
+        }
+        let millis = micros / 1000 + (micros % 1000).signum();
+        self.set(name, Some(millis.to_string().as_bytes()))
+    }
+
     /// The value of an option that is set, as `SHOW` would give it.
     pub fn show(&self, name: Name) -> Option<String> {
         Some(match name {

@@ -36,7 +36,16 @@ fn an_option_takes_a_value_as_its_guc_does() {
                 "SELECT shown FROM set_config('{guc}', {value}, true) shown
                  WHERE CASE WHEN shown ~ 'B' THEN pg_size_bytes(shown) >= 2 ^ 20 ELSE true END"
             ));
-            assert_eq!(ours, theirs.ok().and_then(|mut rows| rows.pop()), "{option} = {value}");
+            match (&ours, theirs.ok().and_then(|mut rows| rows.pop())) {
+                (Some(ours), None) if guc == "lock_timeout" => {
+                    let is_interval = format!(
+                        "SELECT {value} ~ '[[:alpha:]]'
+                            AND interval '{ours}' - interval {value} BETWEEN '0' AND '999us'"
+                    );
+                    assert_eq!(session.query(&is_interval), "t", "{option} = {value}");
+                }
+                (_, theirs) => assert_eq!(ours, theirs, "{option} = {value}"),
+            }
             accepted += usize::from(ours.is_some());
         }
     }

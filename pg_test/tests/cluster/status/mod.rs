@@ -1,1 +1,3 @@
-//! status
+//! What the views say can be believed: in an outage, under stock apply, and in any encoding.
+
+mod arguments;

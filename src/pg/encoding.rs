@@ -1,0 +1,75 @@
+//! Makes text fit to be sent to the client.
+//!
+//! An SQL_ASCII database holds any bytes, and PostgreSQL fails a whole statement rather than send
+//! one that is invalid in the client's encoding. In other databases too, what a publisher says as
+//! it refuses a connection is in an encoding of its own.
+
+use std::ffi::c_int;
+
+use super::text::{NAME_BYTES, Text, text};
+use super::{Oid, sys};
+
+const SQL_ASCII: c_int = sys::pg_enc::PG_SQL_ASCII as c_int;
+
+/// `text`, with `\xNN` for each byte that cannot be sent.
+pub fn sendable(text: &Text) -> Text {
+    escape(text, "\\x")
+}
+
+/// What to give the input function of a type in place of `literal`. `None` is NULL.
+pub(super) fn sendable_literal(literal: &Text, type_oid: Oid) -> Option<Text> {
+    match type_oid {
+        // Such a byte can only be inside a string.
+        sys::JSONBOID => Some(escape(literal, "\\\\x")),
+        sys::NAMEOID => {
+            let name = sendable(literal);
+            let name = name.clipped(NAME_BYTES);
+            Some(text![name[..valid_len(name)]])
+        }
+        sys::REGCLASSOID => has_sendable_name(literal).then(|| literal.clone()),
+        _ => Some(sendable(literal)),
+    }
+}
+
+/// A `regclass` is printed long after it is returned, so there is no escaping its name.
+fn has_sendable_name(relid: &Text) -> bool {
+    // SAFETY: takes no pointers.
+    if unsafe { sys::GetDatabaseEncoding() } == required() {
+        return true;
+    }
+    let relid = super::query::oid(relid);
+    // SAFETY: the value is of the function's type, and the result a C string.
+    let name = unsafe {
+        Text::from_ptr(sys::OidOutputFunctionCall(sys::F_REGCLASSOUT.into(), relid.into()))
+    };
+    valid_len(name.as_bytes()) == name.as_bytes().len()
+}
+
+fn escape(text: &Text, prefix: &str) -> Text {
+    let (mut escaped, mut rest) = (Text::default(), text.as_bytes());
+    loop {
+        let (valid, invalid) = rest.split_at(valid_len(rest));
+        escaped.push(valid);
+        let Some((byte, more)) = invalid.split_first() else { return escaped };
+        escaped.push(&format!("{prefix}{byte:02x}"));
+        rest = more;
+    }
+}
+
+/// The encoding in which text must be valid.
+fn required() -> c_int {
+    // SAFETY: these take no pointers.
+    unsafe {
+        match sys::GetDatabaseEncoding() {
+            SQL_ASCII => sys::pg_get_client_encoding(),
+            own => own,
+        }
+    }
+}
+
+/// How many bytes at the start are whole, valid characters.
+fn valid_len(bytes: &[u8]) -> usize {
+    let (start, len) = (bytes.as_ptr().cast(), bytes.len() as c_int);
+    // SAFETY: the function reads no more than the length that it is given.
+    unsafe { sys::pg_encoding_verifymbstr(required(), start, len) as usize }
+}
