@@ -40,6 +40,16 @@ metrics:
       SELECT current_database() AS datname, subname, lag_bytes
       FROM parallel_apply.status WHERE lag_bytes IS NOT NULL
 
+  - metric_name: parallel_apply_silence_seconds
+    type: gauge
+    help: Time since the last message from the publisher was read.
+    key_labels: [datname, subname]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname,
+             extract(epoch FROM clock_timestamp() - last_message_time)::float8 AS value
+      FROM parallel_apply.status WHERE last_message_time IS NOT NULL
+
   - metric_name: parallel_apply_lock_wait_seconds
     type: gauge
     help: How long the worker that is next to commit has waited for a lock.

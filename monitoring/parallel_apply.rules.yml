@@ -12,6 +12,29 @@ groups:
           summary: Subscription {{ $labels.subname }} applies nothing
           description: See state_reason and last_error in parallel_apply.status.
 
+      # Stock apply can be silent while it is well. Its timeout leads to ParallelApplyStopped.
+      - alert: ParallelApplyPublisherSilent
+        expr: |
+          parallel_apply_silence_seconds > 45
+          and sum without (state) (parallel_apply_state{state=~"applying|starting|error"}) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Subscription {{ $labels.subname }} hears nothing from its publisher
+          description: Check the publisher and the network. Apply that is blocked stops reading too.
+
+      - alert: ParallelApplyLagUnknown
+        expr: |
+          sum without (state) (parallel_apply_state{state="applying"}) > 0
+          unless parallel_apply_lag_bytes
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} cannot tell how far behind it is
+          description: The publisher does not answer the stream, or an ordinary connection.
+
       - alert: ParallelApplyDisabled
         expr: parallel_apply_state{state="disabled"} == 1
         for: 15m

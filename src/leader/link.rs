@@ -18,6 +18,9 @@ const PASS_BYTES: usize = 512 << 10;
 /// A request for a reply may be stuck behind a backlog, so while there is one, reply unasked.
 const BUSY_REPLY_INTERVAL: Duration = Duration::from_millis(250);
 
+/// After this much silence the publisher is asked for a keepalive, so that an outage soon shows.
+const PING_AFTER: Duration = Duration::from_secs(1);
+
 /// What the link delivers to.
 pub trait Sink {
     fn wants_more(&self) -> bool;
@@ -51,6 +54,7 @@ pub struct Link {
     peer: Option<Peer>,
     received: Lsn,
     sent_at: Timestamp,
+    received_at: Option<Timestamp>,
     pacer: ReadPacer<Socket>,
     next_read: NextRead,
     sleeper: Sleeper,
@@ -71,6 +75,7 @@ impl Link {
             peer: None,
             received: start,
             sent_at: Timestamp::default(),
+            received_at: None,
             pacer: ReadPacer::new(false),
             next_read: NextRead::Now,
             sleeper: Sleeper::default(),
@@ -147,7 +152,8 @@ impl Link {
         };
         if bytes > 0 {
             (self.heard_at, self.has_pinged) = (now, false);
-            self.statistics.received(self.received, self.sent_at, process::now());
+            let received_at = *self.received_at.insert(process::now());
+            self.statistics.received(self.received, self.sent_at, received_at);
         }
     }
 
@@ -157,6 +163,11 @@ impl Link {
 
     pub fn received(&self) -> Lsn {
         self.received
+    }
+
+    /// When the last frame was read, by the local clock.
+    pub fn received_at(&self) -> Option<Timestamp> {
+        self.received_at
     }
 
     /// The publisher's clock, as of the last frame.
@@ -205,17 +216,17 @@ impl Link {
         mut wants_reply: bool,
         now: Instant,
     ) {
-        if let Some(timeout) = connection::timeout() {
-            let silence = now.saturating_duration_since(self.heard_at);
-            if silence >= timeout {
-                Report::new(
-                    SqlState::ERRCODE_CONNECTION_FAILURE,
-                    "terminating logical replication worker due to timeout",
-                )
-                .raise();
-            }
-            wants_reply |= silence >= timeout / 2 && !std::mem::replace(&mut self.has_pinged, true);
+        let silence = now.saturating_duration_since(self.heard_at);
+        let timeout = connection::timeout().unwrap_or(Duration::MAX);
+        if silence >= timeout {
+            Report::new(
+                SqlState::ERRCODE_CONNECTION_FAILURE,
+                "terminating logical replication worker due to timeout",
+            )
+            .raise();
         }
+        wants_reply |= silence >= PING_AFTER.min(timeout / 2)
+            && !std::mem::replace(&mut self.has_pinged, true);
         let is_busy = is_busy
             || !self.scanner.is_between_transactions()
             || self.heard_at > self.replied_at

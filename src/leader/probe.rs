@@ -38,8 +38,9 @@ const BRISK_ROUNDS: Duration = Duration::from_millis(100);
 const SLOW_ROUNDS: Duration = Duration::from_millis(500);
 
 /// Between two readings of the publisher's position, while apply is busy and while it is not.
+/// The `status` view trusts none that is twice as old as the latter.
 const BUSY_READINGS: Duration = Duration::from_secs(1);
-const IDLE_READINGS: Duration = Duration::from_secs(10);
+const IDLE_READINGS: Duration = Duration::from_secs(2);
 
 /// The pause after a failure grows fourfold each time, up to a limit that is high without
 /// retention, since the publisher logs each refusal.
@@ -138,7 +139,7 @@ impl Probe {
         }
         let pause = self.pause(retains);
         self.idle
-            .take_if(|idle| pause > BUSY_READINGS || now - idle.opened_at() >= CONNECTION_LIFETIME);
+            .take_if(|idle| pause > IDLE_READINGS || now - idle.opened_at() >= CONNECTION_LIFETIME);
         if self.request.is_some() {
             self.ask(view, peer, now);
         } else if self.answered_at.is_none_or(|at| now - at >= pause) {

@@ -1,17 +1,16 @@
 //! Keeps the leader's account of itself up to date, for the `status` view.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use pgoutput::Lsn;
 
 use super::bottleneck::Shares;
 use super::dispatch::Dispatcher;
+use super::link::Link;
 use crate::pg::process;
+use crate::shared::control::RECOVERED_AFTER;
 use crate::shared::slot::SubscriptionSlot;
 use crate::shared::stats::LeaderStatus;
-
-/// An error that names no transaction is behind a session that has lasted this long.
-const RECOVERED_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Reporter {
     slot: &'static SubscriptionSlot,
@@ -25,11 +24,11 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(slot: &'static SubscriptionSlot) -> Self {
         let now = Instant::now();
-        let (status, failed_at) = (slot.leader_status(), slot.failing_at());
+        let (status, failed_at) = (slot.leader_status(), slot.failure().map(|error| error.lsn));
         Self { slot, status, shares: Shares::new(now), started: now, failed_at }
     }
 
-    pub fn publish(&mut self, dispatcher: &Dispatcher, received: Lsn, now: Instant) {
+    pub fn publish(&mut self, dispatcher: &Dispatcher, link: &Link, now: Instant) {
         let positions = dispatcher.positions();
         let status = &mut self.status;
         if positions.applied > status.applied {
@@ -38,7 +37,8 @@ impl Reporter {
         // Nothing is confirmed until the first turn has settled, but nothing was undone either.
         status.applied = status.applied.max(positions.applied);
         status.flushed = status.flushed.max(positions.flushed);
-        status.received = received;
+        status.received = link.received();
+        status.last_message = link.received_at().or(status.last_message);
         status.oldest_pending = dispatcher.oldest_commit_time();
         status.newest_received = dispatcher.newest_commit_time().or(status.newest_received);
         status.grouping = dispatcher.is_grouping();
@@ -52,8 +52,10 @@ impl Reporter {
                 now - self.started > RECOVERED_AFTER
             }
         };
-        if self.failed_at.take_if(is_past).is_some() {
-            self.slot.recover();
+        if self.failed_at.take_if(is_past).is_some()
+            && let Some(host) = self.slot.host()
+        {
+            self.slot.recover(host.pid);
         }
     }
 }

@@ -93,7 +93,7 @@ impl Leader {
             self.read(now);
             self.dispatcher.dispatch(self.link.publisher_time(), self.link.is_catching_up())?;
             self.dispatcher.break_lock_waits(now);
-            self.reporter.publish(&self.dispatcher, self.link.received(), now);
+            self.reporter.publish(&self.dispatcher, &self.link, now);
 
             // Stock would have applied all that came before the fault. If that were dropped, a
             // fault that recurs at one place in the stream would keep it from ever being applied.

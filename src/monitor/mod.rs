@@ -1,5 +1,6 @@
 //! Works out, in any backend, how a subscription is doing: all that the views and `diagnose()` tell.
 
+pub mod culprit;
 pub mod diagnose;
 pub mod lag;
 pub mod progress;

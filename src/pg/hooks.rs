@@ -128,6 +128,19 @@ impl StockWorker {
         Lsn(unsafe { sys::replorigin_session_get_progress(true) })
     }
 
+    /// How far stock apply has read its stream. It is invalid until the first message.
+    pub fn received(self) -> Lsn {
+        // SAFETY: this is the apply worker, which is the one to write the field.
+        Lsn(unsafe { (*sys::MyLogicalRepWorker).last_lsn })
+    }
+
+    /// When stock apply read its last message.
+    pub fn received_at(self) -> Option<Timestamp> {
+        // SAFETY: as in `received`.
+        let time = Timestamp(unsafe { (*sys::MyLogicalRepWorker).last_recv_time });
+        self.received().is_valid().then_some(time)
+    }
+
     pub fn disconnect(self) {
         let disconnect = walreceiver::functions().walrcv_disconnect;
         let disconnect = disconnect.expect("libpqwalreceiver sets them all");

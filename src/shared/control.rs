@@ -1,13 +1,18 @@
 //! The part of a subscription's shared state that changes under one lock.
 
+use std::time::Duration;
+
 use pgoutput::{Lsn, Timestamp};
 
 use crate::pg::connection::StreamOptions;
 use crate::pg::error::{FixedReport, Report};
 use crate::pg::origin::OriginId;
-use crate::pg::process::{self, Process};
+use crate::pg::process::{self, Pid, Process};
 use crate::pg::text::{FixedText, text};
 use crate::pg::{Oid, SqlState};
+
+/// An error that names no transaction is behind a stream that has lasted this long.
+pub const RECOVERED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -100,6 +105,20 @@ pub struct LastError {
     pub time: Timestamp,
     /// The transaction at fault, if there is one.
     pub lsn: Lsn,
+    /// The stock apply worker whose life it ended.
+    pub(super) apply_worker: Option<Pid>,
+    pub source: ErrorSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorSource {
+    /// A leader or a worker.
+    Session,
+    /// The stock apply worker, or one of its own parallel workers.
+    Stock {
+        /// How far the stream had come, if it was the latter.
+        received: Lsn,
+    },
 }
 
 #[derive(Default)]
@@ -139,8 +158,15 @@ impl Warned {
 }
 
 impl Control {
-    pub fn record_error(&mut self, report: &Report, lsn: Lsn) {
+    pub fn record_error(
+        &mut self,
+        report: &Report,
+        lsn: Lsn,
+        apply_worker: Option<Pid>,
+        source: ErrorSource,
+    ) {
         let (report, time) = (FixedReport::new(report), process::now());
-        (self.last_error, self.failing) = (Some(LastError { report, time, lsn }), true);
+        self.last_error = Some(LastError { report, time, lsn, apply_worker, source });
+        self.failing = true;
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use pgoutput::Lsn;
+use pgoutput::{Lsn, Timestamp};
 use schedule::CommitOrder;
 
-use super::control::{Control, End, LastError, Phase};
+use super::control::{Control, End, ErrorSource, LastError, Phase};
 use super::lookups::Lookups;
 use super::pause::Pause;
 use super::pool::{Pool, WorkerSlot};
@@ -15,8 +15,9 @@ use super::stats::{Counters, LeaderStatus};
 use crate::pg::Oid;
 use crate::pg::error::Report;
 use crate::pg::hooks::StatisticsRow;
-use crate::pg::process::{Process, ProcessCell};
+use crate::pg::process::{Pid, Process, ProcessCell};
 use crate::pg::shmem::SharedMutex;
+use crate::pg::stock_failure::StockFailure;
 use crate::pg::text::{FixedText, Text};
 
 #[derive(Default)]
@@ -91,6 +92,11 @@ impl SubscriptionSlot {
         *self.leader_status.lock() = status;
     }
 
+    /// For a stock apply worker that is exiting, and takes its statistics with it.
+    pub fn keep_last_message(&self, time: Timestamp) {
+        self.leader_status.lock().last_message = Some(time);
+    }
+
     /// Known to a worker that has a job.
     pub fn publisher_system_id(&self) -> u64 {
         self.control.lock().publisher_system_id
@@ -110,6 +116,8 @@ impl SubscriptionSlot {
     /// For a host that will apply nothing until `obstacle` is gone.
     pub fn begin_waiting(&self, obstacle: &Report) {
         self.enter(|control| {
+            // It has connected, and no stream will show that it is past an error of that kind.
+            control.failing &= control.last_error.as_ref().is_some_and(|last| last.lsn.is_valid());
             control.reason = FixedText::new(&obstacle.message);
             Some(Phase::Waiting)
         });
@@ -140,16 +148,34 @@ impl SubscriptionSlot {
         self.host.set(None);
     }
 
-    /// If apply has yet to get past the last error: the transaction at fault, or an invalid LSN.
-    pub fn failing_at(&self) -> Option<Lsn> {
+    /// The last error, if apply has yet to get past it.
+    pub fn failure(&self) -> Option<LastError> {
         let control = self.control.lock();
-        control.last_error.as_ref().filter(|_| control.failing).map(|error| error.lsn)
+        control.last_error.filter(|_| control.failing)
     }
 
-    /// Records that apply has got past the last error, unless that is the one ending this session.
-    pub fn recover(&self) {
+    /// Records that `apply_worker` has got past the last error, unless that is the one ending it.
+    pub fn recover(&self, apply_worker: Pid) {
         let mut control = self.control.lock();
-        control.failing &= !control.phase.is_live();
+        let ended = control.last_error.as_ref().and_then(|last| last.apply_worker);
+        control.failing &= ended == Some(apply_worker);
+    }
+
+    /// Of the errors that end one apply worker, the first is the cause. It only passes on that of
+    /// a session, or says that one of its parallel workers has failed.
+    pub(super) fn record_stock_failure(&self, failure: &StockFailure, lsn: Lsn) {
+        let (apply_worker, control) = (Some(failure.apply_worker), &mut *self.control.lock());
+        match &mut control.last_error {
+            Some(first) if control.failing && first.apply_worker == apply_worker => {
+                if let ErrorSource::Stock { received } = &mut first.source {
+                    *received = failure.received.max(*received);
+                }
+            }
+            _ => {
+                let source = ErrorSource::Stock { received: Lsn::INVALID };
+                control.record_error(&failure.report, lsn, apply_worker, source);
+            }
+        }
     }
 
     pub fn reset_statistics(&self) {

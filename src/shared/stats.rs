@@ -78,6 +78,8 @@ pub struct LeaderStatus {
     pub received: Lsn,
     pub applied: Lsn,
     pub flushed: Lsn,
+    /// When the last message from the publisher was read, by a leader or by stock apply.
+    pub last_message: Option<Timestamp>,
     /// When `applied` last moved.
     pub last_progress: Option<Timestamp>,
     /// When the oldest transaction that is known and not yet applied committed on the publisher.

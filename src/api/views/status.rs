@@ -1,6 +1,7 @@
 //! The `status` view.
 
 use crate::api::subscriptions;
+use crate::monitor::culprit::Culprit;
 use crate::monitor::lag::Lag;
 use crate::monitor::progress::{Progress, State, error_message};
 use crate::monitor::sync;
@@ -36,6 +37,7 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
     let running = workers.iter().filter(|worker| worker.process().is_some()).count();
     let is_applying = state == State::Applying;
     let error = last_error.map(|error| error.report.get());
+    let culprit = error.as_ref().and_then(Culprit::of);
     let counts = counts(slot.map_or(&Counters::default(), |slot| &slot.counters));
     let (tables_ready, tables_total) = sync::ready_and_total(subscription);
 
@@ -66,6 +68,9 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
         ("last_error_lsn", &last_error.map(|error| error.lsn)),
         ("tables_ready", &tables_ready),
         ("tables_total", &tables_total),
+        ("last_message_time", &status.last_message),
+        ("last_error_relid", &culprit.as_ref().map(Culprit::relid)),
+        ("last_error_column", &culprit.as_ref().and_then(Culprit::column)),
     ];
     let counts = counts.iter().map(|(name, count)| (name.as_str(), count as &dyn Value));
     rows.push(&Vec::from_iter(columns.iter().copied().chain(counts)));

@@ -73,7 +73,13 @@ fn pg_monitor_can_collect_all_that_the_alerts_use() {
     let held_back = "parallel_apply_copy_held_back{postgres,sub,max_sync_workers_per_subscription}";
     wait_for_sample(&monitor, held_back, |value| value == 1.0);
     let mut blocker = block_a_worker(&subscription);
-    for series in ["lag_seconds", "lag_bytes", "lock_wait_seconds", "retention_age_seconds"] {
+    for series in [
+        "lag_seconds",
+        "lag_bytes",
+        "silence_seconds",
+        "lock_wait_seconds",
+        "retention_age_seconds",
+    ] {
         let series = format!("parallel_apply_{series}{{postgres,sub}}");
         wait_for_sample(&monitor, &series, |value| value > 0.0);
     }

@@ -118,7 +118,7 @@ fn a_publisher_that_is_gone_does_not_look_healthy() {
     pair.publisher.stop(Shutdown::Immediate);
     subscription.wait_for_status("state = 'error' AND lag IS NULL AND lag_bytes IS NULL");
     pair.subscriber.restart(Shutdown::Fast);
-    subscription.wait_for_status("state = 'starting' AND state_reason ~ 'not running'");
+    subscription.wait_for_status("state = 'error' AND state_reason ~ 'could not connect'");
 
     pair.publisher.start_again();
     subscription.wait_for_status(CAUGHT_UP);

@@ -1,3 +1,7 @@
 //! What the views say can be believed: in an outage, under stock apply, and in any encoding.
 
 mod arguments;
+mod culprits;
+mod encodings;
+mod outage;
+mod stock_errors;
