@@ -41,7 +41,7 @@ use crate::pg::inspection::inspect;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, SqlState, context, privilege};
+use crate::pg::{Oid, SqlState, context, encoding, privilege};
 use crate::settings::Settings;
 use crate::shared::meeting::Guest;
 
@@ -77,6 +77,7 @@ pub fn run(subscription: &Subscription, tables: Option<&[Oid]>, mut tell: impl F
 
     let count = targets.len();
     for (index, Target { relid, name, table, .. }) in targets.into_iter().enumerate() {
+        let name = encoding::sendable(&name);
         Report::plain(text!["comparing table ", name, " (", index + 1, " of ", count, ")"])
             .log(Level::Notice);
         context::with_scratch_memory(|| {
