@@ -13,10 +13,13 @@ use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Piece, Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{SqlState, query};
+use crate::pg::{SqlState, catalog, query};
 
 /// The oldest publisher that the queries of any session are written for.
 const OLDEST_VERSION: i32 = 13;
+
+/// How long to wait on one of several connections that are being made.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Values are printed alike on any server that has these, and a row that the role may not see is an
 /// error.
@@ -35,8 +38,7 @@ pub const READING: [(&CStr, &CStr); 10] = [
 
 /// Names are resolved as in the extension's own functions. How long to wait is the caller's to say.
 const SETTINGS: &str = "
-    SET LOCAL search_path = pg_catalog, pg_temp;
-    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
+    SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL lock_timeout = 0;
     SET LOCAL idle_in_transaction_session_timeout = 0;";
 
 /// The publisher's own error, or one of class 08. After that one the session is only fit to be dropped.
@@ -58,8 +60,38 @@ impl Session {
         application_name: &CStr,
         deadline: Option<Instant>,
     ) -> Result<Self, Failure> {
-        let refused = |reason: Text| lost(text!["could not connect to the publisher: ", reason]);
         let client = Client::open(subscription, application_name, None).map_err(refused)?;
+        Self::connect(client, deadline)
+    }
+
+    /// As [`open`](Self::open) for each, but all at once, so that those that are silent take no time
+    /// from the others. It raises no error for a connection string.
+    pub fn open_all<'s>(
+        subscriptions: impl Iterator<Item = &'s Subscription>,
+        application_name: &CStr,
+        deadline: Instant,
+    ) -> Vec<Result<Self, Failure>> {
+        let mut clients = Vec::from_iter(subscriptions.map(|subscription| {
+            catalog::read_apart(|| Client::open(subscription, application_name, None))?
+                .map_err(refused)
+        }));
+        while Instant::now() < deadline {
+            let mut awaited = None;
+            for entry in &mut clients {
+                let Ok(client) = entry else { continue };
+                match client.poll_connected() {
+                    Ok(Some(_)) => {}
+                    Ok(None) => awaited = Some(client.awaits()),
+                    Err(reason) => *entry = Err(refused(reason)),
+                }
+            }
+            let Some((socket, for_room)) = awaited else { break };
+            wait::wait_for_socket(WaitEvent::Publisher, POLL_INTERVAL, socket, for_room);
+        }
+        clients.into_iter().map(|client| Self::connect(client?, Some(deadline))).collect()
+    }
+
+    fn connect(client: Client, deadline: Option<Instant>) -> Result<Self, Failure> {
         let mut session = Self { client, major_version: 0, is_busy: false, deadline };
         session.major_version =
             session.wait_for(Client::poll_connected).map_err(refused)? / 1_00_00;
@@ -95,10 +127,16 @@ impl Session {
     /// The first half of [`rows`](Self::rows). The publisher works while the caller does.
     pub fn send(&mut self, sql: impl Piece) -> Result<(), Failure> {
         let more = if self.major_version >= 17 { "SET LOCAL transaction_timeout = 0;" } else { "" };
+        // A backend that waits for a lock does not notice that its client has given up.
+        let millis = self.deadline.map_or(0, |deadline| {
+            let left = deadline.saturating_duration_since(Instant::now()) + Duration::from_secs(1);
+            i32::try_from(left.as_millis()).unwrap_or(0)
+        });
         let reading = READING.map(|(name, value)| text!["SET LOCAL ", name, " = '", value, "';"]);
-        let more = text![Text::join(reading, " "), more];
+        let limit = text!["SET LOCAL statement_timeout = ", millis, ";"];
+        let script = text![SETTINGS, more, Text::join(reading, " "), limit, sql];
         self.is_busy = true;
-        self.client.send_script(&text![SETTINGS, more, sql].to_c_string()).map_err(broken)
+        self.client.send_script(&script.to_c_string()).map_err(broken)
     }
 
     pub fn receive<const N: usize>(&mut self) -> Result<Vec<[Text; N]>, Failure> {
@@ -151,6 +189,10 @@ impl Session {
 
 fn lost(message: Text) -> Failure {
     Report::new(SqlState::ERRCODE_CONNECTION_FAILURE, message).into()
+}
+
+fn refused(reason: Text) -> Failure {
+    lost(text!["could not connect to the publisher: ", reason])
 }
 
 fn broken(reason: Text) -> Failure {
