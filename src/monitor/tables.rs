@@ -23,19 +23,29 @@ pub struct Table {
     pub sync: SyncStatus,
 }
 
-/// Waits for no table's lock.
+impl Table {
+    /// The tables that hold its rows. While it is locked, it stands for them itself.
+    pub fn leaves(&self) -> impl Iterator<Item = Oid> {
+        let leaves = self.facts.iter().flat_map(|facts| &facts.leaves).map(|leaf| leaf.relid);
+        leaves.chain(self.facts.is_none().then_some(self.relid))
+    }
+}
+
 pub fn subscribed_tables(subscription: &Subscription) -> impl Iterator<Item = Table> {
-    sync::tables(subscription).map(|Listed { relid, name, sync }| {
-        signals::check_for_interrupts();
-        let (facts, remote) =
-            (catalog::describe(relid, &[]), remote_tables::find(subscription.oid, relid));
-        let (class, reason) = match &facts {
-            Some(facts) => Profile::estimate(facts, remote, subscription.binary, process::now()),
-            None => {
-                let Profile { target, reason, .. } = Profile::unknown();
-                (target.class, reason)
-            }
-        };
-        Table { relid, name, class, reason, facts, remote, sync }
-    })
+    sync::tables(subscription).map(|listed| classify(subscription, listed))
+}
+
+/// Waits for no table's lock.
+pub fn classify(subscription: &Subscription, Listed { relid, name, sync }: Listed) -> Table {
+    signals::check_for_interrupts();
+    let (facts, remote) =
+        (catalog::describe(relid, &[]), remote_tables::find(subscription.oid, relid));
+    let (class, reason) = match &facts {
+        Some(facts) => Profile::estimate(facts, remote, subscription.binary, process::now()),
+        None => {
+            let Profile { target, reason, .. } = Profile::unknown();
+            (target.class, reason)
+        }
+    };
+    Table { relid, name, class, reason, facts, remote, sync }
 }

@@ -88,7 +88,7 @@ pub struct CopyStatus {
     pub sort_bytes: u64,
     /// It stays during later attempts, until one of them gets further.
     pub failure: Option<Failure>,
-    begun: Timestamp,
+    pub begun: Timestamp,
 }
 
 #[derive(Default)]

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use options::{Grouping, Options};
 
+use super::code::Code;
+use super::failure;
 use super::finding::{Finding, Severity, Subject};
 use crate::monitor::progress::{NO_WORKER, Progress, State};
 use crate::monitor::waits;
@@ -14,20 +16,24 @@ use crate::settings::limits;
 /// Shorter waits for a lock come and go in a healthy subscription.
 const LONG_LOCK_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
+/// `causes` are the findings that can stop apply.
+pub(super) fn findings(subject: &Subject, progress: &Progress, causes: &[Finding]) -> Vec<Finding> {
     let mut findings = Vec::from_iter(invalid_label(subject));
     if xact::is_in_recovery() {
         return findings;
     }
-    let progress = Progress::of(&subject.subscription, &subject.settings);
-    let checks = [stopped, blocked, retention, awaited_flush];
-    findings.extend(checks.into_iter().filter_map(|check| check(subject, &progress)));
+    findings
+        .extend(failure::finding(subject, progress, causes).or_else(|| stopped(subject, progress)));
+    let checks = [blocked, retention, awaited_flush];
+    findings.extend(checks.into_iter().filter_map(|check| check(subject, progress)));
     if subject.settings.enabled && subject.settings.workers > 0 {
         let known = findings.len();
         let shortages = limits::shortages(&subject.subscription, &subject.settings);
-        findings.extend(shortages.map(|problem| Finding::from_report(Severity::Warning, problem)));
+        findings.extend(shortages.map(|problem| {
+            Finding::from_report(Code::WorkerLimitTooLow, Severity::Warning, problem)
+        }));
         if findings.len() == known {
-            findings.extend(short_of_workers(&progress));
+            findings.extend(short_of_workers(progress));
         }
         findings.extend(ungrouped(subject));
     }
@@ -36,30 +42,14 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
 
 fn invalid_label(subject: &Subject) -> Option<Finding> {
     let error = Options::from_label(label::read(subject.subscription.oid)?.as_bytes()).err()?;
-    Some(Finding::new(
-        Severity::Warning,
-        format!("part of the subscription's security label is ignored. {error}"),
-        text![
-            "Write the label anew with ",
-            subject.set_option("workers", &subject.settings.workers.to_string()),
-            "."
-        ],
-    ))
+    let statement = subject.set_option("workers", &subject.settings.workers.to_string());
+    let problem = format!("part of the subscription's security label is ignored. {error}");
+    let hint = text!["Write the label anew with ", statement, "."];
+    Some(Finding::new(Code::InvalidLabel, Severity::Warning, problem, hint).here(statement))
 }
 
 fn stopped(subject: &Subject, progress: &Progress) -> Option<Finding> {
     let reason = &progress.reason;
-    if let Some(error) = progress.last_error.filter(|_| progress.failing) {
-        let mut hint = text!["See the server log, and remove the cause."];
-        if error.lsn.is_valid() {
-            let skip = text![subject.alter(), " SKIP (lsn = '", error.lsn, "')"];
-            hint.push(&text![" To lose the whole transaction instead, run ", skip, "."]);
-        }
-        if progress.state == State::Disabled {
-            hint.push(&text![" Then run ", subject.alter(), " ENABLE."]);
-        }
-        return Some(Finding::new(Severity::Error, text!["apply has failed: ", reason], hint));
-    }
     match progress.state {
         State::Waiting => {
             let problem = subject.settings.resolution_problem(&subject.subscription);
@@ -70,14 +60,24 @@ fn stopped(subject: &Subject, progress: &Progress) -> Option<Finding> {
                     "."
                 ]
             });
-            Some(Finding::new(Severity::Error, text!["nothing is applied: ", reason], hint))
+            Some(Finding::new(
+                Code::ApplyWaiting,
+                Severity::Error,
+                text!["nothing is applied: ", reason],
+                hint,
+            ))
         }
-        State::Disabled => Some(Finding::new(
-            Severity::Info,
-            "the subscription is disabled, and its slot keeps WAL on the publisher",
-            text!["Run ", subject.alter(), " ENABLE."],
-        )),
+        State::Disabled => {
+            let statement = text![subject.alter(), " ENABLE"];
+            let problem = "the subscription is disabled, and its slot keeps WAL on the publisher";
+            let hint = text!["Run ", statement, "."];
+            Some(
+                Finding::new(Code::SubscriptionDisabled, Severity::Info, problem, hint)
+                    .here(statement),
+            )
+        }
         _ if reason.as_bytes() == NO_WORKER.as_bytes() => Some(Finding::new(
+            Code::WorkerNotRunning,
             Severity::Warning,
             NO_WORKER,
             "If this lasts, see the server log: the worker is failing, or cannot reach the \
@@ -98,7 +98,8 @@ fn blocked(_: &Subject, progress: &Progress) -> Option<Finding> {
         ),
     };
     let problem = text!["apply has waited ", waited.as_secs(), " s for a lock, behind ", who];
-    (waited >= LONG_LOCK_WAIT).then(|| Finding::new(Severity::Warning, problem, hint))
+    (waited >= LONG_LOCK_WAIT)
+        .then(|| Finding::new(Code::LockWait, Severity::Warning, problem, hint))
 }
 
 /// The limits would do, but something else has taken the room.
@@ -111,7 +112,12 @@ fn short_of_workers(progress: &Progress) -> Option<Finding> {
     };
     let hint = "Increase \"max_worker_processes\", which parallel queries and other extensions \
                 draw on too.";
-    Some(Finding::new(Severity::Warning, text![effect, progress.reason], hint))
+    Some(Finding::new(
+        Code::ShortOfWorkers,
+        Severity::Warning,
+        text![effect, progress.reason],
+        hint,
+    ))
 }
 
 fn ungrouped(subject: &Subject) -> Option<Finding> {
@@ -140,12 +146,12 @@ fn ungrouped(subject: &Subject) -> Option<Finding> {
         ]
     };
     let problem = text!["group_transactions = auto has turned grouping off, because ", why];
-    Some(Finding::new(Severity::Info, problem, hint))
+    Some(Finding::new(Code::GroupingOff, Severity::Info, problem, hint).here(statement))
 }
 
 fn retention(subject: &Subject, progress: &Progress) -> Option<Finding> {
     if let Some(problem) = subject.settings.retention_problem() {
-        return Some(Finding::from_report(Severity::Error, problem));
+        return Some(Finding::from_report(Code::RetentionInactive, Severity::Error, problem));
     }
     let status = progress.slot?.retention.status();
     let cause = status.waiting_for.filter(|_| status.stalled)?;
@@ -155,19 +161,30 @@ fn retention(subject: &Subject, progress: &Progress) -> Option<Finding> {
         }
         None => text!["retention is not active"],
     };
-    let severity = if status.active { Severity::Warning } else { Severity::Error };
-    Some(Finding::new(severity, text![problem, ": it is waiting for ", cause.name()], cause.hint()))
+    let (code, severity) = match status.active {
+        true => (Code::RetentionStalled, Severity::Warning),
+        false => (Code::RetentionInactive, Severity::Error),
+    };
+    Some(Finding::new(
+        code,
+        severity,
+        text![problem, ": it is waiting for ", cause.name()],
+        cause.hint(),
+    ))
 }
 
 fn awaited_flush(subject: &Subject, progress: &Progress) -> Option<Finding> {
     let is_awaited = progress.slot?.retention.publisher_position()?.awaits_flush;
     let level = options::parse_boolean(subject.subscription.synchronous_commit.as_bytes());
     (is_awaited && level == Ok(false)).then(|| {
+        let statement = text![subject.alter(), " SET (synchronous_commit = local)"];
         Finding::new(
+            Code::SlowFlush,
             Severity::Warning,
             "commits on the publisher wait for this subscription to flush, which with \
              synchronous_commit = off it does only every wal_writer_delay",
-            text!["Run ", subject.alter(), " SET (synchronous_commit = local)."],
+            text!["Run ", statement, "."],
         )
+        .here(statement)
     })
 }

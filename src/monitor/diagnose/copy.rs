@@ -1,9 +1,10 @@
 //! Findings about the initial copy: the tables that fail, and the settings that hold it back.
 
-use super::finding::{Finding, Severity, Subject};
-use crate::monitor::sync::{self, Listed, SyncState};
+use super::code::Code;
+use super::finding::{Finding, RunOn, Severity, Subject, contains, counted};
+use crate::monitor::sync::{Listed, SyncState};
 use crate::pg::text::{Piece, Text, text};
-use crate::pg::{guc, query, subscription, xact};
+use crate::pg::{SqlState, guc, query, subscription, xact};
 use crate::shared::copies::Limit;
 
 /// One cause, such as a missing privilege, can make thousands of tables fail.
@@ -14,19 +15,18 @@ const MEGABYTE: u64 = 1 << 20;
 /// Each copy that runs may take this much, and a sort gains little from more.
 const MOST_SORT_BYTES: u64 = 1024 * MEGABYTE;
 
-pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
-    let tables = sync::tables(&subject.subscription);
-    let tables = Vec::from_iter(tables.filter(|table| table.sync.state != SyncState::Ready));
+pub(super) fn findings(subject: &Subject, tables: &[Listed]) -> Vec<Finding> {
+    let tables = Vec::from_iter(tables.iter().filter(|table| table.sync.state != SyncState::Ready));
     let mut findings = failures(subject, &tables);
     if subject.subscription.enabled && !xact::is_in_recovery() {
-        findings.extend(tables.iter().filter_map(short_of_copy_workers));
+        findings.extend(tables.iter().copied().filter_map(short_of_copy_workers));
         findings.extend(short_of_sync_workers(subject, &tables));
         findings.extend(short_of_memory(&tables));
     }
     findings
 }
 
-fn failures(subject: &Subject, tables: &[Listed]) -> Vec<Finding> {
+fn failures(subject: &Subject, tables: &[&Listed]) -> Vec<Finding> {
     let next = match subject.subscription.enabled {
         true => text!["The copy is tried again by itself."],
         false => text!["Then run ", subject.alter(), " ENABLE."],
@@ -37,15 +37,24 @@ fn failures(subject: &Subject, tables: &[Listed]) -> Vec<Finding> {
             1 => text![""],
             attempts => text![" ", attempts, " times in a row"],
         };
-        Some(text!["the copy of table ", table.name, " has failed", times, ": ", error])
+        let problem = text!["the copy of table ", table.name, " has failed", times, ": ", error];
+        // A crash has come between the drop of the slot and the commit that records it.
+        let has_lost_slot = table.sync.state == SyncState::CatchingUp
+            && table.sync.failure()?.report().is(SqlState::ERRCODE_UNDEFINED_OBJECT)
+            && contains(&error, b"_sync_");
+        let hint = match has_lost_slot {
+            true => {
+                text!["It cannot go on. To start it again, run ", subject.resync(&table.name), "."]
+            }
+            false => text!["See the server log, and remove the cause. ", next],
+        };
+        Some(Finding::new(Code::CopyFailed, Severity::Error, problem, hint).about(table.relid))
     });
-    let hint = text!["See the server log, and remove the cause. ", next];
-    let named = failing.by_ref().take(FAILURES_NAMED);
-    let mut findings =
-        Vec::from_iter(named.map(|problem| Finding::new(Severity::Error, problem, &hint)));
+    let mut findings = Vec::from_iter(failing.by_ref().take(FAILURES_NAMED));
     let others = failing.count();
     findings.extend((others > 0).then(|| {
         Finding::new(
+            Code::CopyFailed,
             Severity::Error,
             text!["the copy has failed for ", counted(others, "more table")],
             "Run SELECT relid, sync_error FROM parallel_apply.tables WHERE sync_error IS NOT NULL.",
@@ -58,7 +67,7 @@ fn short_of_copy_workers(table: &Listed) -> Option<Finding> {
     let limit = table.sync.record?.limit.filter(|_| table.sync.state == SyncState::Copying)?;
     let effect = text!["table ", table.name, " has fewer copy workers than it could use"];
     let restart = "which makes unfinished copies start again.";
-    let (problem, hint) = match limit {
+    let (problem, hint, statement) = match limit {
         Limit::WalSenders { setting, needed } => (
             held_back(
                 "max_wal_senders",
@@ -70,6 +79,7 @@ fn short_of_copy_workers(table: &Listed) -> Option<Finding> {
                 ", and restart it, ",
                 restart
             ],
+            Some((RunOn::Publisher, set("max_wal_senders", needed))),
         ),
         Limit::ProcessSlots { needed } => {
             let setting = guc::max_worker_processes();
@@ -82,22 +92,25 @@ fn short_of_copy_workers(table: &Listed) -> Option<Finding> {
                     ", and restart the server, ",
                     restart
                 ],
+                Some((RunOn::Subscriber, set("max_worker_processes", needed))),
             )
         }
         Limit::Publisher => (
             text![effect, ", because one could not connect to the publisher or lock it there"],
             text!["See the logs of both servers. The copy goes on with the workers that it has."],
+            None,
         ),
     };
-    Some(Finding::new(Severity::Warning, problem, hint))
+    let finding = Finding::new(Code::ShortOfCopyWorkers, Severity::Warning, problem, hint);
+    Some(Finding { statement, ..finding.about(table.relid) })
 }
 
-fn short_of_sync_workers(subject: &Subject, tables: &[Listed]) -> Option<Finding> {
+fn short_of_sync_workers(subject: &Subject, tables: &[&Listed]) -> Option<Finding> {
     const OWN_LIMIT: &str = "max_sync_workers_per_subscription";
     const POOL: &str = "max_logical_replication_workers";
     // One that fails is waiting for its next attempt.
     let is_waiting =
-        |table: &&Listed| table.sync.state == SyncState::Waiting && table.sync.failure().is_none();
+        |table: &&&Listed| table.sync.state == SyncState::Waiting && table.sync.failure().is_none();
     let waiting = Some(tables.iter().filter(is_waiting).count()).filter(|count| *count > 0)?;
     let [running, all] = query::rows(text![
         "SELECT count(relid) FILTER (WHERE subid = ",
@@ -123,7 +136,10 @@ fn short_of_sync_workers(subject: &Subject, tables: &[Listed]) -> Option<Finding
     };
     let then = if needed > pool { "restart the server" } else { "reload the configuration" };
     let effect = text!["it is ", value, ", with ", counted(waiting, "table"), " waiting"];
+    // Two cannot share a string. The other limit is found once this one is raised.
+    let statement = if name == OWN_LIMIT { set(OWN_LIMIT, wanted) } else { set(POOL, needed) };
     Some(Finding::new(
+        Code::ShortOfSyncWorkers,
         if running == 0 { Severity::Warning } else { Severity::Info },
         held_back(name, effect),
         text![
@@ -134,10 +150,10 @@ fn short_of_sync_workers(subject: &Subject, tables: &[Listed]) -> Option<Finding
             ". Each sync worker takes a process slot here, and a walsender and a replication slot ",
             "on the publisher."
         ],
-    ))
+    ).here(statement))
 }
 
-fn short_of_memory(tables: &[Listed]) -> Option<Finding> {
+fn short_of_memory(tables: &[&Listed]) -> Option<Finding> {
     let running = tables
         .iter()
         .filter(|table| matches!(table.sync.state, SyncState::Copying | SyncState::Indexing));
@@ -157,16 +173,20 @@ fn short_of_memory(tables: &[Listed]) -> Option<Finding> {
             " MB"
         ];
         let value = text!["'", wanted.div_ceil(MEGABYTE).next_power_of_two(), "MB'"];
+        let statement = set("maintenance_work_mem", value);
         Finding::new(
+            Code::ShortOfSortMemory,
             Severity::Info,
             held_back("maintenance_work_mem", effect),
             text![
                 "Run ",
-                set("maintenance_work_mem", value),
+                statement,
                 ", and reload the configuration. That reaches each copy that has not begun to ",
                 "build its indexes."
             ],
         )
+        .about(table.relid)
+        .here(statement)
     })
 }
 
@@ -177,8 +197,4 @@ fn held_back(setting: &str, effect: Text) -> Text {
 
 fn set(setting: &str, value: impl Piece) -> Text {
     text!["ALTER SYSTEM SET ", setting, " = ", value]
-}
-
-fn counted(count: usize, noun: &str) -> Text {
-    text![count, " ", noun, if count == 1 { "" } else { "s" }]
 }

@@ -2,10 +2,11 @@
 
 use schedule::resolution::Resolution;
 
+use super::code::Code;
 use crate::pg::error::Report;
-use crate::pg::query;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Piece, Text, text};
+use crate::pg::{Oid, query};
 use crate::settings::Settings;
 
 /// The subscription that is being looked at.
@@ -33,6 +34,12 @@ impl Subject {
         let name = query::literal(&self.subscription.name);
         text!["SELECT parallel_apply.set_option(", name, ", '", option, "', '", value, "')"]
     }
+
+    /// A statement that copies one of its tables again.
+    pub fn resync(&self, table: &Text) -> Text {
+        let name = query::literal(&self.subscription.name);
+        text!["SELECT parallel_apply.resync(", name, ", ", query::literal(table), ")"]
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,18 +62,69 @@ impl Severity {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum RunOn {
+    Subscriber,
+    Publisher,
+}
+
+impl RunOn {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Subscriber => "subscriber",
+            Self::Publisher => "publisher",
+        }
+    }
+}
+
 pub struct Finding {
+    pub code: Code,
     pub severity: Severity,
     pub problem: Text,
     pub hint: Text,
+    pub relid: Option<Oid>,
+    /// It runs as one string, and may be run unseen. So it must lose no row, and take no judgement.
+    pub statement: Option<(RunOn, Text)>,
+    /// A name that is in any error of apply that this causes.
+    pub(super) sign: Text,
 }
 
 impl Finding {
-    pub fn new(severity: Severity, problem: impl Piece, hint: impl Piece) -> Self {
-        Self { severity, problem: text![problem], hint: text![hint] }
+    pub fn new(code: Code, severity: Severity, problem: impl Piece, hint: impl Piece) -> Self {
+        let (problem, hint) = (text![problem], text![hint]);
+        Self { code, severity, problem, hint, relid: None, statement: None, sign: Text::default() }
     }
 
-    pub fn from_report(severity: Severity, report: Report) -> Self {
-        Self::new(severity, report.message, report.hint)
+    /// A hint of the form "Run ALTER SYSTEM ..., and ..." gives it its statement.
+    pub fn from_report(code: Code, severity: Severity, report: Report) -> Self {
+        let hint = str::from_utf8(report.hint.as_bytes()).unwrap_or_default();
+        let step = hint.strip_prefix("Run ").and_then(|steps| steps.split(", and ").next());
+        let statement = step.filter(|step| step.starts_with("ALTER SYSTEM "));
+        let statement = statement.map(|sql| (RunOn::Subscriber, text![sql]));
+        Self { statement, ..Self::new(code, severity, report.message, report.hint) }
     }
+
+    pub(super) fn about(self, relid: impl Into<Option<Oid>>) -> Self {
+        Self { relid: relid.into(), ..self }
+    }
+
+    pub(super) fn here(self, statement: impl Piece) -> Self {
+        Self { statement: Some((RunOn::Subscriber, text![statement])), ..self }
+    }
+
+    pub(super) fn on_publisher(self, statement: impl Piece) -> Self {
+        Self { statement: Some((RunOn::Publisher, text![statement])), ..self }
+    }
+
+    pub(super) fn shown_by(self, sign: Text) -> Self {
+        Self { sign, ..self }
+    }
+}
+
+pub(super) fn contains(text: &Text, part: &[u8]) -> bool {
+    part.is_empty() || text.as_bytes().windows(part.len()).any(|window| window == part)
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> Text {
+    text![count, " ", noun, if count == 1 { "" } else { "s" }]
 }

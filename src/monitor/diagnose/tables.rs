@@ -1,36 +1,57 @@
 //! Findings about the subscribed tables.
 
+use std::cell::LazyCell;
+
+use hashbrown::{HashMap, HashSet};
 use schedule::{Class, Triggers};
 
+use super::code::Code;
 use super::finding::{Finding, Severity, Subject};
-use crate::monitor::tables::{Table, subscribed_tables};
-use crate::pg::catalog::{TableFacts, TriggerFacts};
+use super::indexes;
+use crate::compare::catalogs::any_of;
+use crate::monitor::tables::Table;
+use crate::pg::catalog::{TableFacts, TriggerFacts, spelled};
 use crate::pg::invalidation::Validity;
-use crate::pg::query;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, compat};
+use crate::pg::{Oid, query};
 use crate::shared::remote_tables::Identity;
 use crate::shared::rivals;
 
-pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for table in subscribed_tables(&subject.subscription) {
+/// `sends_old_rows` is what the publisher has said of its tables, if it could be asked.
+pub(super) fn findings(
+    subject: &Subject,
+    tables: &[Table],
+    sends_old_rows: &HashMap<Oid, bool>,
+) -> Vec<Finding> {
+    let is_grouping = subject.settings.why_not_grouping().is_none();
+    let is_old = LazyCell::new(|| {
+        let sql =
+            "SELECT FROM pg_extension WHERE extname = 'parallel_apply' AND extversion = '0.1.0'";
+        !query::rows::<0>(sql).is_empty()
+    });
+    let (mut findings, mut full, mut keyed) = (Vec::new(), Vec::new(), Vec::new());
+    for table in tables {
         let Some(facts) = &table.facts else { continue };
-        // Until the publisher has described the table, it is taken to mirror this one.
-        let is_full =
-            table.remote.map_or(facts.full_identity, |remote| remote.identity == Identity::Full);
-        findings.extend(class(&table, facts));
-        findings.extend(shared(subject, &table, facts));
-        if is_full {
-            findings.extend(unindexed(&table, facts));
-        } else if subject.is_active_active() {
-            findings.extend(unchanged_toast(&table, facts));
+        findings.extend(class(table, facts, || *is_old));
+        if is_grouping {
+            findings.extend(shared(subject, table, facts));
         }
+        // Until the publisher has described the table, it is taken to mirror this one.
+        let described = table.remote.map(|remote| remote.identity == Identity::Full);
+        match sends_old_rows.get(&table.relid).copied().or(described).unwrap_or(facts.full_identity)
+        {
+            true => full.push(table),
+            false => keyed.push(table),
+        }
+    }
+    findings.extend(indexes::unusable(&full));
+    if subject.is_active_active() {
+        findings.extend(unchanged_toast(&keyed));
     }
     findings
 }
 
-fn class(table: &Table, facts: &TableFacts) -> Option<Finding> {
+fn class(table: &Table, facts: &TableFacts, is_old: impl Fn() -> bool) -> Option<Finding> {
     let trigger = facts.trigger.as_ref().map(|trigger| (trigger.triggers(), trigger));
     let (severity, effect, hint) = match (table.class, trigger) {
         (Class::Free | Class::Keyed, _) | (Class::Ordered, Some((Triggers::Ordered, _))) => {
@@ -49,7 +70,7 @@ fn class(table: &Table, facts: &TableFacts) -> Option<Finding> {
             ],
         ),
         (Class::Serial, Some((Triggers::Serial, trigger))) => {
-            (Severity::Warning, " forces serial apply: ", how_to_declare(table, trigger))
+            (Severity::Warning, " forces serial apply: ", how_to_declare(table, trigger, is_old()))
         }
         (Class::Ordered, _) => (
             Severity::Info,
@@ -72,16 +93,15 @@ fn class(table: &Table, facts: &TableFacts) -> Option<Finding> {
             ],
         ),
     };
-    Some(Finding::new(severity, text!["table ", table.name, effect, table.reason], hint))
+    let code = if table.class == Class::Serial { Code::SerialTable } else { Code::OrderedTable };
+    let problem = text!["table ", table.name, effect, table.reason];
+    Some(Finding::new(code, severity, problem, hint).about(table.relid))
 }
 
-fn how_to_declare(table: &Table, trigger: &TriggerFacts) -> Text {
+/// `is_old` says whether the extension has yet to be updated from 0.1.0.
+fn how_to_declare(table: &Table, trigger: &TriggerFacts, is_old: bool) -> Text {
     // What is declared on a partition overrides what is declared above it.
     let name = spelled(trigger.declared.map_or(table.relid, |declared| declared.table));
-    let is_old = !query::rows::<0>(
-        "SELECT FROM pg_extension WHERE extname = 'parallel_apply' AND extversion = '0.1.0'",
-    )
-    .is_empty();
     text![
         "If you are sure that its triggers read and write only their own row and tables that are ",
         "not subscribed, run ",
@@ -92,83 +112,44 @@ fn how_to_declare(table: &Table, trigger: &TriggerFacts) -> Text {
     ]
 }
 
-/// A table's name, as SQL must spell it.
-fn spelled(table: Oid) -> Text {
-    let name = query::rows(text!["SELECT ", table.to_u32(), "::regclass"]).pop();
-    name.map(|[name]| name).unwrap_or_default()
-}
-
 fn shared(subject: &Subject, table: &Table, facts: &TableFacts) -> Option<Finding> {
-    if subject.settings.why_not_grouping().is_some() {
-        return None;
-    }
     let rival = rivals::of(subject.subscription.oid, facts, &mut Validity::begin()).pop()?;
-    Some(Finding::new(
-        Severity::Info,
-        text![
-            "transactions that change table ",
-            table.name,
-            " are not grouped, because subscription \"",
-            rival.name,
-            "\" has it too, and last_update_wins compares the commit times of the two"
-        ],
-        "To have them grouped, keep the table in one subscription.",
-    ))
+    Some(
+        Finding::new(
+            Code::SharedTable,
+            Severity::Info,
+            text![
+                "transactions that change table ",
+                table.name,
+                " are not grouped, because subscription \"",
+                rival.name,
+                "\" has it too, and last_update_wins compares the commit times of the two"
+            ],
+            "To have them grouped, keep the table in one subscription.",
+        )
+        .about(table.relid),
+    )
 }
 
-/// Apply can use an index that is not partial, and whose first key is a column that the publisher
-/// sends: a B-tree, or from PostgreSQL 17 on a hash index.
-fn unindexed(table: &Table, facts: &TableFacts) -> Option<Finding> {
-    let sent = facts.columns.iter();
-    let sent =
-        sent.filter(|column| table.remote.is_none_or(|remote| remote.is_sent(column.number)));
-    let [leaf] = query::rows(text![
-        "SELECT c.oid::regclass FROM pg_class c
-         WHERE c.oid IN (",
-        members(facts),
-        ") AND c.relkind = 'r' AND NOT EXISTS (
-             SELECT FROM pg_index i
-             JOIN pg_class x ON x.oid = i.indexrelid
-             JOIN pg_am m ON m.oid = x.relam
-             JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[0]
-             WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL
-               AND m.amname IN ('",
-        compat::METHODS_THAT_FIND_ROWS.join("', '"),
-        "') AND a.attname = ANY (ARRAY[",
-        Text::join(sent.map(|column| query::literal(&column.name)), ", "),
-        "]::name[])) LIMIT 1"
-    ])
-    .pop()?;
-    Some(Finding::new(
-        Severity::Warning,
-        text![
-            "table ",
-            leaf,
-            " has no usable index for REPLICA IDENTITY FULL, so each update or delete scans it"
-        ],
-        text!["Run CREATE INDEX ON ", table.name, " (column), for a selective published column."],
-    ))
-}
-
-fn unchanged_toast(table: &Table, facts: &TableFacts) -> Option<Finding> {
-    let [] = query::rows(text![
-        "SELECT FROM pg_class WHERE reltoastrelid <> 0 AND oid IN (",
-        members(facts),
-        ") LIMIT 1"
-    ])
-    .pop()?;
-    Some(Finding::new(
-        Severity::Warning,
-        text![
+fn unchanged_toast(tables: &[&Table]) -> Vec<Finding> {
+    let leaves = any_of(tables.iter().flat_map(|table| table.leaves()));
+    let rows =
+        query::rows(text!["SELECT oid FROM pg_class WHERE reltoastrelid <> 0 AND oid = ", leaves]);
+    let toasted: HashSet<Oid> = rows.iter().map(|[leaf]| query::oid(leaf)).collect();
+    let finding = |table: &&Table| {
+        let leaf = table.leaves().find(|leaf| toasted.contains(leaf))?;
+        let problem = text![
             "table ",
             table.name,
             " may not converge under last_update_wins, because an update does not send the TOAST ",
             "values that it leaves unchanged"
-        ],
-        text!["Run ALTER TABLE ", table.name, " REPLICA IDENTITY FULL on both nodes."],
-    ))
-}
-
-fn members(facts: &TableFacts) -> Text {
-    Text::join(facts.members.iter().map(|member| text![member.to_u32()]), ", ")
+        ];
+        let statement = text!["ALTER TABLE ", table.name, " REPLICA IDENTITY FULL"];
+        let hint = text!["Run ", statement, " on both nodes."];
+        let finding = Finding::new(Code::UnchangedToast, Severity::Warning, problem, hint);
+        // The other node has a finding of its own. Partitions would not follow their root.
+        let finding = if leaf == table.relid { finding.on_publisher(statement) } else { finding };
+        Some(finding.about(table.relid))
+    };
+    tables.iter().filter_map(finding).collect()
 }

@@ -11,7 +11,7 @@ use crate::pg::{Oid, sys, xact};
 
 #[derive(Clone, Debug)]
 pub struct LeafFacts {
-    pub(super) relid: Oid,
+    pub relid: Oid,
     pub(super) validity: Validity,
     pub(super) hazard: Option<Text>,
     pub(super) trigger: Option<TriggerFacts>,

@@ -2,8 +2,9 @@
 
 use std::ffi::CStr;
 
-use crate::pg::text::Text;
-use crate::pg::{Oid, sys, xact};
+use super::rows;
+use crate::pg::text::{Text, text};
+use crate::pg::{Oid, query, sys, xact};
 
 /// Finds a schema by name.
 pub fn find_namespace(name: &CStr) -> Option<Oid> {
@@ -18,6 +19,17 @@ pub fn find_table(namespace: Oid, name: &CStr) -> Option<Oid> {
     // SAFETY: the name is only read.
     let relid = unsafe { sys::get_relname_relid(name.as_ptr(), namespace) };
     (relid != Oid::INVALID).then_some(relid)
+}
+
+/// A relation's name with its schema, as SQL must spell it. Empty if it is gone.
+pub fn spelled(relid: Oid) -> Text {
+    xact::assert_open();
+    let name = rows::CLASSES.read(relid, |class| {
+        // SAFETY: the result is null or a C string.
+        let schema = unsafe { Text::from_ptr(sys::get_namespace_name(class.relnamespace)) };
+        text![query::identifier(&schema), ".", query::identifier(&name_of(&class.relname))]
+    });
+    name.unwrap_or_default()
 }
 
 /// # Safety

@@ -65,7 +65,7 @@ pub fn try_lock_for_query(relid: Oid) -> bool {
 }
 
 /// Runs `body` with a reader's lock, if that can be had at once.
-fn with_lock<T>(relid: Oid, body: impl FnOnce() -> T) -> Option<T> {
+pub(super) fn with_lock<T>(relid: Oid, body: impl FnOnce() -> T) -> Option<T> {
     xact::assert_open();
     let lock = sys::AccessShareLock as i32;
     // SAFETY: these take no pointers.

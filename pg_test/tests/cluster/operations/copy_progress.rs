@@ -111,7 +111,10 @@ fn each_phase_is_shown_and_none_makes_a_reader_wait() {
 #[test]
 fn diagnose_does_not_wait_for_an_index_build_that_begins_while_it_runs() {
     let pair = Pair::start();
-    pair.execute_on_both("CREATE TABLE counted (id serial PRIMARY KEY)");
+    // A column of this type is read with a query.
+    pair.execute_on_both(
+        "CREATE TABLE counted (id serial PRIMARY KEY); ALTER TABLE counted ALTER id TYPE numeric",
+    );
     pair.subscription().create();
     let subscriber = &*pair.subscriber;
     let waiters = "SELECT count(*) FROM pg_locks WHERE NOT granted";
@@ -131,7 +134,9 @@ fn diagnose_does_not_wait_for_an_index_build_that_begins_while_it_runs() {
 
 fn a_failing_copy_is_shown_without_its_data(workers: u32) {
     let pair = Pair::with(Config::stock(), holding_at("nowhere"));
-    pair.publisher.execute("CREATE TABLE extra AS SELECT 1 AS id, 'secret' AS val");
+    pair.publisher.execute(
+        "CREATE TABLE extra (id int PRIMARY KEY, val text); INSERT INTO extra VALUES (1, 'secret')",
+    );
     pair.subscriber.execute("CREATE TABLE extra (id int PRIMARY KEY, val int)");
     let subscription = pair.subscription().workers(workers).create_disabled();
     let monitor = as_monitor(&pair.subscriber);

@@ -29,9 +29,30 @@ pub fn statement_in(hint: &str) -> &str {
     statement.split(", and ").next().unwrap().trim_end_matches('.')
 }
 
+/// The code of the one finding whose problem matches `pattern`, and its statement with its side.
+fn offer(database: &Database, pattern: &str) -> String {
+    database.query(&format!(
+        "SELECT concat_ws(' ', code, run_on, statement) FROM parallel_apply.findings
+         WHERE problem ~ $${pattern}$$"
+    ))
+}
+
+/// Follows a hint whose statement is also offered by itself.
 #[track_caller]
 fn mend(database: &Database, severity: &str, pattern: &str) {
-    database.execute(statement_in(&hint_for(database, severity, pattern)));
+    let hint = hint_for(database, severity, pattern);
+    let offer = offer(database, pattern);
+    assert!(offer.ends_with(&format!(" subscriber {}", statement_in(&hint))), "{offer}");
+    database.execute(statement_in(&hint));
+    wait_until_gone(database, pattern);
+}
+
+/// Follows a hint that is too drastic to be offered as a statement.
+#[track_caller]
+fn decide(database: &Database, code: &str, severity: &str, pattern: &str) {
+    let hint = hint_for(database, severity, pattern);
+    assert_eq!(offer(database, pattern), code);
+    database.execute(statement_in(&hint));
     wait_until_gone(database, pattern);
 }
 
@@ -74,7 +95,10 @@ fn max_workers_is_too_low() {
     let node = node_with_subscription(Config::preloaded().set("parallel_apply.max_workers", 2));
     node.execute("SELECT parallel_apply.set_workers('sub', 3)");
 
-    node.execute(statement_in(&hint_for(&node, "warning", "max_workers\" is 2, but 3")));
+    let hint = hint_for(&node, "warning", "max_workers\" is 2, but 3");
+    let statement = statement_in(&hint);
+    assert_eq!(offer(&node, "max_workers"), format!("worker_limit_too_low subscriber {statement}"));
+    node.execute(statement);
     node.reload();
 
     wait_until_gone(&node, "max_workers");
@@ -163,6 +187,10 @@ fn unchanged_toast_values_need_identity_full_under_last_update_wins() {
 
     let hint = hint_for(&pair.subscriber, "warning", "TOAST");
     assert_eq!(hint, "Run ALTER TABLE public.note REPLICA IDENTITY FULL on both nodes.");
+    assert_eq!(
+        offer(&pair.subscriber, "TOAST"),
+        "unchanged_toast publisher ALTER TABLE public.note REPLICA IDENTITY FULL"
+    );
     pair.execute_on_both("ALTER TABLE note REPLICA IDENTITY FULL");
     wait_until_gone(&pair.subscriber, "TOAST");
 
@@ -208,7 +236,12 @@ fn the_process_that_blocks_apply_is_named() {
     let subscription = pair.subscription().create();
     let mut blocker = block_a_worker(&subscription);
 
-    mend(&pair.subscriber, "warning", &format!("for a lock, behind process {}", blocker.pid()));
+    decide(
+        &pair.subscriber,
+        "lock_wait",
+        "warning",
+        &format!("for a lock, behind process {}", blocker.pid()),
+    );
 
     subscription.assert_converges();
 }
@@ -220,7 +253,7 @@ fn a_failure_comes_with_the_statement_that_skips_it() {
     pair.subscriber.execute(&insert_items(1, 1));
     pair.publisher.execute(&insert_items(1, 1));
 
-    mend(&pair.subscriber, "error", "apply has failed");
+    decide(&pair.subscriber, "apply_failed", "error", "apply has failed");
 
     pair.publisher.execute(&insert_items(2, 2));
     subscription.assert_converges();

@@ -1,0 +1,69 @@
+//! Columns whose types differ.
+
+use pg_test::Pair;
+
+use super::{column_of, mend_all};
+
+#[test]
+fn only_a_narrower_type_is_found() {
+    // The publisher's type and the subscriber's.
+    const NARROWER: [(&str, &str); 16] = [
+        ("bigint", "int"),
+        ("int", "numeric(9)"),
+        ("numeric(10)", "int"),
+        ("numeric(8, 2)", "numeric(8, 3)"),
+        ("numeric(8, 2)", "numeric(9, 1)"),
+        ("numeric", "numeric(30, 10)"),
+        ("float8", "float4"),
+        ("text", "varchar(9)"),
+        ("varchar(9)", "varchar(8)"),
+        ("char(3)", "char(2)"),
+        ("bit(3)", "bit(2)"),
+        ("timestamptz", "timestamptz(3)"),
+        ("time(2)", "time(1)"),
+        ("interval", "interval(0)"),
+        ("varchar(9)[]", "varchar(8)[]"),
+        ("int", "small"),
+    ];
+    const WIDE_ENOUGH: [(&str, &str); 11] = [
+        ("int", "bigint"),
+        ("int", "numeric(10)"),
+        ("int", "float8"),
+        ("int", "text"),
+        ("numeric(9)", "int"),
+        ("numeric(8, 2)", "numeric"),
+        ("numeric(3, -2)", "int"),
+        ("float4", "float8"),
+        ("varchar(9)", "text"),
+        ("timestamp", "timestamp(6)"),
+        ("small[]", "int[]"),
+    ];
+    let pair = Pair::start();
+    pair.execute_on_both("CREATE DOMAIN small AS smallint");
+    let (mut theirs, mut ours) = (String::new(), String::new());
+    for (number, (their, our)) in NARROWER.iter().chain(&WIDE_ENOUGH).enumerate() {
+        theirs += &format!(", c{number} {their}");
+        ours += &format!(", c{number} {our}");
+    }
+    for (node, columns) in [(&pair.publisher, theirs), (&pair.subscriber, ours)] {
+        node.execute(&format!(
+            "CREATE TABLE t (id int PRIMARY KEY {columns}) PARTITION BY LIST (id);
+             CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t DEFAULT"
+        ));
+    }
+    let subscription = pair.subscription().create();
+    pair.subscriber.execute("CREATE VIEW v AS SELECT c1 FROM t2");
+
+    let found = column_of(&pair.subscriber, "narrower_type", "split_part(problem, ' ', 2), run_on");
+    let side = |number| if number == 1 { "" } else { "subscriber" };
+    let expected = (0..NARROWER.len()).map(|number| format!("c{number}|{}", side(number)));
+    assert_eq!(found, Vec::from_iter(expected).join("\n"));
+
+    pair.subscriber.execute("DROP VIEW v");
+    pair.publisher.execute("INSERT INTO t (id, c8) VALUES (1, '123456789')");
+    subscription.wait_for_state("error");
+    let hint = column_of(&pair.subscriber, "apply_failed", "hint");
+    assert_eq!(hint, "Run ALTER TABLE public.t ALTER COLUMN c8 TYPE character varying(9).");
+    mend_all(&subscription);
+    subscription.assert_converges();
+}

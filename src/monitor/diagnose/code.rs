@@ -1,0 +1,63 @@
+//! The kinds of finding.
+
+macro_rules! codes {
+    ($($code:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub enum Code {
+            $($code,)*
+        }
+
+        impl Code {
+            /// Scripts rely on it. Each is in `docs/findings.md`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$code => $name,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    NotPreloaded = "not_preloaded",
+    InvalidLabel = "invalid_label",
+    ApplyFailed = "apply_failed",
+    ApplyWaiting = "apply_waiting",
+    SubscriptionDisabled = "subscription_disabled",
+    WorkerNotRunning = "worker_not_running",
+    LockWait = "lock_wait",
+    WorkerLimitTooLow = "worker_limit_too_low",
+    ShortOfWorkers = "short_of_workers",
+    GroupingOff = "grouping_off",
+    RetentionInactive = "retention_inactive",
+    RetentionStalled = "retention_stalled",
+    SlowFlush = "slow_flush",
+    CopyFailed = "copy_failed",
+    ShortOfCopyWorkers = "short_of_copy_workers",
+    ShortOfSyncWorkers = "short_of_sync_workers",
+    ShortOfSortMemory = "short_of_sort_memory",
+    SerialTable = "serial_table",
+    OrderedTable = "ordered_table",
+    SharedTable = "shared_table",
+    NoUsableIndex = "no_usable_index",
+    UnchangedToast = "unchanged_toast",
+    InvalidIndex = "invalid_index",
+    Drift = "drift",
+    SequenceLags = "sequence_lags",
+    PublisherUnreachable = "publisher_unreachable",
+    MissingPublication = "missing_publication",
+    MissingType = "missing_type",
+    MissingEnumLabel = "missing_enum_label",
+    MissingTable = "missing_table",
+    MissingPartition = "missing_partition",
+    MissingColumn = "missing_column",
+    GeneratedColumn = "generated_column",
+    NarrowerType = "narrower_type",
+    TableNotSubscribed = "table_not_subscribed",
+    NoReplicaIdentity = "no_replica_identity",
+    KeyNotSent = "key_not_sent",
+    NoEquality = "no_equality",
+    UnloggedTable = "unlogged_table",
+    MaterializedView = "materialized_view",
+    LargeObjects = "large_objects",
+}

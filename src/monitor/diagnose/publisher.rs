@@ -1,0 +1,175 @@
+//! Findings about the publisher: that it cannot be asked, and what of it does not arrive.
+
+use super::code::Code;
+use super::finding::{Finding, Severity, Subject};
+use super::{keys, schema};
+use crate::compare::catalogs::{Difference, Name};
+use crate::pg::error::Report;
+use crate::pg::text::{Text, text};
+use crate::pg::{Oid, privilege, query};
+
+/// One refresh mends any number of tables.
+const TABLES_NAMED: usize = 5;
+
+pub(super) fn unanswered(subject: &Subject, failure: &Report) -> Finding {
+    // The messages of libpq quote parts of the connection string.
+    let reason = match privilege::owns_subscription(subject.subscription.oid) {
+        true => failure.message.clone(),
+        false => text![
+            "error ",
+            failure.sql_state(),
+            ", whose message is shown only to the subscription's owner"
+        ],
+    };
+    Finding::new(
+        Code::PublisherUnreachable,
+        Severity::Warning,
+        text!["the publisher could not be asked, so its tables were not compared: ", reason],
+        "Check that the publisher accepts an ordinary connection with the subscription's connection \
+         string, and that no published table is locked there.",
+    )
+}
+
+pub(super) fn findings(subject: &Subject, differences: Vec<Difference>) -> Vec<Finding> {
+    // A refresh fails for a missing table, and drops the tables of a missing publication.
+    let blocks_refresh = differences.iter().any(|difference| match difference {
+        Difference::MissingTable(missing) => missing.root.is_none(),
+        other => matches!(other, Difference::MissingPublication(_) | Difference::NotATable { .. }),
+    });
+    let word = |difference| match difference {
+        Difference::MissingPublication(name) => missing_publication(subject, &name),
+        Difference::MissingType { name, create } => schema::missing_type(&name, create),
+        Difference::MissingLabels(missing) => schema::missing_labels(missing),
+        Difference::MissingTable(missing) => schema::missing_table(missing),
+        Difference::NotATable { relid, table } => schema::not_a_table(&table).about(relid),
+        Difference::MissingColumn(missing) => schema::missing_column(subject, missing),
+        Difference::GeneratedColumn { relid, table, column } => {
+            schema::generated_column(&table, &column).about(relid)
+        }
+        Difference::NarrowerType(narrower) => schema::narrower_type(subject, narrower),
+        Difference::Key(problem) => keys::finding(problem),
+        Difference::Unsubscribed { tables, have_rows } => {
+            unsubscribed(subject, &tables, have_rows, blocks_refresh)
+        }
+        Difference::UnloggedTable { table, is_partition, has_identity } => {
+            unlogged(&table, is_partition, has_identity)
+        }
+        Difference::MaterializedView(view) => materialized_view(&view),
+        Difference::LargeObjects => Finding::new(
+            Code::LargeObjects,
+            Severity::Warning,
+            "the publisher has large objects, which are not replicated",
+            "Once writes have stopped, copy them with pg_dump --large-objects --exclude-schema='*'.",
+        ),
+    };
+    differences.into_iter().map(word).collect()
+}
+
+fn missing_publication(subject: &Subject, name: &Text) -> Finding {
+    Finding::new(
+        Code::MissingPublication,
+        Severity::Error,
+        text!["publication \"", name, "\" does not exist on the publisher"],
+        text![
+            "Create it there, or correct the name with ",
+            subject.alter(),
+            " SET PUBLICATION. Changes from before it existed are not sent."
+        ],
+    )
+}
+
+fn unsubscribed(
+    subject: &Subject,
+    tables: &[(Oid, Text)],
+    have_rows: bool,
+    is_blocked: bool,
+) -> Finding {
+    let mut names =
+        Text::join(tables.iter().take(TABLES_NAMED).map(|(_, name)| name.clone()), ", ");
+    if tables.len() > TABLES_NAMED {
+        names.push(&text![" and ", tables.len() - TABLES_NAMED, " more"]);
+    }
+    let (relid, problem) = match tables {
+        [(relid, _)] => (
+            Some(*relid),
+            text!["table ", names, " is published but not subscribed, and gets no rows"],
+        ),
+        _ => (None, text!["tables ", names, " are published but not subscribed, and get no rows"]),
+    };
+    let refresh = text![subject.alter(), " REFRESH PUBLICATION"];
+    let uncopied = text![refresh, " WITH (copy_data = false)"];
+    let subscription = &subject.subscription;
+    let finding = |hint| Finding::new(Code::TableNotSubscribed, Severity::Error, &problem, hint);
+    let finding = if is_blocked {
+        finding(text!["Mend the missing tables and publications, and then run ", refresh, "."])
+    } else if !subscription.enabled {
+        finding(text!["Enable the subscription, and then run ", refresh, "."])
+    } else if subscription.two_phase && is_two_phase_in_force(subscription.oid) {
+        finding(text![
+            "With two_phase no table can be copied. Stop the writes to them, copy their rows ",
+            "yourself, and run ",
+            uncopied,
+            "."
+        ])
+    } else if subscription.origin_none {
+        finding(text![
+            "If both nodes have the same rows, run ",
+            uncopied,
+            ". If only the publisher has any, run ",
+            refresh,
+            "."
+        ])
+    } else if have_rows {
+        finding(text![
+            "There are rows here, which a copy would add to. Empty the tables and run ",
+            refresh,
+            ", or, if they are up to date, run ",
+            uncopied,
+            "."
+        ])
+    } else {
+        finding(text!["Run ", refresh, "."]).here(&refresh)
+    };
+    finding.about(relid)
+}
+
+/// It is only pending until the first tables are ready.
+fn is_two_phase_in_force(subscription: Oid) -> bool {
+    let sql = "SELECT FROM pg_subscription WHERE subtwophasestate = 'e' AND oid = ";
+    !query::rows::<0>(text![sql, subscription.to_u32()]).is_empty()
+}
+
+fn unlogged(table: &Name, is_partition: bool, has_identity: bool) -> Finding {
+    let name = table.spelled();
+    // Once it is published, the publisher would refuse to update a table without an identity.
+    let identity = if has_identity { "" } else { ", REPLICA IDENTITY FULL" };
+    let statement = text!["ALTER TABLE ", name, " SET LOGGED", identity];
+    let problem = text!["table ", name, " is unlogged on the publisher, so it is not replicated"];
+    let hint =
+        text!["If its rows are needed, on the publisher run ", statement, ", which rewrites it."];
+    let mut finding = Finding::new(Code::UnloggedTable, Severity::Warning, problem, hint);
+    match is_partition {
+        // It may count as subscribed already, and then nothing would say that rows are missing.
+        true => finding.hint.push(" Then copy its rows with parallel_apply.resync()."),
+        false => finding = finding.on_publisher(statement),
+    }
+    finding.about(table.relation_here())
+}
+
+fn materialized_view(view: &Name) -> Finding {
+    let (name, relid) = (view.spelled(), view.relation_here());
+    let first = if relid.is_some() { "" } else { "create it here and " };
+    Finding::new(
+        Code::MaterializedView,
+        Severity::Info,
+        text!["materialized view ", name, " is not replicated"],
+        text![
+            "Once the tables are up to date, ",
+            first,
+            "run REFRESH MATERIALIZED VIEW ",
+            name,
+            "."
+        ],
+    )
+    .about(relid)
+}
