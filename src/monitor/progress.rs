@@ -46,6 +46,8 @@ pub struct Progress {
     pub slot: Option<&'static SubscriptionSlot>,
     pub state: State,
     pub reason: Text,
+    /// Whether stock apply has the subscription, failing or not.
+    pub is_stock: bool,
     pub last_error: Option<LastError>,
     /// Whether apply has yet to get past `last_error`.
     pub failing: bool,
@@ -105,7 +107,7 @@ impl Progress {
             let last_message = status.last_message;
             status = LeaderStatus { received, applied, last_message, ..LeaderStatus::default() };
         }
-        Self { slot, state, reason, last_error, failing, status }
+        Self { slot, state, reason, is_stock: state == State::Stock, last_error, failing, status }
     }
 
     fn failure(&self) -> Option<LastError> {

@@ -10,10 +10,11 @@ use pgoutput::Lsn;
 
 use crate::pg::client::Client;
 use crate::pg::error::Report;
+use crate::pg::inspection::inspect;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Piece, Text, text};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{SqlState, catalog, query};
+use crate::pg::{SqlState, query};
 
 /// The oldest publisher that the queries of any session are written for.
 const OLDEST_VERSION: i32 = 13;
@@ -72,8 +73,7 @@ impl Session {
         deadline: Instant,
     ) -> Vec<Result<Self, Failure>> {
         let mut clients = Vec::from_iter(subscriptions.map(|subscription| {
-            catalog::read_apart(|| Client::open(subscription, application_name, None))?
-                .map_err(refused)
+            inspect(|_| Client::open(subscription, application_name, None))?.map_err(refused)
         }));
         while Instant::now() < deadline {
             let mut awaited = None;

@@ -1,6 +1,5 @@
 //! Either server, as something that answers queries on its catalog.
 
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use crate::pg::text::{Text, text};
@@ -9,10 +8,6 @@ use crate::publisher::session::{Failure, Session};
 
 /// How long the publisher may take to accept a connection, and over each answer.
 pub const PATIENCE: Duration = Duration::from_secs(3);
-
-/// Values are printed so that any server reads them back as they were.
-const STYLES: &str = "
-    SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3;";
 
 pub(super) trait Side {
     fn ask<const N: usize>(&mut self, sql: Text) -> Result<Vec<[Text; N]>, Failure>;
@@ -29,7 +24,7 @@ impl Side for Here {
 impl Side for Session {
     fn ask<const N: usize>(&mut self, sql: Text) -> Result<Vec<[Text; N]>, Failure> {
         self.deadline = Some(Instant::now() + PATIENCE);
-        self.rows(text![STYLES, sql])
+        self.rows(sql)
     }
 }
 
@@ -73,12 +68,6 @@ impl Name {
 pub fn any_of(oids: impl IntoIterator<Item = Oid>) -> Text {
     let oids = oids.into_iter().map(|oid| text![oid.to_u32()]);
     text!["ANY ('{", Text::join(oids, ","), "}'::oid[])"]
-}
-
-/// The numbers in a list that spaces divide.
-pub(super) fn numbers<T: FromStr>(list: &Text) -> impl Iterator<Item = T> {
-    let words = str::from_utf8(list.as_bytes()).unwrap_or_default().split(' ');
-    words.filter_map(|word| word.parse().ok())
 }
 
 /// The value of a column of type `"char"`.

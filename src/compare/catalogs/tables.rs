@@ -4,7 +4,7 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::side::{Name, Side, any_of, letter, numbers};
+use super::side::{Name, Side, any_of, letter};
 use super::types::TypeId;
 use crate::pg::Oid;
 use crate::pg::query::{self, is_true};
@@ -140,7 +140,7 @@ impl Tables {
                 children: children.remove(&oid).unwrap_or_default(),
                 partitioning: (!strategy.is_empty()).then(|| Partitioning {
                     strategy: letter(&strategy),
-                    key: numbers(&key).collect(),
+                    key: query::numbers(&key).collect(),
                     has_default: is_true(&has_default),
                 }),
                 columns: Vec::new(),
@@ -191,7 +191,7 @@ impl Tables {
         ])?;
         for [table, columns, count, is_primary, is_identity, is_immediate] in rows {
             let Some(table) = self.0.get_mut(&query::oid(&table)) else { continue };
-            let key = numbers(&columns).take(query::number(&count).unwrap_or_default());
+            let key = query::numbers(&columns).take(query::number(&count).unwrap_or_default());
             let key: Vec<i16> = key.collect();
             if is_true(&is_identity) {
                 table.identity_index.clone_from(&key);

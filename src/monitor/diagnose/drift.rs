@@ -8,7 +8,7 @@ use schedule::resolution::Resolution;
 
 use super::code::Code;
 use super::finding::{Finding, Severity, Subject, counted};
-use crate::monitor::progress::{Progress, State};
+use crate::monitor::progress::Progress;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog, compat, process, query};
 use crate::shared::conflicts::{self, ConflictKind};
@@ -29,7 +29,7 @@ pub(super) fn findings(subject: &Subject, progress: &Progress) -> Vec<Finding> {
     // None are counted after `reset_stats`.
     let counts = progress.slot.map(|slot| KINDS.map(|kind| slot.counters.conflicts(kind).get()));
     let findings = if counts.unwrap_or_default() == [0; 3] { vec![] } else { by_table(subject) };
-    if findings.is_empty() && progress.state == State::Stock && compat::REPORTS_CONFLICTS {
+    if findings.is_empty() && progress.is_stock && compat::REPORTS_CONFLICTS {
         return Vec::from_iter(under_stock(subject));
     }
     findings

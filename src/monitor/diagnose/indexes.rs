@@ -5,7 +5,7 @@ use hashbrown::{HashMap, HashSet};
 use super::code::Code;
 use super::finding::{Finding, Severity};
 use crate::compare::catalogs::any_of;
-use crate::monitor::progress::{Progress, State};
+use crate::monitor::progress::Progress;
 use crate::monitor::tables::Table;
 use crate::pg::query::{self, is_true};
 use crate::pg::text::{Text, text};
@@ -87,7 +87,7 @@ pub(super) fn invalid(progress: &Progress, tables: &[Table]) -> Vec<Finding> {
         let table = Some(query::oid(&table)).filter(|table| leaves.contains(table))?;
         let searched = "searches it for the rows of updates and deletes, and fails or misses them";
         let (severity, effect, sign) = match (is_true(&is_searched), is_true(&is_enforced)) {
-            (true, _) if progress.state == State::Stock => {
+            (true, _) if progress.is_stock => {
                 (Severity::Error, text!["stock apply ", searched], Text::default())
             }
             (_, true) => (

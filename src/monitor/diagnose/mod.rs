@@ -25,15 +25,20 @@ use super::progress::Progress;
 use super::sync::{self, Listed, SyncState};
 use super::tables::classify;
 use crate::compare::catalogs::{Comparison, Inquiry};
+use crate::pg::inspection::inspect;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
-use crate::pg::{catalog, xact};
+use crate::pg::xact;
 
 /// Each with the name of its subscription, the most severe first.
 pub fn findings(subscriptions: Vec<Subscription>) -> Vec<(Text, Finding)> {
     let subjects: Vec<_> = subscriptions.into_iter().map(Subject::new).collect();
-    let mut findings =
-        catalog::read_apart(|| find(&subjects)).unwrap_or_else(|error| error.raise());
+    let found = inspect(|inspection| {
+        // Compiling a query on the catalogs would take longer than running it.
+        inspection.set(c"jit", c"off");
+        find(&subjects)
+    });
+    let mut findings = found.unwrap_or_else(|error| error.raise());
 
     // Two subscriptions may need one type, whose statement cannot be run twice.
     let mut types = HashSet::new();

@@ -10,6 +10,7 @@ use super::feeds::Feeds;
 use super::finding::{Finding, Severity, Subject};
 use crate::monitor::sync::Listed;
 use crate::pg::catalog::Bounds;
+use crate::pg::inspection::inspect;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog, query, signals};
 
@@ -105,7 +106,7 @@ impl Sequence {
             let lags =
                 || !query::rows::<0>(text!["SELECT ", self.lag_behind(&[column])]).is_empty();
             // The locks of thousands of tables would not fit into the lock table together.
-            catalog::read_apart(|| catalog::try_lock_for_query(column.relid).then(lags))
+            inspect(|_| catalog::try_lock_for_query(column.relid).then(lags))
                 .unwrap_or_else(|error| error.raise())
         })
     }
