@@ -3,4 +3,5 @@
 
 pub mod catalogs;
 pub mod published;
+pub mod resync;
 pub mod sequences;

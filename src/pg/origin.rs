@@ -54,13 +54,27 @@ pub fn commit_of(xid: LocalXid) -> Option<(Timestamp, OriginId)> {
 }
 
 pub fn name_for(subscription: Oid) -> Text {
+    name_of_worker(subscription, Oid::INVALID)
+}
+
+/// With a table, that of its sync worker.
+fn name_of_worker(subscription: Oid, table: Oid) -> Text {
     let mut name = [0; sys::NAMEDATALEN as usize];
     let (buffer, size) = (name.as_mut_ptr(), name.len());
     // SAFETY: the function writes a C string of at most the size that it is given.
     unsafe {
-        sys::ReplicationOriginNameForLogicalRep(subscription, Oid::INVALID, buffer, size);
+        sys::ReplicationOriginNameForLogicalRep(subscription, table, buffer, size);
         Text::from_ptr(buffer)
     }
+}
+
+/// Drops the origin of a table's earlier copy, if there is one. A rollback does not bring its
+/// position back.
+pub(super) fn drop_for_table(subscription: Oid, table: Oid) {
+    xact::assert_open();
+    let name = name_of_worker(subscription, table).to_c_string();
+    // SAFETY: the name is only read.
+    unsafe { sys::replorigin_drop_by_name(name.as_ptr(), true, false) };
 }
 
 /// Shares the origin that `holder` holds. Call it after connecting. There is no leaving, short of

@@ -21,8 +21,8 @@ pub fn require_ownership(subscription: Oid, name: &Text) {
     }
 }
 
-/// Raises an error unless the relation exists, is a table, and is the user's.
-pub fn require_own_table(relation: Oid) {
+/// Raises an error unless the relation exists and is a table. Returns its name.
+fn require_table(relation: Oid) -> Text {
     xact::assert_open();
     // SAFETY: the name is null or a C string.
     let name = unsafe { Text::from_ptr(sys::get_rel_name(relation)) };
@@ -34,6 +34,24 @@ pub fn require_own_table(relation: Oid) {
         let message = text!["\"", name, "\" is not a table"];
         Report::new(SqlState::ERRCODE_WRONG_OBJECT_TYPE, message).raise();
     }
+    name
+}
+
+/// Raises an error unless the relation is a table that the user may truncate. Returns its name.
+pub fn require_truncate(relation: Oid) -> Text {
+    let name = require_table(relation);
+    // SAFETY: neither takes a pointer.
+    let result =
+        unsafe { sys::pg_class_aclcheck(relation, sys::GetUserId(), sys::ACL_TRUNCATE.into()) };
+    if result != sys::AclResult::ACLCHECK_OK {
+        refuse(result, sys::ObjectType::OBJECT_TABLE, &name.to_c_string());
+    }
+    name
+}
+
+/// Raises an error unless the relation exists, is a table, and is the user's.
+pub fn require_own_table(relation: Oid) {
+    let name = require_table(relation);
     // SAFETY: neither takes a pointer.
     if !unsafe { sys::object_ownercheck(sys::RelationRelationId, relation, sys::GetUserId()) } {
         let kind = sys::ObjectType::OBJECT_TABLE;

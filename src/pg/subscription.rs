@@ -7,6 +7,7 @@ use pgoutput::Lsn;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::context::Memory;
+use super::process::Pid;
 use super::text::{Text, text};
 use super::{Oid, compat, list, sys, xact};
 
@@ -27,6 +28,8 @@ pub struct Subscription {
     pub origin_none: bool,
     /// Whether `two_phase` is enabled, or pending.
     pub two_phase: bool,
+    /// Whether it waits for all tables to be READY.
+    pub two_phase_is_pending: bool,
     pub(super) must_use_password: bool,
     pub(super) conninfo: CString,
     pub(super) slot_name: CString,
@@ -109,6 +112,8 @@ impl Subscription {
                 binary: row.binary,
                 origin_none: CStr::from_ptr(row.origin).to_bytes().eq_ignore_ascii_case(b"none"),
                 two_phase: row.twophasestate as u8 != sys::LOGICALREP_TWOPHASE_STATE_DISABLED,
+                two_phase_is_pending: row.twophasestate as u8
+                    == sys::LOGICALREP_TWOPHASE_STATE_PENDING,
                 must_use_password: row.passwordrequired && !compat::owner_is_superuser(row),
                 conninfo: copy(row.conninfo),
                 slot_name: copy(row.slotname),
@@ -162,10 +167,7 @@ impl Subscription {
     }
 
     pub fn has_apply_worker(&self) -> bool {
-        // SAFETY: the lock is held, as it must be.
-        with_worker_lock(|| unsafe {
-            !sys::logicalrep_worker_find(self.oid, Oid::INVALID, true).is_null()
-        })
+        apply_worker_of(self.oid).is_some()
     }
 
     /// How many more table sync workers could run for it at once.
@@ -218,6 +220,14 @@ impl Subscription {
         }
         true
     }
+}
+
+pub(super) fn apply_worker_of(subscription: Oid) -> Option<Pid> {
+    // SAFETY: the lock keeps the slot the worker's own, and one that is running has a PGPROC.
+    with_worker_lock(|| unsafe {
+        let worker = sys::logicalrep_worker_find(subscription, Oid::INVALID, true).as_ref()?;
+        Some(Pid((*worker.proc_).pid))
+    })
 }
 
 /// Runs `body` while none of stock's workers can come or go.

@@ -1,21 +1,19 @@
 //! Follows the README and the recipes as a reader would, with their own text.
 
-use std::process::Command;
-
-use pg_test::{Config, Database, Installation, Node, Pair, Subscription, assert_same_data};
+use pg_test::{Config, Database, Node, Pair, Subscription};
 
 use crate::support::{commit_each, pair_with_items};
 
-struct Page(&'static str);
+pub struct Page(pub &'static str);
 
 impl Page {
-    fn blocks(&self, language: &str) -> Vec<&'static str> {
+    pub fn blocks(&self, language: &str) -> Vec<&'static str> {
         let opening = format!("```{language}\n");
         self.0.split(&opening).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
     }
 
     /// A new server with no settings but the page's.
-    fn node(&self, name: &str) -> Node {
+    pub fn node(&self, name: &str) -> Node {
         let node = Node::create(name, Config::default().initdb(&[]));
         node.append_to("postgresql.conf", self.blocks("ini")[0]);
         node.start_again();
@@ -24,10 +22,10 @@ impl Page {
 }
 
 /// The databases by the host names that a page gives them.
-struct Hosts<'a>([(&'static str, &'a Database); 2]);
+pub struct Hosts<'a>(pub [(&'static str, &'a Database); 2]);
 
 impl Hosts<'_> {
-    fn locate(&self, text: &str) -> String {
+    pub fn locate(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, (name, database)| {
             let address = format!("host=127.0.0.1 port={} user=postgres ", database.port());
             text.replace(&format!("host={name} "), &address)
@@ -36,7 +34,7 @@ impl Hosts<'_> {
 
     /// Runs a block where its first line says, and returns the last line of its output.
     #[track_caller]
-    fn run(&self, block: &str) -> String {
+    pub fn run(&self, block: &str) -> String {
         let place = block.lines().next().and_then(|line| line.strip_prefix("-- on ")).unwrap();
         let hosts = self.0.iter().filter(|(name, _)| place == *name || place == "both");
         let outputs: Vec<_> = hosts.map(|(_, host)| host.psql(&self.locate(block))).collect();
@@ -63,45 +61,9 @@ fn the_readme_takes_a_running_subscription_over() {
 }
 
 #[test]
-fn the_upgrade_recipe_moves_a_database_from_13() {
-    let page = Page(include_str!("../../../docs/upgrade.md"));
-    let old_node = Node::start("old", Config::stock().installation(Installation::of_major(13)));
-    let new_node = page.node("new");
-    let [old, new] = [&old_node, &new_node].map(|node| node.create_database("shop", ""));
-    let hosts = Hosts([("old", &old), ("new", &new)]);
-    let sell = "INSERT INTO sale DEFAULT VALUES";
-    old.execute(&format!("CREATE TABLE sale (id serial PRIMARY KEY); {sell}"));
-    let subscription = Subscription::named("upgrade", &old, &new);
-    let [publish, subscribe, watch, read_position, wait, finish] = page.blocks("sql")[..] else {
-        panic!("the recipe has other steps");
-    };
-
-    let path = format!("{}:/usr/bin:/bin", new.installation().bindir().display());
-    let copy_schema = hosts.locate(page.blocks("sh")[0]);
-    pg_test::run(Command::new("sh").env_clear().env("PATH", path).args(["-c", &copy_schema]));
-    hosts.run(publish);
-    hosts.run(subscribe);
-    subscription.wait_for_sync();
-    subscription.wait_for_state("applying");
-    hosts.run(watch);
-    commit_each(&old, 100, sell);
-    old.psql(&format!("SET synchronous_commit = off; {sell}"));
-    let lsn = hosts.run(read_position);
-
-    assert_eq!(hosts.run(&format!("-- on new\n\\set lsn {lsn}\n{wait}")), "t");
-    assert_same_data(&old, &new);
-    subscription.assert_applied_by_extension();
-    hosts.run(finish);
-    assert_eq!(new.query(&format!("{sell} RETURNING id")), "103");
-    assert_eq!(old.query("SELECT count(*) FROM pg_replication_slots"), "0");
-}
-
-#[test]
 fn the_update_steps_find_and_mend_indexes_that_lack_rows() {
     let page = Page(include_str!("../../../docs/updating.md"));
-    let [check, rebuild, list_others, compare, unpublish, empty, publish, copy, set_sequence] =
-        page.blocks("sql")[1..]
-    else {
+    let [check, rebuild, list_others, compare, copy, set_sequence] = page.blocks("sql")[1..] else {
         panic!("the page has other steps");
     };
     let pair = Pair::start();
@@ -150,7 +112,7 @@ fn the_update_steps_find_and_mend_indexes_that_lack_rows() {
 
     assert!(subscriber.log().contains("conflict=update_missing"));
     assert_ne!(publisher.psql(compare), subscriber.psql(compare));
-    [unpublish, empty, publish, copy].into_iter().for_each(|block| _ = hosts.run(block));
+    hosts.run(copy);
     subscription.wait_for_sync();
     assert_eq!(publisher.psql(compare), subscriber.psql(compare));
     publisher.execute("UPDATE sale SET amount = 2");

@@ -70,7 +70,7 @@ fn the_wait_lasts_until_every_table_is_ready() {
     assert_same_data(&pair.publisher, &pair.subscriber);
 }
 
-/// As the upgrade recipe has it.
+/// As the upgrade recipe of 0.1.0 has it.
 const SETVALS: &str =
     "SELECT substring(hint FROM 'SELECT setval.*[)]') FROM parallel_apply.diagnose()";
 

@@ -1,0 +1,184 @@
+//! Has one table copied again, if its rows can all come back and their loss reaches nobody else.
+
+use std::time::{Duration, Instant};
+
+use super::published::Published;
+use crate::pg::error::Report;
+use crate::pg::query::{self, is_true};
+use crate::pg::resync::{self, Locked};
+use crate::pg::subscription::{Readiness, Subscription, TableSync};
+use crate::pg::text::{Text, text};
+use crate::pg::{Oid, SqlState, fresh, privilege};
+use crate::publisher::session::{Failure, Session, invalid_answer};
+
+/// The subscription is locked meanwhile, so a silent publisher must not be waited for.
+const PUBLISHER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The subscription must have been read after [`resync::begin`].
+pub fn run(subscription: &Subscription, table: Oid) {
+    let check_here = || {
+        let name = privilege::require_truncate(table);
+        if let Some(obstacle) = obstacle_here(subscription, table) {
+            refuse(&name, &obstacle);
+        }
+        name
+    };
+    // A refusal should not disturb apply, but only the lock makes the answer last.
+    let name = check_here();
+    if let Err(obstacle) = check_publisher(subscription, table) {
+        refuse(&name, &obstacle);
+    }
+    // With the workers gone first, none of them can be in a deadlock with this session.
+    resync::stop_workers(subscription.oid, table);
+    let locked = Locked::acquire(table);
+    check_here();
+    locked.empty();
+    locked.start_over(subscription.oid);
+}
+
+fn refuse(name: &Text, obstacle: &Report) -> ! {
+    let message = text!["cannot resync table \"", name, "\": ", obstacle.message];
+    Report { message, ..obstacle.clone() }.raise()
+}
+
+fn obstacle_here(subscription: &Subscription, table: Oid) -> Option<Report> {
+    let name = &subscription.name;
+    if Readiness::of(subscription.oid, table) == Readiness::Unsubscribed {
+        let message = text!["it is not in subscription \"", name, "\""];
+        return Some(
+            Report::unfit(message).hint("The view parallel_apply.tables lists those that are."),
+        );
+    }
+    if !subscription.enabled {
+        return Some(
+            Report::unfit(text!["subscription \"", name, "\" is disabled"])
+                .hint("Enable it first, which can be done in the same transaction."),
+        );
+    }
+    // With all tables READY, an apply worker may be enabling it at this moment.
+    if subscription.two_phase
+        && (!subscription.two_phase_is_pending || subscription.table_sync() == TableSync::Done)
+    {
+        return Some(
+            Report::unfit(text!["two_phase is enabled for subscription \"", name, "\""])
+                .hint("Use DROP/CREATE SUBSCRIPTION."),
+        );
+    }
+    HAZARDS.iter().find_map(|hazard| hazard.find(subscription.oid, table))
+}
+
+/// Something in the local catalog that makes it unsafe to empty a table.
+struct Hazard {
+    /// Its name. `members` has the table and its partitions, and `family` also the tables above.
+    query: &'static str,
+    /// What comes before and after the name.
+    message: [&'static str; 2],
+    detail: &'static str,
+    hint: &'static str,
+}
+
+const HAZARDS: [Hazard; 5] = [
+    Hazard {
+        query: "SELECT s.subname FROM pg_subscription_rel r JOIN pg_subscription s ON s.oid = srsubid
+                WHERE srrelid IN (TABLE family) AND (srsubid, srrelid) NOT IN (TABLE target)",
+        message: ["subscription \"", "\" also fills it"],
+        detail: "The copy would not bring those rows back.",
+        hint: "",
+    },
+    Hazard {
+        query: "SELECT pubname FROM pg_publication p
+                WHERE current_setting('wal_level') = 'logical' AND (puballtables
+                   OR p.oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid IN (TABLE family))
+                   OR p.oid IN (SELECT pnpubid FROM pg_publication_namespace
+                                JOIN pg_class c ON c.relnamespace = pnnspid
+                                WHERE c.oid IN (TABLE family)))",
+        message: ["publication \"", "\" sends it on"],
+        detail: "Its subscribers could get the rows twice, or come to differ from this server.",
+        hint: "Take the table out of the publication until the copy is done, and then compare the \
+               table on those subscribers.",
+    },
+    Hazard {
+        query: "SELECT slot_name FROM pg_replication_slots
+                WHERE database = current_database() AND plugin <> 'pgoutput'",
+        message: ["replication slot \"", "\" decodes it"],
+        detail: "Its consumer would get the rows twice.",
+        hint: "",
+    },
+    Hazard {
+        query: "SELECT tgname FROM pg_trigger
+                WHERE tgrelid IN (TABLE members) AND tgtype & 32 <> 0 AND tgenabled IN ('A', 'R')",
+        message: ["TRUNCATE trigger \"", "\" is enabled on a replica"],
+        detail: "The table would be emptied without firing it.",
+        hint: "Disable the trigger for this transaction, and do its work yourself.",
+    },
+    Hazard {
+        query: "SELECT relname FROM pg_class WHERE oid IN (TABLE members) AND relkind = 'f'",
+        message: ["its partition \"", "\" is a foreign table"],
+        detail: "",
+        hint: "",
+    },
+];
+
+impl Hazard {
+    fn find(&self, subscription: Oid, table: Oid) -> Option<Report> {
+        let [name] = fresh::rows(text![
+            "WITH RECURSIVE target (subid, relid) AS (VALUES (",
+            subscription.to_u32(),
+            "::oid, ",
+            table.to_u32(),
+            "::oid)),
+             members (relid) AS (
+                SELECT relid FROM target UNION
+                SELECT c.oid FROM members JOIN pg_inherits ON inhparent = relid
+                JOIN pg_class c ON c.oid = inhrelid AND c.relispartition),
+             family AS (
+                TABLE members UNION
+                SELECT up.relid::oid FROM target, pg_partition_ancestors(target.relid) up) ",
+            self.query,
+            " ORDER BY 1 LIMIT 1"
+        ])
+        .pop()?;
+        let [before, after] = self.message;
+        Some(Report::unfit(text![before, name, after]).detail(self.detail).hint(self.hint))
+    }
+}
+
+/// Finds out whether the copy could start.
+fn check_publisher(subscription: &Subscription, table: Oid) -> Result<(), Failure> {
+    let deadline = Some(Instant::now() + PUBLISHER_TIMEOUT);
+    let mut session = Session::open(subscription, c"parallel_apply resync", deadline)?;
+    let published = Published::read(&mut session, subscription)?;
+    if let Some(name) = published.missing_publications.first() {
+        let message = text!["publication \"", name, "\" does not exist on the publisher"];
+        return Err(Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message).into());
+    }
+    let source = published.tables.iter().find(|source| source.local() == Some(table));
+    let source = source.ok_or_else(|| Report::unfit("the publisher does not publish it"))?;
+
+    let stored = fresh::rows::<1>(text![
+        "SELECT attname FROM pg_attribute WHERE attgenerated = '' AND attrelid = ",
+        table.to_u32()
+    ]);
+    let mut columns = Vec::new();
+    for [number, name, is_generated] in session.rows(text![
+        "SELECT attnum, attname, attgenerated <> '' FROM pg_attribute
+         WHERE attnum > 0 AND NOT attisdropped AND attrelid = ",
+        source.oid.to_u32()
+    ])? {
+        if source.sends(query::number(&number).ok_or_else(invalid_answer)?, is_true(&is_generated))
+        {
+            if !stored.as_flattened().contains(&name) {
+                let message = text!["it is missing replicated column \"", name, "\""];
+                return Err(Report::unfit(message).into());
+            }
+            columns.push(query::identifier(&name));
+        }
+    }
+    // This fails for want of a privilege, and where row security would hide rows from the copy.
+    let columns = Text::join(columns, ", ");
+    let probe =
+        session.rows::<0>(text!["SELECT ", columns, " FROM ", source.name(), " WHERE false"]);
+    probe.map(drop).map_err(|failure| {
+        failure.as_reason_for(text!["the subscription cannot read it on the publisher"]).into()
+    })
+}

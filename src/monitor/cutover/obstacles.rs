@@ -1,0 +1,72 @@
+//! What keeps the subscriber from having all of the publisher's rows, however long one waits.
+
+use hashbrown::HashSet;
+
+use crate::compare::published::{Published, PublishedTable};
+use crate::monitor::progress::{Progress, State};
+use crate::pg::error::Report;
+use crate::pg::query::{self, is_true};
+use crate::pg::subscription::Subscription;
+use crate::pg::text::text;
+use crate::pg::{Oid, SqlState, fresh};
+use crate::publisher::session::{Failure, Session};
+use crate::settings::Settings;
+
+/// Checks that each published table is applied, and returns their OIDs on the publisher. This runs
+/// before the wait and after it, and is the place for any check that no change is left out.
+pub fn check_coverage(
+    session: &mut Session,
+    subscription: &Subscription,
+) -> Result<HashSet<Oid>, Failure> {
+    let Published { tables, missing_publications } = Published::read(session, subscription)?;
+    if let Some(name) = missing_publications.first() {
+        let message = text!["publication \"", name, "\" does not exist on the publisher"];
+        return Err(Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message).into());
+    }
+    let rows = fresh::rows::<3>(text![
+        "SELECT srrelid, srrelid::regclass, srsubstate = 'r' FROM pg_subscription_rel
+         WHERE srsubid = ",
+        subscription.oid.to_u32(),
+        " ORDER BY 1"
+    ]);
+    let subscribed: HashSet<_> = rows.iter().map(|[table, ..]| query::oid(table)).collect();
+    let name = query::identifier(&subscription.name);
+    let refresh = text!["ALTER SUBSCRIPTION ", name, " REFRESH PUBLICATION"];
+    let named = |table: &PublishedTable| text!["published table ", table.name()];
+    for table in &tables {
+        let Some(local) = table.local() else {
+            let message = text![named(table), " does not exist on the subscriber"];
+            let report = Report::new(SqlState::ERRCODE_UNDEFINED_TABLE, message);
+            return Err(report.hint(text!["Create it, and run ", refresh, "."]).into());
+        };
+        if !subscribed.contains(&local) {
+            let report = Report::unfit(text![named(table), " is not subscribed"]);
+            return Err(report.hint(text!["Run ", refresh, "."]).into());
+        }
+    }
+    if let Some([_, table, _]) = rows.iter().find(|[.., is_ready]| !is_true(is_ready)) {
+        return Err(Report::unfit(text!["table ", table, " is not ready"])
+            .hint("The view parallel_apply.tables shows how far its copy has got.")
+            .into());
+    }
+    Ok(tables.iter().map(|table| table.oid).collect())
+}
+
+pub fn check_enabled(subscription: &Subscription) -> Result<(), Failure> {
+    match subscription.enabled {
+        true => Ok(()),
+        false => Err(Report::unfit("the subscription is disabled").into()),
+    }
+}
+
+/// Checks that apply is getting anywhere.
+pub fn check_apply(subscription: &Subscription) -> Result<(), Failure> {
+    let progress = Progress::of(subscription, &Settings::load(subscription.oid));
+    let (message, reason) = match progress.last_error.filter(|_| progress.failing) {
+        Some(error) => ("apply is failing", error.report.get().message),
+        None if progress.state == State::Waiting => ("nothing is being applied", progress.reason),
+        None => return Ok(()),
+    };
+    let report = Report::unfit(reason).as_reason_for(text![message]);
+    Err(report.hint("The view parallel_apply.findings says more.").into())
+}
