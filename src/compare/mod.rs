@@ -1,5 +1,5 @@
-//! Holds the subscriber against its publisher, in a user's own backend: their catalogs and their
-//! sequences.
+//! Holds the subscriber against its publisher, in a user's own backend: their catalogs, their
+//! sequences, and whether a table can be copied again.
 
 pub mod catalogs;
 pub mod published;
