@@ -142,7 +142,13 @@ impl Digest {
             let value = &reading.values[side as usize];
             let term = match reading.form {
                 Form::Integer => hash_integer(value, place(terms.len())),
-                Form::Text => self.hash_text(&text!["(", value, ")::text"], place(terms.len())),
+                Form::Padded if self.common_encoding.is_none() => {
+                    text!["hashbpcharextended(", value, " COLLATE \"C\", ", place(terms.len()), ")"]
+                }
+                // The cast takes off any padding.
+                Form::Text | Form::Padded => {
+                    self.hash_text(&text!["(", value, ")::text"], place(terms.len()))
+                }
                 Form::Hashable if self.common_encoding.is_none() => {
                     hash_any(value, place(terms.len()))
                 }

@@ -32,6 +32,8 @@ pub enum Form {
     Integer,
     /// A string, or what a cast to one tells all about.
     Text,
+    /// A `char(n)`, whose padding does not count.
+    Padded,
     /// A type whose own hash function tells any two values apart, and is faster than printing them.
     Hashable,
     /// A type of this name, whose binary form is hashed.
@@ -81,10 +83,10 @@ fn convert(column: &Text, remote: &[Part], local: &[Part]) -> Option<(Form, [Tex
     if from.is(INTEGERS) && to.is(INTEGERS) {
         return Some((Form::Integer, both(text![column, "::int8"])));
     }
-    // The cast takes off the padding, which does not count.
-    if from.is(&["bpchar"]) && to.is(&["bpchar"])
-        || from.is(STRINGS) && prints_as(from, to) && to.is(STRINGS)
-    {
+    if to.is(&["bpchar"]) && (from.is(&["bpchar"]) || from.is(STRINGS)) {
+        return Some((Form::Padded, both(text![column, "::bpchar"])));
+    }
+    if from.is(STRINGS) && to.is(STRINGS) && prints_as(from, to) {
         return Some((Form::Text, both(as_text)));
     }
     if remote.len() == local.len() && remote.iter().zip(local).all(|(a, b)| prints_as(a, b)) {
