@@ -15,6 +15,9 @@ const EXCLUSIVE: i32 = sys::AccessExclusiveLock as i32;
 
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
+/// Stands in `srsublsn` until a sync worker has started the copy over. Stock's DATASYNC has none.
+const INTERRUPTED: sys::XLogRecPtr = 1;
+
 /// Locks the subscription as `ALTER SUBSCRIPTION` does. No table changes its state from then on.
 pub fn begin(subscription: Oid) {
     lock_subscription(subscription, EXCLUSIVE);
@@ -47,6 +50,20 @@ pub fn stop_workers(subscription: Oid, table: Oid) {
         // It gives up its slot before its origin, on which the next one would fail.
         while apply_worker.is_some_and(|pid| !sys::BackendPidGetProc(pid.0).is_null()) {
             wait::wait(WaitEvent::HostShutdown, EXIT_POLL);
+        }
+    }
+}
+
+/// Whether this is a sync worker that has yet to start over a copy that [`Locked::start_over`] cut short.
+pub(super) fn has_interrupted_my_copy() -> bool {
+    // SAFETY: the pointer is null or to this process's slot, whose mutex guards the state.
+    unsafe {
+        let worker = sys::MyLogicalRepWorker;
+        !worker.is_null() && {
+            sys::SpinLockAcquire(&raw mut (*worker).relmutex);
+            let state = ((*worker).relstate as u8, (*worker).relstate_lsn);
+            sys::SpinLockRelease(&raw mut (*worker).relmutex);
+            state == (sys::SUBREL_STATE_DATASYNC, INTERRUPTED)
         }
     }
 }
@@ -108,19 +125,19 @@ impl Locked {
     pub fn start_over(&self, subscription: Oid) {
         // An unfinished copy may have a slot and an origin, whose drop no rollback could undo. In
         // this state the next sync worker drops them.
-        let state = match Readiness::of(subscription, self.table) {
-            Readiness::Ready => sys::SUBREL_STATE_INIT,
-            _ => sys::SUBREL_STATE_DATASYNC,
+        let (state, position) = match Readiness::of(subscription, self.table) {
+            Readiness::Ready => (sys::SUBREL_STATE_INIT, 0),
+            _ => (sys::SUBREL_STATE_DATASYNC, INTERRUPTED),
         };
         let (table, state) = (self.table, state as std::ffi::c_char);
         // SAFETY: these take no pointers.
         unsafe {
             cfg_select! {
                 feature = "pg18" => {
-                    sys::UpdateSubscriptionRelState(subscription, table, state, 0, false);
+                    sys::UpdateSubscriptionRelState(subscription, table, state, position, false);
                 }
                 any(feature = "pg16", feature = "pg17") => {
-                    sys::UpdateSubscriptionRelState(subscription, table, state, 0);
+                    sys::UpdateSubscriptionRelState(subscription, table, state, position);
                 }
             }
             sys::CommandCounterIncrement();

@@ -10,7 +10,7 @@ use super::source::Source;
 use crate::pg::error::{Report, boundary};
 use crate::pg::subscription::Subscription;
 use crate::pg::sys::WalRcvExecStatus as Status;
-use crate::pg::{Oid, origin, sys, walreceiver, xact};
+use crate::pg::{Oid, origin, resync, sys, walreceiver, xact};
 
 /// A binary copy without rows: the signature, no flags, no extension, and the end.
 const EMPTY_BINARY_COPY: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0\xFF\xFF";
@@ -136,9 +136,8 @@ pub(in crate::pg) unsafe extern "C-unwind" fn execute(
         } else if sql.to_bytes().starts_with(b"DROP_REPLICATION_SLOT ") {
             if xact::is_open() {
                 boundary(|| (hooks.hand_over)(worker));
-            } else {
-                // The copy starts over. After `resync`, its origin may be there, on which older minor
-                // versions fail.
+            } else if resync::has_interrupted_my_copy() {
+                // The copy starts over. Its origin may be there, on which older minor versions fail.
                 boundary(|| {
                     xact::ensure(|| origin::drop_for_table(worker.subscription, worker.relid))
                 });

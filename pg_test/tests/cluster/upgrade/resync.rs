@@ -158,6 +158,30 @@ fn a_copy_is_started_over_at_any_stage_and_a_crash_loses_nothing() {
 }
 
 #[test]
+fn the_origin_of_a_failing_copy_is_dropped_only_after_a_resync() {
+    let pair = with_items(Pair::start());
+    let subscriber = &pair.subscriber;
+    subscriber.execute("ALTER TABLE item ADD CHECK (false)");
+    let subscription = pair.subscription().workers(0).create_disabled();
+    subscription.alter("ENABLE");
+    let origin_after_failures = || {
+        let errors = subscription.select("sync_error_count", "pg_stat_subscription_stats");
+        let before: u32 = subscriber.value(&errors);
+        subscriber.wait_until(&format!("SELECT ({errors}) > {before} + 1"));
+        subscriber.rows(
+            "SELECT xmin FROM pg_replication_origin
+             WHERE roname LIKE '%\\_' || 'item'::regclass::oid",
+        )
+    };
+
+    let origin = origin_after_failures();
+    assert_eq!(origin_after_failures(), origin);
+    subscriber.execute(&resync("item"));
+    // Older minor versions roll it back with the copy.
+    assert!(origin.is_empty() || origin_after_failures() != origin);
+}
+
+#[test]
 fn only_the_table_and_its_partitions_are_emptied() {
     let pair = pair_without_retries();
     pair.execute_on_both(
