@@ -86,8 +86,11 @@ const HAZARDS: [Hazard; 5] = [
         hint: "",
     },
     Hazard {
+        // A standby's logical slots show here only in the `catalog_xmin` of its physical one.
         query: "SELECT pubname FROM pg_publication p
-                WHERE current_setting('wal_level') = 'logical' AND (puballtables
+                WHERE EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database()
+                                 OR slot_type = 'physical' AND catalog_xmin IS NOT NULL)
+                  AND (puballtables
                    OR p.oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid IN (TABLE family))
                    OR p.oid IN (SELECT pnpubid FROM pg_publication_namespace
                                 JOIN pg_class c ON c.relnamespace = pnnspid

@@ -1,6 +1,6 @@
 //! `resync` refuses what it cannot do safely, and disturbs nothing by that.
 
-use pg_test::{Pair, SqlState, Subscription};
+use pg_test::{Config, Pair, SqlState, Subscription};
 
 use super::{UNFIT, assert_refused};
 use crate::support::{apply_pids, with_items};
@@ -36,10 +36,12 @@ fn a_refusal_leaves_the_table_and_apply_alone() {
     refused_after("", "unpublished", r#""unpublished": it is not in subscription "sub""#);
     refused_after("", "leaf", "is not in subscription");
     refused_after("ALTER SUBSCRIPTION sub DISABLE", "item", "is disabled");
+    subscriber.execute("SELECT pg_create_logical_replication_slot('onward', 'pgoutput')");
     for published in ["TABLE leaf", "TABLE tree", "TABLES IN SCHEMA public", "ALL TABLES"] {
         let publish = format!(r#"CREATE PUBLICATION "On'ward" FOR {published}"#);
         refused_after(&publish, "tree", r#"publication "On'ward" sends it on"#);
     }
+    subscriber.execute("SELECT pg_drop_replication_slot('onward')");
     refused_after(
         "CREATE TRIGGER kept AFTER TRUNCATE ON leaf
              EXECUTE FUNCTION suppress_redundant_updates_trigger();
@@ -116,4 +118,31 @@ fn a_refusal_leaves_the_table_and_apply_alone() {
     }
     let as_owner = format!("ALTER SUBSCRIPTION sub OWNER TO keeper; SET ROLE keeper; {}", calls[0]);
     assert_refused(subscriber, &as_owner, SqlState::INSUFFICIENT_PRIVILEGE, "for table item");
+}
+
+#[test]
+fn a_publication_counts_only_if_a_slot_could_read_it() {
+    let pair = with_items(Pair::start());
+    let subscriber = &pair.subscriber;
+    let subscription = pair.subscription().create();
+    let call = "SELECT parallel_apply.resync('sub', 'item')";
+    subscriber.execute("SELECT pg_create_physical_replication_slot('standby', true)");
+    let config = Config::default().set("hot_standby_feedback", "on");
+    let config = config.set("primary_slot_name", "standby").set("wal_receiver_status_interval", 1);
+    let standby = subscriber.start_standby("standby", config);
+    subscriber.wait_until("SELECT xmin IS NOT NULL FROM pg_replication_slots");
+    subscriber.execute("CREATE PUBLICATION onward FOR ALL TABLES; DELETE FROM item");
+    subscriber.execute(call);
+    subscription.wait_for_sync();
+    assert_eq!(subscriber.query("SELECT count(*) FROM item"), "1");
+
+    let slot = "SELECT pg_create_logical_replication_slot('onward', 'pgoutput')";
+    let creating = standby.session().spawn(slot);
+    pg_test::wait_until("the standby to have a slot", || {
+        subscriber.execute("SELECT pg_log_standby_snapshot(), pg_current_xact_id()");
+        creating.is_finished()
+    });
+    creating.wait();
+    subscriber.wait_until("SELECT catalog_xmin IS NOT NULL FROM pg_replication_slots");
+    assert_refused(subscriber, call, UNFIT, "sends it on");
 }
