@@ -14,7 +14,7 @@ use pgoutput::Lsn;
 
 use super::progress::has_reached;
 use crate::compare::sequences::Plan;
-use crate::pg::error::Report;
+use crate::pg::error::{Level, Report};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::wait::{self, WaitEvent};
@@ -56,7 +56,7 @@ fn prepare(
     obstacles::check_enabled(subscription)?;
     let mut session = Session::open(subscription, c"parallel_apply cutover", deadline)?;
     writers::check_truncations(&mut session, subscription)?;
-    let published = obstacles::check_coverage(&mut session, subscription)?;
+    let published = obstacles::check_coverage(&mut session, subscription)?.published;
     let start = session.flush_log()?;
     let mut watch = Watch { session, reread, published, last_change: None };
 
@@ -72,7 +72,8 @@ fn prepare(
     if current.fingerprint() != subscription.fingerprint() {
         return Err(Report::unfit("the subscription was altered during the wait").into());
     }
-    if obstacles::check_coverage(&mut watch.session, &current)? != watch.published {
+    let coverage = obstacles::check_coverage(&mut watch.session, &current)?;
+    if coverage.published != watch.published {
         return Err(Report::unfit("the published tables changed during the wait").into());
     }
     let plan = Plan::make(&mut watch.session, &current, 0)?;
@@ -81,6 +82,12 @@ fn prepare(
             return Err(timed_out(text!["An open transaction here uses sequence ", name, "."]));
         }
         wait::wait(WaitEvent::WaitForLsn, POLL);
+    }
+    if !coverage.abandoned.is_empty() {
+        Report::plain("some subscribed tables are no longer published")
+            .detail(text!["These may lack changes: ", Text::join(coverage.abandoned, ", "), "."])
+            .hint("Publish them and call parallel_apply.resync(), or refresh the subscription.")
+            .log(Level::Warning);
     }
     Ok((end, plan))
 }

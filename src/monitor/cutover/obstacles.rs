@@ -7,17 +7,24 @@ use crate::monitor::progress::{Progress, State};
 use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
 use crate::pg::subscription::Subscription;
-use crate::pg::text::text;
+use crate::pg::text::{Text, text};
 use crate::pg::{Oid, SqlState, fresh};
 use crate::publisher::session::{Failure, Session};
 use crate::settings::Settings;
 
-/// Checks that each published table is applied, and returns their OIDs on the publisher. This runs
-/// before the wait and after it, and is the place for any check that no change is left out.
+pub struct Coverage {
+    /// By their OIDs on the publisher.
+    pub published: HashSet<Oid>,
+    /// The names of the subscribed tables that are no longer published.
+    pub abandoned: Vec<Text>,
+}
+
+/// Checks that each published table is applied. This runs before the wait and after it, and is the
+/// place for any check that no change is left out.
 pub fn check_coverage(
     session: &mut Session,
     subscription: &Subscription,
-) -> Result<HashSet<Oid>, Failure> {
+) -> Result<Coverage, Failure> {
     let Published { tables, missing_publications } = Published::read(session, subscription)?;
     if let Some(name) = missing_publications.first() {
         let message = text!["publication \"", name, "\" does not exist on the publisher"];
@@ -49,7 +56,12 @@ pub fn check_coverage(
             .hint("The view parallel_apply.tables shows how far its copy has got.")
             .into());
     }
-    Ok(tables.iter().map(|table| table.oid).collect())
+    let filled: HashSet<_> = tables.iter().filter_map(PublishedTable::local).collect();
+    let abandoned = rows.into_iter().filter(|[table, ..]| !filled.contains(&query::oid(table)));
+    Ok(Coverage {
+        published: tables.iter().map(|table| table.oid).collect(),
+        abandoned: abandoned.map(|[_, name, _]| name).collect(),
+    })
 }
 
 pub fn check_enabled(subscription: &Subscription) -> Result<(), Failure> {

@@ -115,6 +115,12 @@ fn a_gap_in_what_is_applied_is_named() {
     earlier.execute(&format!("{CUTOVER}; COMMIT"));
     assert_eq!(counter(subscriber), "50");
     subscription.assert_converges();
+
+    // The publication loses a table that is made anew.
+    publisher.execute(&format!(r#"DROP TABLE "La'te"; {late}; INSERT INTO "La'te" VALUES (1)"#));
+    let warnings = subscriber.notices(CUTOVER);
+    let details: Vec<_> = warnings.iter().map(|warning| warning.detail().unwrap()).collect();
+    assert_eq!(details, [r#"These may lack changes: public."La'te"."#]);
 }
 
 #[test]
