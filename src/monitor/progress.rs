@@ -46,7 +46,7 @@ pub struct Progress {
     pub slot: Option<&'static SubscriptionSlot>,
     pub state: State,
     pub reason: Text,
-    /// Whether stock apply has the subscription, failing or not.
+    /// Whether stock apply has the subscription, failing or not, or will once it is enabled.
     pub is_stock: bool,
     pub last_error: Option<LastError>,
     /// Whether apply has yet to get past `last_error`.
@@ -107,7 +107,9 @@ impl Progress {
             let last_message = status.last_message;
             status = LeaderStatus { received, applied, last_message, ..LeaderStatus::default() };
         }
-        Self { slot, state, reason, is_stock: state == State::Stock, last_error, failing, status }
+        let is_stock =
+            state == State::Stock || state == State::Disabled && !settings.wants_extension();
+        Self { slot, state, reason, is_stock, last_error, failing, status }
     }
 
     fn failure(&self) -> Option<LastError> {

@@ -59,6 +59,9 @@ fn drift_is_shown_until_the_table_is_copied_again() {
         wait_for_serious(subscriber, &[]);
         lose_a_row(&subscription);
         wait_for_serious(subscriber, &["drift"]);
+        subscription.alter("DISABLE");
+        assert_eq!(serious(subscriber), ["drift"]);
+        subscription.enable();
         copy_again(&subscription);
         wait_for_serious(subscriber, &[]);
     }
