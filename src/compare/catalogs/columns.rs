@@ -19,11 +19,12 @@ pub(super) fn compare(
     both: &Both,
     matches: &[Match<'_>],
     is_copied: impl Fn(Oid) -> bool,
+    is_binary: bool,
     needs: &mut Needs<'_>,
 ) -> Vec<Difference> {
     let (mut differences, mut narrower) = (Vec::new(), Vec::new());
     let (mut missing, mut seen) = (Vec::new(), HashSet::new());
-    let mut copied = HashSet::new();
+    let (mut copied, mut misread) = (HashSet::new(), HashSet::new());
     for &each in matches {
         signals::check_for_interrupts();
         let Some(table) = each.target() else { continue };
@@ -39,6 +40,12 @@ pub(super) fn compare(
             if ours.is_generated && seen.insert((root.oid, &theirs.name)) {
                 let (table, column) = (root.name.spelled(), ours.name.clone());
                 differences.push(Difference::GeneratedColumn { relid: root.oid, table, column });
+            }
+            if is_binary
+                && let Some(found) = compare_forms(both, root, theirs, ours)
+                && misread.insert((root.oid, &theirs.name))
+            {
+                differences.push(found);
             }
             let found = compare_types(both, table, theirs, ours, needs);
             narrower.extend(found.filter(|found| seen.insert((found.relid, &theirs.name))));
@@ -108,6 +115,21 @@ fn former_self<'b>(both: &Both, each: Match<'b>, missing: &Column) -> Option<&'b
     })
 }
 
+fn compare_forms(both: &Both, root: &Table, theirs: &Column, ours: &Column) -> Option<Difference> {
+    let (their_type, arrays) = both.theirs.types.core(theirs.type_id)?;
+    let (our_type, our_arrays) = both.ours.types.core(ours.type_id)?;
+    if arrays == our_arrays && !width::differ_in_binary(their_type, our_type, arrays > 0) {
+        return None;
+    }
+    Some(Difference::BinaryMismatch {
+        relid: root.oid,
+        table: root.name.spelled(),
+        column: ours.name.clone(),
+        ours: both.ours.types.get(ours.type_id)?.spelled.clone(),
+        theirs: both.theirs.types.get(theirs.type_id)?.spelled.clone(),
+    })
+}
+
 fn compare_types(
     both: &Both,
     table: &Table,
@@ -120,8 +142,7 @@ fn compare_types(
     needs.labels(their_type, our_type, Some(table.oid));
     let loss = width::loss(their_type, our_type)?;
 
-    let ancestors = std::iter::successors(Some(table), |table| both.ours.tables.get(table.parent?));
-    let owner = ancestors.take_while(|table| table.column(&ours.name).is_some()).last()?;
+    let owner = both.ours.tables.highest(table, |it| it.column(&ours.name).is_some())?;
     let (table, name) = (owner.name.spelled(), identifier(&ours.name));
     let brackets = if arrays > 0 { "[]" } else { "" };
     let wider = text![their_type.spelled, brackets];

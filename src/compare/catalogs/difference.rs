@@ -36,13 +36,30 @@ pub enum Difference {
         table: Text,
         column: Text,
     },
+    /// The publisher does not send a column that is `NOT NULL` here, and has no default.
+    RequiredColumn {
+        relid: Oid,
+        table: Text,
+        column: Text,
+        is_in_key: bool,
+    },
     NarrowerType(NarrowerType),
+    /// A column is sent in binary, in a form that its type here does not have.
+    BinaryMismatch {
+        relid: Oid,
+        table: Text,
+        column: Text,
+        ours: Text,
+        theirs: Text,
+    },
     Key(KeyProblem),
     /// With whether any of them may have rows here.
     Unsubscribed {
         tables: Vec<(Oid, Text)>,
         have_rows: bool,
     },
+    /// They are subscribed.
+    Unpublished(Vec<(Oid, Text)>),
     UnloggedTable {
         table: Name,
         is_partition: bool,

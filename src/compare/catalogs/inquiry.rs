@@ -2,19 +2,22 @@
 
 use std::time::Instant;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::both::{Both, Match};
 use super::difference::{Comparison, Difference};
 use super::needs::Needs;
 use super::side::PATIENCE;
 use super::tables::Identity;
-use super::{columns, keys, left_out, missing};
+use super::{columns, keys, left_out, missing, required};
 use crate::compare::published::Published;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog, query};
 use crate::publisher::session::{Failure, Session};
+
+/// The first version that can send values in binary.
+const FIRST_WITH_BINARY: i32 = 14;
 
 /// A comparison that the publisher has begun to work on.
 pub struct Inquiry(Result<Session, Failure>);
@@ -60,7 +63,9 @@ impl Inquiry {
         let (names, mut needs) = (publications(subscription), Needs::new(both));
         let is_copied = |table| subscribed.get(&table) == Some(&true);
         let tables = missing::find(session, both, &matches, &mut needs)?;
-        let columns = columns::compare(both, &matches, is_copied, &mut needs);
+        let is_binary = subscription.binary && session.major_version() >= FIRST_WITH_BINARY;
+        let mut columns = columns::compare(both, &matches, is_copied, is_binary, &mut needs);
+        columns.extend(required::find(both, &matches));
         let keys = keys::check(session, &names, both, &matches)?;
         let left_out = left_out::find(session, &names, both, &matches)?;
 
@@ -72,6 +77,9 @@ impl Inquiry {
             Some(Difference::NotATable { relid: other.oid, table: other.name.spelled() })
         }));
         differences.extend(unsubscribed(both, &matches, subscribed));
+        if published.missing_publications.is_empty() {
+            differences.extend(unpublished(&matches, subscribed));
+        }
         differences.extend(left_out);
         let sends_old_rows = matches.iter().filter_map(|each| {
             Some((each.target()?.oid, each.theirs.identity() == Identity::Full))
@@ -95,4 +103,14 @@ fn unsubscribed(
     let have_rows = leaves.any(|leaf| catalog::may_hold_rows(leaf.oid));
     let tables = Vec::from_iter(tables.iter().map(|table| (table.oid, table.name.spelled())));
     (!tables.is_empty()).then_some(Difference::Unsubscribed { tables, have_rows })
+}
+
+fn unpublished(matches: &[Match<'_>], subscribed: &HashMap<Oid, bool>) -> Option<Difference> {
+    let published: HashSet<_> = matches.iter().filter_map(|each| Some(each.ours?.oid)).collect();
+    let others = subscribed.keys().filter(|table| !published.contains(*table));
+    let mut tables = Vec::from_iter(others.map(|table| (*table, catalog::spelled(*table))));
+    // One that has just been dropped has no name.
+    tables.retain(|(_, name)| !name.is_empty());
+    tables.sort_by(|(_, one), (_, other)| one.cmp(other));
+    (!tables.is_empty()).then_some(Difference::Unpublished(tables))
 }

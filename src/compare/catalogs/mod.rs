@@ -10,6 +10,7 @@ mod keys;
 mod left_out;
 mod missing;
 mod needs;
+mod required;
 mod side;
 mod tables;
 mod types;

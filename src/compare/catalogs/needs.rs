@@ -61,10 +61,14 @@ impl<'b> Needs<'b> {
         Some(text![missing.name.prelude(), statement])
     }
 
-    /// Says whether `ours` is an enum that lacks labels of `theirs`.
+    /// Says whether `ours` is an enum that lacks labels of `theirs`, or has one among its fields.
     pub fn labels(&mut self, theirs: &Type, ours: &Type, relid: Option<Oid>) -> bool {
+        let both = self.both;
         if ours.kind != Kind::Enum || theirs.labels == ours.labels {
-            return false;
+            let fields = theirs.fields.iter().zip(&ours.fields).filter_map(|(theirs, ours)| {
+                Some((both.theirs.types.core(*theirs)?.0, both.ours.types.core(*ours)?.0))
+            });
+            return fields.filter(|(theirs, ours)| self.labels(theirs, ours, relid)).count() > 0;
         }
         let known: HashSet<_> = ours.labels.iter().collect();
         let missing = Vec::from_iter(

@@ -220,6 +220,16 @@ impl Tables {
         })
     }
 
+    /// The last in a row that `has` something, from `table` up, by inheritance too.
+    pub fn highest<'t>(
+        &'t self,
+        table: &'t Table,
+        has: impl Fn(&Table) -> bool,
+    ) -> Option<&'t Table> {
+        let ancestors = std::iter::successors(Some(table), |table| self.get(table.parent?));
+        ancestors.take_while(|table| has(table)).last()
+    }
+
     /// `table` and its partitions at all levels, each after its parent.
     pub fn tree<'t>(&'t self, table: &'t Table) -> Vec<&'t Table> {
         let (mut tree, mut next) = (vec![table], 0);

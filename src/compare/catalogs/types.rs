@@ -1,4 +1,4 @@
-//! The types of columns, down through arrays and domains, read in the same way on both sides.
+//! The types of columns, with all that they are made of, read in the same way on both sides.
 
 use hashbrown::{HashMap, HashSet};
 
@@ -33,8 +33,18 @@ pub(super) struct Type {
     /// With its modifier, as SQL must spell it.
     pub spelled: Text,
     pub kind: Kind,
+    /// Whether it takes any string, if that is short enough.
+    pub is_string: bool,
     /// In their order.
     pub labels: Vec<Text>,
+    /// Of a composite type, in their order.
+    pub fields: Vec<TypeId>,
+}
+
+impl Type {
+    pub fn built_in_name(&self) -> Option<&[u8]> {
+        (self.name.schema.as_bytes() == b"pg_catalog").then(|| self.name.name.as_bytes())
+    }
 }
 
 pub(super) struct Types {
@@ -51,7 +61,7 @@ impl Types {
     ) -> Result<Self, Failure> {
         let oids = Text::join(used.iter().map(|id| text![id.oid.to_u32()]), ",");
         let modifiers = Text::join(used.iter().map(|id| text![id.modifier]), ",");
-        let rows = side.ask(text![
+        let rows = side.ask::<11>(text![
             "WITH RECURSIVE link (oid, modifier) AS (
                  SELECT * FROM unnest('{",
             oids,
@@ -66,15 +76,21 @@ impl Types {
                      WHERE t.oid = link.oid AND typtype = 'd'
                      UNION ALL SELECT typelem, modifier FROM pg_type t
                      WHERE t.oid = link.oid AND typtype = 'b' AND typlen = -1 AND typelem <> 0
+                     UNION ALL SELECT atttypid, -1 FROM pg_attribute
+                     WHERE attrelid = (SELECT typrelid FROM pg_type t WHERE t.oid = link.oid)
+                       AND attnum > 0 AND NOT attisdropped
                      OFFSET 0) part
              )
              SELECT link.oid, modifier, (SELECT nspname FROM pg_namespace n WHERE n.oid = typnamespace),
                     typname, format_type(link.oid, modifier), typtype, typbasetype, typtypmod,
-                    CASE WHEN typlen = -1 THEN nullif(typelem, 0) END
+                    CASE WHEN typlen = -1 THEN nullif(typelem, 0) END, typcategory = 'S',
+                    (SELECT string_agg(atttypid::text, ' ' ORDER BY attnum) FROM pg_attribute
+                     WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped)
              FROM link, LATERAL (SELECT * FROM pg_type t WHERE t.oid = link.oid OFFSET 0) t"
         ])?;
         let mut by_id = HashMap::new();
-        for [oid, modifier, schema, name, spelled, kind, base, base_modifier, element] in rows {
+        for [oid, modifier, schema, name, spelled, kind, rest @ ..] in rows {
+            let [base, base_modifier, element, is_string, fields] = rest;
             let kind = match letter(&kind) {
                 b'd' => Kind::Domain(TypeId::parse(&base, &base_modifier)),
                 b'e' => Kind::Enum,
@@ -82,7 +98,10 @@ impl Types {
                 _ => Kind::Other,
             };
             let (id, name) = (TypeId::parse(&oid, &modifier), Name { schema, name });
-            by_id.insert(id, Type { id, name, spelled, kind, labels: Vec::new() });
+            let fields = query::numbers::<u32>(&fields);
+            let fields = fields.map(|oid| TypeId { oid: oid.into(), modifier: -1 }).collect();
+            let (is_string, labels) = (query::is_true(&is_string), Vec::new());
+            by_id.insert(id, Type { id, name, spelled, kind, is_string, labels, fields });
         }
 
         let enums = by_id.values().filter(|each| each.kind == Kind::Enum).map(|each| each.id.oid);

@@ -1,4 +1,4 @@
-//! Whether one built-in type has room for all the values of another.
+//! Whether one type can take all the values of another.
 
 use super::types::Type;
 
@@ -15,6 +15,8 @@ const UNBOUNDED: i32 = i32::MAX;
 pub enum Loss {
     Refused,
     Rounded,
+    /// It is a string, and is refused unless it spells a value of the other type.
+    Unreadable,
 }
 
 #[derive(Clone, Copy)]
@@ -40,10 +42,7 @@ impl Width {
     fn of(of: &Type) -> Option<Self> {
         let modifier = Some(of.id.modifier).filter(|modifier| *modifier >= 0);
         let precision = modifier.map_or(MICROSECONDS, |bits| MICROSECONDS.min(bits & 0xFFFF));
-        if of.name.schema.as_bytes() != b"pg_catalog" {
-            return None;
-        }
-        Some(match of.name.name.as_bytes() {
+        Some(match of.built_in_name()? {
             b"int2" => Self::Exact { halves: 9, scale: 0 },
             b"int4" => Self::Exact { halves: 19, scale: 0 },
             b"int8" => Self::Exact { halves: 37, scale: 0 },
@@ -70,9 +69,13 @@ impl Width {
     }
 }
 
-/// `None` if all values of `theirs` fit into `ours`, or if the two are not of one family.
+/// `None` if all values of `theirs` fit into `ours`, or if that is not known.
 pub(super) fn loss(theirs: &Type, ours: &Type) -> Option<Loss> {
     use Width::{Bits, Characters, Date, Exact, Float, Interval, Time, Timestamp};
+    // A type's category may change with the version, as that of `"char"` has.
+    if theirs.is_string && !ours.is_string && theirs.name.name != ours.name.name {
+        return Some(Loss::Unreadable);
+    }
     let (is_refused, is_rounded) = match (Width::of(theirs)?, Width::of(ours)?) {
         (Exact { halves, scale }, Exact { halves: room, scale: kept }) => {
             (halves > room, scale > kept)
@@ -92,4 +95,19 @@ pub(super) fn loss(theirs: &Type, ours: &Type) -> Option<Loss> {
         _ => return None,
     };
     is_rounded.then_some(Loss::Rounded).or(is_refused.then_some(Loss::Refused))
+}
+
+/// Whether one built-in type would be sent in a binary form that is not the other's.
+pub(super) fn differ_in_binary(theirs: &Type, ours: &Type, in_array: bool) -> bool {
+    let form: fn(&[u8], bool) -> &[u8] = |name, in_array| match name {
+        // An array says what the type of its elements is.
+        name if in_array => name,
+        b"varchar" | b"bpchar" | b"name" | b"json" | b"xml" => b"text",
+        b"timestamptz" => b"timestamp",
+        b"varbit" => b"bit",
+        b"cidr" => b"inet",
+        name => name,
+    };
+    let names = theirs.built_in_name().zip(ours.built_in_name());
+    names.is_some_and(|(theirs, ours)| form(theirs, in_array) != form(ours, in_array))
 }

@@ -18,13 +18,20 @@ pub(super) fn finding(
     let hint = "See the server log, and remove the cause.";
     let mut finding = Finding::new(Code::ApplyFailed, Severity::Error, problem, hint);
     let enable = (progress.state == State::Disabled).then(|| text![subject.alter(), " ENABLE"]);
+    let is_misread =
+        error.lsn.is_valid() && ["08P01", "22P03", "42804"].contains(&report.sql_state().as_str());
 
     if let Some(cause) = cause(&report, causes) {
         (finding.hint, finding.relid) = (cause.hint.clone(), cause.relid);
         // Whoever runs all statements runs this one twice, which a new key does not stand.
         let is_repeatable = !matches!(cause.code, Code::KeyNotSent | Code::NoEquality);
         finding.statement = cause.statement.clone().filter(|_| is_repeatable);
-    } else if is_about_schema(&report) {
+    } else if is_misread && subject.subscription.binary {
+        // The types may be alike by now, but a change is sent with those that it was made with.
+        let statement = subject.ask_for_text();
+        finding.hint = text!["A value was sent as another type. Run ", statement, "."];
+        finding = finding.here(statement);
+    } else if is_misread || is_about_schema(&report) {
         // All later changes of the table would fail too, so skipping one loses it for nothing.
         finding.hint = text![
             "See the server log, and remove the cause. A table here may differ from the publisher's."
@@ -53,7 +60,9 @@ fn cause<'c>(error: &Report, causes: &'c [Finding]) -> Option<&'c Finding> {
         "42809" => &[Code::MissingTable],
         "42883" => &[Code::NoEquality],
         "22P02" => &[Code::MissingEnumLabel, Code::NarrowerType],
-        "22001" | "22003" | "22026" => &[Code::NarrowerType],
+        "22001" | "22003" | "22007" | "22008" | "22026" => &[Code::NarrowerType],
+        "22021" => &[Code::BinaryMismatch],
+        "23502" => &[Code::RequiredColumn],
         "23514" => &[Code::MissingPartition],
         "23505" | "23P01" | "XX000" | "XX001" | "XX002" => &[Code::InvalidIndex],
         _ => return None,

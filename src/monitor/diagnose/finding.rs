@@ -29,6 +29,11 @@ impl Subject {
         text!["ALTER SUBSCRIPTION ", query::identifier(&self.subscription.name)]
     }
 
+    /// A statement that has values sent as text.
+    pub fn ask_for_text(&self) -> Text {
+        text![self.alter(), " SET (binary = false)"]
+    }
+
     /// A statement that sets one of its options.
     pub fn set_option(&self, option: &str, value: &str) -> Text {
         let name = query::literal(&self.subscription.name);

@@ -46,11 +46,18 @@ pub(super) fn findings(subject: &Subject, differences: Vec<Difference>) -> Vec<F
         Difference::GeneratedColumn { relid, table, column } => {
             schema::generated_column(&table, &column).about(relid)
         }
+        Difference::RequiredColumn { relid, table, column, is_in_key } => {
+            schema::required_column(&table, &column, is_in_key).about(relid)
+        }
         Difference::NarrowerType(narrower) => schema::narrower_type(subject, narrower),
+        Difference::BinaryMismatch { relid, table, column, ours, theirs } => {
+            schema::binary_mismatch(subject, &table, &column, &ours, &theirs).about(relid)
+        }
         Difference::Key(problem) => keys::finding(problem),
         Difference::Unsubscribed { tables, have_rows } => {
             unsubscribed(subject, &tables, have_rows, blocks_refresh)
         }
+        Difference::Unpublished(tables) => unpublished(subject, &tables),
         Difference::UnloggedTable { table, is_partition, has_identity } => {
             unlogged(&table, is_partition, has_identity)
         }
@@ -78,24 +85,37 @@ fn missing_publication(subject: &Subject, name: &Text) -> Finding {
     )
 }
 
+/// The problem of tables that are `what`, with the table if it is only one.
+fn get_no_rows(tables: &[(Oid, Text)], what: &str) -> (Option<Oid>, Text) {
+    let mut names =
+        Text::join(tables.iter().take(TABLES_NAMED).map(|(_, name)| name.clone()), ", ");
+    if tables.len() > TABLES_NAMED {
+        names.push(&text![" and ", tables.len() - TABLES_NAMED, " more"]);
+    }
+    match tables {
+        [(relid, _)] => (Some(*relid), text!["table ", names, " is ", what, ", and gets no rows"]),
+        _ => (None, text!["tables ", names, " are ", what, ", and get no rows"]),
+    }
+}
+
+fn unpublished(subject: &Subject, tables: &[(Oid, Text)]) -> Finding {
+    let (relid, problem) = get_no_rows(tables, "subscribed but not published");
+    let hint = text![
+        "If that is meant, run ",
+        subject.alter(),
+        " REFRESH PUBLICATION. Otherwise publish each table again, and copy it with ",
+        "parallel_apply.resync()."
+    ];
+    Finding::new(Code::TableNotPublished, Severity::Warning, problem, hint).about(relid)
+}
+
 fn unsubscribed(
     subject: &Subject,
     tables: &[(Oid, Text)],
     have_rows: bool,
     is_blocked: bool,
 ) -> Finding {
-    let mut names =
-        Text::join(tables.iter().take(TABLES_NAMED).map(|(_, name)| name.clone()), ", ");
-    if tables.len() > TABLES_NAMED {
-        names.push(&text![" and ", tables.len() - TABLES_NAMED, " more"]);
-    }
-    let (relid, problem) = match tables {
-        [(relid, _)] => (
-            Some(*relid),
-            text!["table ", names, " is published but not subscribed, and gets no rows"],
-        ),
-        _ => (None, text!["tables ", names, " are published but not subscribed, and get no rows"]),
-    };
+    let (relid, problem) = get_no_rows(tables, "published but not subscribed");
     let refresh = text![subject.alter(), " REFRESH PUBLICATION"];
     let uncopied = text![refresh, " WITH (copy_data = false)"];
     let subscription = &subject.subscription;

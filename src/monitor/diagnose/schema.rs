@@ -113,20 +113,58 @@ pub(super) fn generated_column(table: &Text, column: &Text) -> Finding {
     .shown_by(text!["\"", column, "\""])
 }
 
+pub(super) fn required_column(table: &Text, column: &Text, is_in_key: bool) -> Finding {
+    let name = identifier(column);
+    let why = " is not published, but is NOT NULL here and has no default";
+    let problem = text!["an insert stops apply, because column ", name, " of table ", table, why];
+    let alter = text!["ALTER TABLE ", table, " ALTER COLUMN ", name, " DROP NOT NULL"];
+    let finding = |hint| Finding::new(Code::RequiredColumn, Severity::Error, &problem, hint);
+    let finding = match is_in_key {
+        true => finding(text!["Drop the column, or give it a default."]),
+        false => {
+            finding(text!["Drop the column, give it a default, or run ", alter, "."]).here(alter)
+        }
+    };
+    finding.shown_by(text!["\"", column, "\""])
+}
+
+fn of_both_types(table: &Text, column: &Text, ours: &Text, theirs: &Text) -> Text {
+    let types = text![" is ", ours, " here, but ", theirs, " on the publisher, "];
+    text!["column ", identifier(column), " of table ", table, types]
+}
+
+pub(super) fn binary_mismatch(
+    subject: &Subject,
+    table: &Text,
+    column: &Text,
+    ours: &Text,
+    theirs: &Text,
+) -> Finding {
+    let effect = "so with binary = true a value stops apply, or is misread";
+    let problem = text![of_both_types(table, column, ours, theirs), effect];
+    let statement = subject.ask_for_text();
+    Finding::new(Code::BinaryMismatch, Severity::Error, problem, text!["Run ", statement, "."])
+        .here(statement)
+        .shown_by(text!["\"", column, "\""])
+}
+
 pub(super) fn narrower_type(subject: &Subject, narrower: NarrowerType) -> Finding {
     let NarrowerType { relid, table, column, ours, theirs, loss, alter, is_pinned } = narrower;
     let effect = match loss {
         Loss::Refused => "so a larger value stops apply",
         Loss::Rounded => "so a value may be rounded, or stop apply",
+        Loss::Unreadable => "so a value of another form stops apply",
     };
-    let types = text![" is ", ours, " here, but ", theirs, " on the publisher, "];
-    let problem = text!["column ", identifier(&column), " of table ", table, types, effect];
-    let mut hint = match is_pinned {
-        true => {
-            text!["Remove what depends on the column's type, such as a view, and run ", alter, "."]
+    let problem = text![of_both_types(&table, &column, &ours, &theirs), effect];
+    let obstacle = match loss {
+        _ if is_pinned => {
+            Some("Remove what depends on the column's type, such as a view, and run ")
         }
-        false => text!["Run ", alter, "."],
+        // Replication is a common way to convert such a column.
+        Loss::Unreadable => Some("Unless that is meant, run "),
+        Loss::Refused | Loss::Rounded => None,
     };
+    let mut hint = text![obstacle.unwrap_or("Run "), alter, "."];
     if loss == Loss::Rounded {
         hint.push(&text![
             " To replace values that were rounded, run ",
@@ -135,6 +173,6 @@ pub(super) fn narrower_type(subject: &Subject, narrower: NarrowerType) -> Findin
         ]);
     }
     let finding = Finding::new(Code::NarrowerType, Severity::Warning, problem, hint);
-    let finding = if is_pinned { finding } else { finding.here(alter) };
+    let finding = if obstacle.is_some() { finding } else { finding.here(alter) };
     finding.about(relid).shown_by(text!["\"", column, "\""])
 }

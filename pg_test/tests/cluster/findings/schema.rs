@@ -13,7 +13,7 @@ fn statements_bring_the_subscriber_level(publisher: Config) {
     let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
     pair.execute_on_both(
         "CREATE TYPE mood AS ENUM ('so-so', 'fine'); CREATE DOMAIN moods AS mood[];
-         CREATE TABLE item (id int PRIMARY KEY, felt moods);
+         CREATE TABLE item (id int PRIMARY KEY, felt moods, grade \"char\");
          CREATE TABLE event (id int, day date, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
          CREATE TABLE event_1 PARTITION OF event FOR VALUES FROM ('2020-01-01') TO ('2020-02-01')",
     );
@@ -214,4 +214,47 @@ fn a_partition_is_missed_under_its_root_and_a_table_under_two_phase() {
     assert_eq!(serious(subscriber), ["table_not_subscribed"]);
     let finding = column_of(subscriber, "table_not_subscribed", "problem, hint");
     assert!(finding.contains("public.n5 and 2 more") && finding.contains("two_phase"), "{finding}");
+}
+
+#[test]
+fn what_the_publisher_has_dropped_is_found() {
+    let pair = Pair::start();
+    let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
+    pair.execute_on_both(
+        r#"CREATE TABLE t (id int PRIMARY KEY, "a b" int NOT NULL, old int NOT NULL) PARTITION BY LIST (id);
+           CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t DEFAULT;
+           CREATE TABLE remade (id int PRIMARY KEY)"#,
+    );
+    subscriber.execute(
+        "CREATE DOMAIN one AS int DEFAULT 1;
+         ALTER TABLE t ADD a int NOT NULL DEFAULT 1, ADD b one NOT NULL, ADD c int;
+         ALTER TABLE remade ADD d int GENERATED ALWAYS AS IDENTITY, ADD stamp int NOT NULL;
+         CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.stamp = 1; RETURN NEW; END';
+         CREATE TRIGGER stamp BEFORE INSERT ON remade FOR EACH ROW EXECUTE FUNCTION stamp();
+         ALTER TABLE remade ENABLE REPLICA TRIGGER stamp",
+    );
+    let subscription = pair.subscription().publication("FOR TABLE t, remade").create();
+    subscriber.execute("SELECT parallel_apply.set_table_option('remade', 'triggers', 'ordered')");
+    assert_eq!(serious(subscriber), [""; 0]);
+
+    let rename = "ALTER TABLE t RENAME old TO new";
+    publisher.execute(rename);
+    assert_eq!(serious(subscriber), ["missing_column t"]);
+    subscriber.execute(rename);
+
+    publisher.execute(r#"ALTER TABLE t DROP "a b""#);
+    assert_eq!(serious(subscriber), ["required_column t on subscriber"]);
+    publisher.execute("INSERT INTO t VALUES (1, 1)");
+    subscription.wait_for_state("error");
+    let hint = column_of(subscriber, "apply_failed", "hint");
+    assert!(hint.contains("DROP NOT NULL") && !hint.contains("SKIP"), "{hint}");
+    mend_all(&subscription);
+    subscription.wait_for_catch_up();
+    assert_same_rows(publisher, subscriber, "SELECT id, new FROM t");
+    subscription.assert_applied_by_extension();
+
+    publisher.execute("DROP TABLE remade; CREATE TABLE remade (id int PRIMARY KEY)");
+    assert_eq!(serious(subscriber), ["table_not_published remade"]);
+    subscription.alter("REFRESH PUBLICATION");
+    assert_eq!(serious(subscriber), [""; 0]);
 }

@@ -1,8 +1,8 @@
 //! Columns whose types differ.
 
-use pg_test::Pair;
+use pg_test::{Pair, wait_for};
 
-use super::{column_of, mend_all};
+use super::{column_of, mend_all, serious};
 
 #[test]
 fn only_a_narrower_type_is_found() {
@@ -64,6 +64,51 @@ fn only_a_narrower_type_is_found() {
     subscription.wait_for_state("error");
     let hint = column_of(&pair.subscriber, "apply_failed", "hint");
     assert_eq!(hint, "Run ALTER TABLE public.t ALTER COLUMN c8 TYPE character varying(9).");
+    mend_all(&subscription);
+    subscription.assert_converges();
+}
+
+#[test]
+fn a_type_that_has_changed_on_the_publisher_is_found() {
+    let pair = Pair::start();
+    let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
+    pair.execute_on_both(
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE day AS (gone int, felt mood[]);
+         CREATE TYPE diary AS (page int, days day[]);
+         CREATE TABLE t (id int PRIMARY KEY, kept diary, code int, n bigint, s text, list text[])",
+    );
+    pair.execute_on_both("ALTER TYPE day DROP ATTRIBUTE gone");
+    let subscription = pair.subscription().create();
+
+    publisher.execute("ALTER TYPE mood ADD VALUE 'glad'");
+    assert_eq!(serious(subscriber), ["missing_enum_label t on subscriber"]);
+    publisher.execute("INSERT INTO t VALUES (1, ROW(1, ARRAY[ROW('{glad}')::day]))");
+    mend_all(&subscription);
+
+    let to_text = "ALTER TABLE public.t ALTER COLUMN code TYPE text";
+    publisher.execute(to_text);
+    assert_eq!(serious(subscriber), ["narrower_type t"]);
+    publisher.execute("INSERT INTO t (id, code) VALUES (2, 'x')");
+    subscription.wait_for_state("error");
+    assert!(column_of(subscriber, "apply_failed", "hint").ends_with(&format!("{to_text}.")));
+    subscriber.execute(to_text);
+    subscription.wait_for_state("applying");
+
+    publisher
+        .execute("ALTER TABLE t ALTER n TYPE int, ALTER s TYPE varchar, ALTER list TYPE varchar[]");
+    assert_eq!(serious(subscriber), [""; 0]);
+    subscription.alter("SET (binary = true)");
+    assert_eq!(column_of(subscriber, "binary_mismatch", "split_part(problem, ' ', 2)"), "n\nlist");
+    // The change may still be sent as text, until the stream has been started anew.
+    let mut id = 2;
+    wait_for("a value in binary", || {
+        id += 1;
+        publisher.execute(&format!("INSERT INTO t (id, n) VALUES ({id}, 1)"));
+        let state = subscription.status("state");
+        if state == "error" { Ok(()) } else { Err(state) }
+    });
+    let offer = column_of(subscriber, "apply_failed", "statement, hint ~ 'SKIP'");
+    assert_eq!(offer, "ALTER SUBSCRIPTION sub SET (binary = false)|f");
     mend_all(&subscription);
     subscription.assert_converges();
 }
