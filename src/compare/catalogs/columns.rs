@@ -147,6 +147,9 @@ fn compare_types(
     let brackets = if arrays > 0 { "[]" } else { "" };
     let wider = text![their_type.spelled, brackets];
     let mut alter = text!["ALTER TABLE ", table, " ALTER COLUMN ", name, " TYPE ", wider];
+    if their_type.is_string {
+        alter.push(&collation(owner, ours));
+    }
     // No other cast changes the length of such a string.
     if their_type.name.name.as_bytes() == b"bit" {
         alter.push(&text![" USING ", name, "::", wider]);
@@ -161,6 +164,18 @@ fn compare_types(
         alter,
         is_pinned: arrays > 1,
     })
+}
+
+/// The clause without which a change of its type would give a column the default collation.
+fn collation(table: &Table, column: &Column) -> Text {
+    let mut rows = query::rows(text![
+        "SELECT ' COLLATE ' || attcollation::regcollation FROM pg_attribute
+         WHERE attcollation NOT IN (0, 'default'::regcollation) AND attrelid = ",
+        table.oid.to_u32(),
+        " AND attname = ",
+        query::literal(&column.name)
+    ]);
+    rows.pop().map(|[clause]| clause).unwrap_or_default()
 }
 
 /// Views, triggers, policies, row filters, generated columns and partition keys hold on to a type.

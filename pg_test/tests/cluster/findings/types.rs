@@ -16,7 +16,7 @@ fn only_a_narrower_type_is_found() {
         ("numeric", "numeric(30, 10)"),
         ("float8", "float4"),
         ("text", "varchar(9)"),
-        ("varchar(9)", "varchar(8)"),
+        ("varchar(9)", "varchar(8) COLLATE \"C\""),
         ("char(3)", "char(2)"),
         ("bit(3)", "bit(2)"),
         ("timestamptz", "timestamptz(3)"),
@@ -63,7 +63,8 @@ fn only_a_narrower_type_is_found() {
     pair.publisher.execute("INSERT INTO t (id, c8) VALUES (1, '123456789')");
     subscription.wait_for_state("error");
     let hint = column_of(&pair.subscriber, "apply_failed", "hint");
-    assert_eq!(hint, "Run ALTER TABLE public.t ALTER COLUMN c8 TYPE character varying(9).");
+    let alter = "ALTER TABLE public.t ALTER COLUMN c8 TYPE character varying(9) COLLATE \"C\"";
+    assert_eq!(hint, format!("Run {alter}."));
     mend_all(&subscription);
     subscription.assert_converges();
 }
