@@ -114,10 +114,11 @@ fn declared() -> HashMap<Oid, Vec<Feed>> {
         "SELECT seqrelid, seqmin, seqmax, seqincrement > 0, attrelid, attname, ",
         MAY_READ,
         " FROM pg_sequence, LATERAL (
-             SELECT adrelid, adnum FROM pg_depend, LATERAL (
-                 SELECT adrelid, adnum FROM pg_attrdef WHERE oid = objid OFFSET 0) f
-             WHERE refclassid = 'pg_class'::regclass AND refobjid = seqrelid
-               AND classid = 'pg_attrdef'::regclass
+             SELECT adrelid, adnum FROM (
+                 SELECT classid, objid FROM pg_depend
+                 WHERE refclassid = 'pg_class'::regclass AND refobjid = seqrelid OFFSET 0
+             ) d, LATERAL (SELECT adrelid, adnum FROM pg_attrdef WHERE oid = objid OFFSET 0) f
+             WHERE classid = 'pg_attrdef'::regclass
              UNION ALL
              SELECT refobjid, refobjsubid::int2 FROM pg_depend
              WHERE classid = 'pg_class'::regclass AND objid = seqrelid AND deptype = 'i'

@@ -1,6 +1,6 @@
 //! The check of sequences, where it reads tables without a query.
 
-use pg_test::Pair;
+use pg_test::{Config, Pair};
 
 use super::column_of;
 
@@ -43,4 +43,22 @@ fn a_sequence_is_held_against_the_end_of_an_index_and_no_lock_is_kept() {
         subscriber.query("SELECT nextval('up'), nextval('down'), nextval('plain')"),
         "1001|-1001|1001"
     );
+}
+
+#[test]
+fn the_work_is_linear_before_the_catalogs_are_analyzed() {
+    const TABLES: usize = 200;
+    let pair = Pair::with(Config::stock(), Config::preloaded().set("autovacuum", "off"));
+    let create = |number| format!("CREATE TABLE t{number} (id serial);");
+    pair.subscriber.execute(&String::from_iter((0..TABLES).map(create)));
+    pair.publisher.execute(&create(0));
+    pair.subscription().create_disabled();
+
+    let mut session = pair.subscriber.session();
+    session.execute("BEGIN; SELECT FROM parallel_apply.findings");
+    let read = session.query(
+        "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+         WHERE indrelid = 'pg_depend'::regclass",
+    );
+    assert!(read.parse::<usize>().unwrap() < 20 * TABLES, "{read} rows of pg_depend were read");
 }
