@@ -78,7 +78,7 @@ impl Inquiry {
         }));
         differences.extend(unsubscribed(both, &matches, subscribed));
         if published.missing_publications.is_empty() {
-            differences.extend(unpublished(&matches, subscribed));
+            differences.extend(unpublished(both, &matches, subscribed));
         }
         differences.extend(left_out);
         let sends_old_rows = matches.iter().filter_map(|each| {
@@ -105,8 +105,14 @@ fn unsubscribed(
     (!tables.is_empty()).then_some(Difference::Unsubscribed { tables, have_rows })
 }
 
-fn unpublished(matches: &[Match<'_>], subscribed: &HashMap<Oid, bool>) -> Option<Difference> {
-    let published: HashSet<_> = matches.iter().filter_map(|each| Some(each.ours?.oid)).collect();
+fn unpublished(
+    both: &Both,
+    matches: &[Match<'_>],
+    subscribed: &HashMap<Oid, bool>,
+) -> Option<Difference> {
+    let targets = matches.iter().filter_map(|each| each.target());
+    let published: HashSet<_> =
+        targets.flat_map(|target| both.ours.tables.tree(target)).map(|table| table.oid).collect();
     let others = subscribed.keys().filter(|table| !published.contains(*table));
     let mut tables = Vec::from_iter(others.map(|table| (*table, catalog::spelled(*table))));
     // One that has just been dropped has no name.

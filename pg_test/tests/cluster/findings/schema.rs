@@ -257,4 +257,8 @@ fn what_the_publisher_has_dropped_is_found() {
     assert_eq!(serious(subscriber), ["table_not_published remade"]);
     subscription.alter("REFRESH PUBLICATION");
     assert_eq!(serious(subscriber), [""; 0]);
+
+    // A publisher of 13 lists both a root and its partitions, if two publications differ in this.
+    publisher.execute("ALTER PUBLICATION sub SET (publish_via_partition_root)");
+    assert_eq!(serious(subscriber), ["table_not_subscribed t"]);
 }
