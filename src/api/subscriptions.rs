@@ -62,7 +62,16 @@ fn near_match(name: &Text) -> Option<Text> {
          WHERE d.datname = current_database() ORDER BY s.subname"
     ]);
     let [_, _, wanted] = known.first()?;
-    let [closest, ..] = &known[closest_match(wanted, known.iter().map(|[_, lower, _]| lower))?];
+    let mut names = known.iter().map(|[_, lower, _]| lower);
+    // Two letters that have changed places are too many edits for a short name.
+    let letters = |name: &Text| {
+        let mut letters = name.as_bytes().to_vec();
+        letters.sort_unstable();
+        letters
+    };
+    let closest = closest_match(wanted, names.clone());
+    let [closest, ..] =
+        &known[closest.or_else(|| names.position(|name| letters(name) == letters(wanted)))?];
     // The statement's snapshot may still have one that was dropped.
     (closest != name).then(|| text!["Perhaps you meant the subscription \"", closest, "\"."])
 }

@@ -57,7 +57,9 @@ fn prepare(
     let mut session = Session::open(subscription, c"parallel_apply cutover", deadline)?;
     writers::check_truncations(&mut session, subscription)?;
     let published = obstacles::check_coverage(&mut session, subscription)?.published;
+    let applied = origin::durable_progress_of(subscription.oid);
     let start = session.flush_log()?;
+    obstacles::check_history(applied, start)?;
     let mut watch = Watch { session, reread, published, last_change: None };
 
     watch.until_applied(start, Instant::now())?;

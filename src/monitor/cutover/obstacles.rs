@@ -1,6 +1,7 @@
 //! What keeps the subscriber from having all of the publisher's rows, however long one waits.
 
 use hashbrown::HashSet;
+use pgoutput::Lsn;
 
 use crate::compare::published::{Published, PublishedTable};
 use crate::monitor::progress::{Progress, State};
@@ -69,6 +70,18 @@ pub fn check_enabled(subscription: &Subscription) -> Result<(), Failure> {
         true => Ok(()),
         false => Err(Report::unfit("the subscription is disabled").into()),
     }
+}
+
+/// Checks that the publisher's log, read later, has come as far as the origin. Otherwise any position
+/// would count as applied, while the stream passes over all that is before the origin.
+pub fn check_history(applied: Lsn, end: Lsn) -> Result<(), Failure> {
+    if applied <= end {
+        return Ok(());
+    }
+    Err(Report::unfit("the subscription is ahead of the publisher")
+        .detail(text!["It has applied up to ", applied, ", but the publisher's log ends at ", end, "."])
+        .hint("The publisher may have been restored or replaced. Compare the two with parallel_apply.verify().")
+        .into())
 }
 
 /// Checks that apply is getting anywhere.

@@ -39,6 +39,7 @@ fn a_name_that_is_not_found_gets_the_near_match_or_its_database() {
         ("order_lines", "Order_Lines"),
         ("ORDER_LINE", "Order_Lines"),
         ("X", "x"),
+        ("SERDRO", "orders"),
         ("it's \\ odd", "it's \\ \"odd\""),
     ] {
         assert_eq!(hint(given), format!("Perhaps you meant the subscription \"{meant}\"."));

@@ -121,6 +121,14 @@ fn a_gap_in_what_is_applied_is_named() {
     let warnings = subscriber.notices(CUTOVER);
     let details: Vec<_> = warnings.iter().map(|warning| warning.detail().unwrap()).collect();
     assert_eq!(details, [r#"These may lack changes: public."La'te"."#]);
+
+    // As after the publisher is restored from a backup.
+    subscription.disable();
+    subscriber.wait_until(
+        "SELECT pg_replication_origin_advance('pg_' || oid, 'F/0') IS NOT NULL FROM pg_subscription",
+    );
+    subscription.enable();
+    refused_after("", UNFIT, "ahead of the publisher");
 }
 
 #[test]
