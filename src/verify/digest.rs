@@ -140,32 +140,36 @@ impl Digest {
         let (mut terms, mut rest) = (vec![text!["0::int8"]], Vec::new());
         for reading in readings {
             let value = &reading.values[side as usize];
-            let term = match reading.form {
-                Form::Integer => hash_integer(value, place(terms.len())),
-                Form::Padded if self.common_encoding.is_none() => {
-                    text!["hashbpcharextended(", value, " COLLATE \"C\", ", place(terms.len()), ")"]
-                }
-                // The cast takes off any padding.
-                Form::Text | Form::Padded => {
-                    self.hash_text(&text!["(", value, ")::text"], place(terms.len()))
-                }
-                Form::Hashable if self.common_encoding.is_none() => {
-                    hash_any(value, place(terms.len()))
-                }
-                Form::Sendable(kind) if self.common_encoding.is_none() => {
-                    hash_any(&text![kind, "_send(", value, ")"], place(terms.len()))
-                }
-                Form::Hashable | Form::Sendable(_) | Form::Printed | Form::Doubtful => {
-                    rest.push(value.clone());
-                    continue;
-                }
-            };
-            terms.push(text!["coalesce(", term, ", 0)"]);
+            match self.hash_alone(reading.form, value, place(terms.len())) {
+                Some(term) => terms.push(text!["coalesce(", term, ", 0)"]),
+                None => rest.push(value.clone()),
+            }
         }
         if !rest.is_empty() {
             terms.push(self.hash_text(&text!["ROW(", Text::join(rest, ", "), ")::text"], place(0)));
         }
         text!["(", Text::join(terms, " # "), ")"]
+    }
+
+    /// `None` for a value that is hashed with the others of its kind, as a printed row.
+    fn hash_alone(&self, form: Form, value: &Text, place: u32) -> Option<Text> {
+        let is_native = self.common_encoding.is_none();
+        Some(match form {
+            Form::Integer => hash_integer(value, place),
+            Form::Padded if is_native => {
+                text!["hashbpcharextended(", value, " COLLATE \"C\", ", place, ")"]
+            }
+            // The cast takes off any padding.
+            Form::Text | Form::Padded => self.hash_text(&text!["(", value, ")::text"], place),
+            Form::Uuid if is_native => text!["uuid_hash_extended(", value, ", ", place, ")"],
+            Form::Hashable if is_native => hash_any(value, place),
+            Form::Sendable(kind) if is_native => {
+                hash_any(&text![kind, "_send(", value, ")"], place)
+            }
+            Form::Uuid | Form::Hashable | Form::Sendable(_) | Form::Printed | Form::Doubtful => {
+                return None;
+            }
+        })
     }
 
     fn hash_text(&self, value: &Text, place: u32) -> Text {

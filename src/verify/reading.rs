@@ -19,7 +19,7 @@ const UNSTEADY_OUTPUT: &[&str] = &["timestamptz", "tstzmultirange", "bytea", "mo
 const SORTED_INSIDE: &[&str] = &["jsonb", "tsvector"];
 
 /// The function of `numeric` ignores the sign, and those of others what equality ignores.
-const HASHABLE: &[&str] = &["bool", "bytea", "date", "uuid"];
+const HASHABLE: &[&str] = &["bool", "bytea", "date"];
 
 /// Their own functions would fold these into 32 bits.
 const SENDABLE: [&str; 3] = ["time", "timestamp", "timestamptz"];
@@ -36,6 +36,8 @@ pub enum Form {
     Padded,
     /// A type whose own hash function tells any two values apart, and is faster than printing them.
     Hashable,
+    /// The same, with a function that SQL can call in all versions.
+    Uuid,
     /// A type of this name, whose binary form is hashed.
     Sendable(&'static str),
     /// Any other type, which is compared as it is printed.
@@ -121,6 +123,7 @@ fn convert(column: &Text, remote: &[Part], local: &[Part]) -> Option<(Form, [Tex
 fn form_of(part: &Part) -> Form {
     match SENDABLE.into_iter().find(|kind| part.is(&[kind])) {
         Some(kind) => Form::Sendable(kind),
+        _ if part.is(&["uuid"]) => Form::Uuid,
         _ if part.is(HASHABLE) => Form::Hashable,
         _ if part.is(NUMBERS) || part.is(&["json", "jsonb"]) => Form::Text,
         _ => Form::Printed,

@@ -50,6 +50,9 @@ fn with_copy<T>(lab: &Lab, tables: &str, rows: &str, body: impl FnOnce(&Subscrip
     subscription.enable();
     subscription.wait_for_sync();
     to.execute("VACUUM");
+    for server in [&from, &to] {
+        server.execute("CHECKPOINT");
+    }
     let result = body(&subscription);
     subscription.remove();
     lab.publisher.drop_database(DATABASE);
