@@ -102,13 +102,15 @@ mod tests {
     #[test]
     fn a_run_of_one_section_leaves_the_other_with_its_conditions_and_plots() {
         let (docs, read) = docs_of_one_run();
-        let [begin, _] = markers(Section::Copy);
+        let [begin, end] = markers(Section::Copy);
         let (page, headline) = (read("performance.md"), read(plot::HEADLINE));
 
         write(&results(&all(), "second machine", 3.0), &[Section::Copy], docs.path()).unwrap();
 
         let new_page = read("performance.md");
-        let (apply, copy) = new_page.split_once(begin).unwrap();
+        let (apply, rest) = new_page.split_once(begin).unwrap();
+        let (copy, later) = rest.split_once(end).unwrap();
+        assert_eq!(later, page.split_once(end).unwrap().1);
         assert_eq!(apply, page.split_once(begin).unwrap().0);
         assert!(copy.contains("second machine") && !copy.contains("7.00x"), "{copy}");
         assert_eq!(read(plot::HEADLINE), headline);
