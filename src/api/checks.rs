@@ -1,7 +1,7 @@
 //! What several functions demand before they do anything.
 
-use crate::pg::SqlState;
 use crate::pg::error::Report;
+use crate::pg::{SqlState, xact};
 use crate::shared::registry;
 
 pub(super) fn preload_problem() -> Option<Report> {
@@ -16,6 +16,14 @@ pub(super) fn preload_problem() -> Option<Report> {
 pub(super) fn require_preloaded() {
     if let Some(problem) = preload_problem() {
         problem.raise();
+    }
+}
+
+pub(super) fn require_primary(function: &str) {
+    if xact::is_in_recovery() {
+        Report::unfit("recovery is in progress")
+            .hint(format!("Call parallel_apply.{function}() on the primary."))
+            .raise();
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use pgoutput::Lsn;
 
-use super::checks::{require_preloaded, required};
+use super::checks::{require_preloaded, require_primary, required};
 use super::subscriptions;
 use crate::compare::sequences::{self, Plan, Synced};
 use crate::monitor::cutover;
@@ -12,7 +12,7 @@ use crate::monitor::progress::has_reached;
 use crate::pg::error::Report;
 use crate::pg::function::{Call, sql_function};
 use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{SqlState, context, invalidation, privilege, xact};
+use crate::pg::{SqlState, context, invalidation, privilege};
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -22,11 +22,7 @@ fn wait_for_lsn(call: &mut Call) -> bool {
     require_preloaded();
     let subscription = subscriptions::named(&required(call.text(0), "subscription"));
     let (target, timeout) = (required(call.lsn(1), "lsn"), required(call.duration(2), "timeout"));
-    if xact::is_in_recovery() {
-        Report::unfit("recovery is in progress")
-            .hint("Call parallel_apply.wait_for_lsn() on the primary.")
-            .raise();
-    }
+    require_primary("wait_for_lsn");
     let began = Instant::now();
     loop {
         invalidation::accept();

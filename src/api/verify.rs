@@ -1,11 +1,9 @@
 //! `verify`.
 
-use super::checks::{require_preloaded, required};
+use super::checks::{require_preloaded, require_primary, required};
 use super::subscriptions;
-use crate::pg::error::Report;
 use crate::pg::function::{Call, Rows, sql_function};
 use crate::pg::text::{Text, text};
-use crate::pg::xact;
 use crate::verify::{self, Comparison, Difference, Kind, Outcome, Verdict};
 
 sql_function!(parallel_apply_verify, verify);
@@ -15,11 +13,7 @@ fn verify(call: &mut Call) {
     let subscription = subscriptions::owned(&required(call.text(0), "subscription"));
     let tables =
         call.relations(1).map(|tables| required(Option::<Vec<_>>::from_iter(tables), "tables"));
-    if xact::is_in_recovery() {
-        Report::unfit("recovery is in progress")
-            .hint("Call parallel_apply.verify() on the primary.")
-            .raise();
-    }
+    require_primary("verify");
     let mut rows = call.rows();
     verify::run(&subscription, tables.as_deref(), |outcome| push(&mut rows, outcome));
 }

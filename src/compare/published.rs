@@ -2,14 +2,15 @@
 
 use hashbrown::{HashMap, HashSet};
 
+use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, catalog};
+use crate::pg::{Oid, SqlState, catalog};
 use crate::publisher::session::{Failure, Session};
 
 /// The first version with row filters and column lists.
-const FIRST_WITH_FILTERS: i32 = 15;
+pub(super) const FIRST_WITH_FILTERS: i32 = 15;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Operations {
@@ -50,12 +51,12 @@ impl PublishedTable {
 
     /// The relation that has its name here, of whatever kind. It is not locked.
     pub fn local(&self) -> Option<Oid> {
-        find(&self.schema, &self.table)
+        catalog::find_relation(&self.schema, &self.table)
     }
 
     /// The same for the table at the top, if it is a partition.
     pub fn local_root(&self) -> Option<Oid> {
-        find(&self.root[0], &self.root[1])
+        catalog::find_relation(&self.root[0], &self.root[1])
     }
 
     /// Whether inserts, updates and deletes are each sent for all the rows that [`filter`](Self::filter)
@@ -83,10 +84,6 @@ impl PublishedTable {
     }
 }
 
-fn find(schema: &Text, table: &Text) -> Option<Oid> {
-    catalog::find_table(catalog::find_namespace(&schema.to_c_string())?, &table.to_c_string())
-}
-
 pub struct Published {
     /// By schema and name.
     pub tables: Vec<PublishedTable>,
@@ -95,9 +92,16 @@ pub struct Published {
 }
 
 impl Published {
+    /// The tables, for a caller that cannot do without any of the publications.
+    pub fn into_all_tables(self) -> Result<Vec<PublishedTable>, Failure> {
+        let Some(name) = self.missing_publications.first() else { return Ok(self.tables) };
+        let message = text!["publication \"", name, "\" does not exist on the publisher"];
+        Err(Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message).into())
+    }
+
     /// Printing a row filter waits for a lock on its table.
     pub fn read(session: &mut Session, subscription: &Subscription) -> Result<Self, Failure> {
-        let names = Text::join(subscription.publications().map(|name| query::literal(&name)), ", ");
+        let names = subscription.publication_list();
         let missing = session.rows::<1>(text![
             "SELECT name FROM unnest(ARRAY[",
             names,

@@ -8,7 +8,7 @@ use crate::pg::query::{self, is_true};
 use crate::pg::resync::{self, Locked};
 use crate::pg::subscription::{Readiness, Subscription, TableSync};
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, SqlState, fresh, privilege};
+use crate::pg::{Oid, fresh, privilege};
 use crate::publisher::session::{Failure, Session, invalid_answer};
 
 /// The subscription is locked meanwhile, so a silent publisher must not be waited for.
@@ -150,12 +150,8 @@ impl Hazard {
 fn check_publisher(subscription: &Subscription, table: Oid) -> Result<(), Failure> {
     let deadline = Some(Instant::now() + PUBLISHER_TIMEOUT);
     let mut session = Session::open(subscription, c"parallel_apply resync", deadline)?;
-    let published = Published::read(&mut session, subscription)?;
-    if let Some(name) = published.missing_publications.first() {
-        let message = text!["publication \"", name, "\" does not exist on the publisher"];
-        return Err(Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message).into());
-    }
-    let source = published.tables.iter().find(|source| source.local() == Some(table));
+    let tables = Published::read(&mut session, subscription)?.into_all_tables()?;
+    let source = tables.iter().find(|source| source.local() == Some(table));
     let source = source.ok_or_else(|| Report::unfit("the publisher does not publish it"))?;
 
     let stored = fresh::rows::<1>(text![

@@ -6,7 +6,7 @@ use crate::pg::SqlState;
 use crate::pg::copy::sync_worker::SyncWorker;
 use crate::pg::error::Report;
 use crate::pg::process::{self, ExitStage};
-use crate::pg::text::{Text, text};
+use crate::pg::text::{Text, split_first, text};
 use crate::shared::copies::{CopyRecord, CopyStatus, Limit, Stage};
 
 /// Parts are read side by side, so one bad row does not end each attempt after the same number.
@@ -55,14 +55,11 @@ fn watch_exit(worker: SyncWorker) {
 
 /// The column of `COPY table, line 1, column name: "value"`, which ends the CONTEXT of a bad value.
 fn column_in(context: &[u8]) -> Option<Text> {
-    let after = |bytes: &[u8], mark: &[u8]| {
-        bytes.windows(mark.len()).position(|part| part == mark).map(|start| start + mark.len())
-    };
-    let rest = &context[after(context, b"COPY ")?..];
-    let rest = &rest[after(rest, b", line ")?..];
+    let (_, rest) = split_first(context, "COPY ")?;
+    let (_, rest) = split_first(rest, ", line ")?;
     let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let rest = rest[digits..].strip_prefix(b", column ")?;
-    Some(text![rest[..after(rest, b": ").map_or(rest.len(), |end| end - 2)]])
+    Some(text![split_first(rest, ": ").map_or(rest, |(column, _)| column)])
 }
 
 fn record() -> &'static CopyRecord {

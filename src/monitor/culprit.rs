@@ -27,8 +27,7 @@ impl Table {
         if schema.len().max(name.len()) > NAME_BYTES {
             return None;
         }
-        let namespace = catalog::find_namespace(&text![schema].to_c_string())?;
-        let relid = catalog::find_table(namespace, &text![name].to_c_string())?;
+        let relid = catalog::find_relation(&text![schema], &text![name])?;
         Some(Self { relid, name: text![schema, ".", name] })
     }
 

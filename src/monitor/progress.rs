@@ -112,7 +112,8 @@ impl Progress {
         Self { slot, state, reason, is_stock, last_error, failing, status }
     }
 
-    fn failure(&self) -> Option<LastError> {
+    /// The last error, if apply has yet to get past it.
+    pub fn failure(&self) -> Option<LastError> {
         self.last_error.filter(|_| self.failing)
     }
 }
@@ -150,12 +151,18 @@ fn why_stock(settings: &Settings, is_running: bool) -> &'static str {
 /// The error's primary message, unless it may quote a value that the current user must not see.
 pub fn error_message(subscription: &Subscription, error: &Report) -> Text {
     let state = error.sql_state();
-    if CLASSES_WITHOUT_DATA.iter().any(|class| state.starts_with(class))
-        || privilege::owns_subscription(subscription.oid)
-    {
+    match CLASSES_WITHOUT_DATA.iter().any(|class| state.starts_with(class)) {
+        true => error.message.clone(),
+        false => message_for_owner(subscription, error),
+    }
+}
+
+/// The error's primary message for the subscription's owner, and its SQLSTATE for all others.
+pub fn message_for_owner(subscription: &Subscription, error: &Report) -> Text {
+    if privilege::owns_subscription(subscription.oid) {
         return error.message.clone();
     }
-    text!["error ", state, ", whose message is shown only to the subscription's owner"]
+    text!["error ", error.sql_state(), ", whose message is shown only to the subscription's owner"]
 }
 
 /// The apply worker's row of `pg_stat_subscription`.

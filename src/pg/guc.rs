@@ -65,6 +65,15 @@ pub fn is_unset(name: &str) -> bool {
     guc.is_none_or(|guc| guc.source == sys::GucSource::PGC_S_DEFAULT)
 }
 
+/// Sets a GUC until the present level of settings ends, or puts the configured value back.
+pub(super) fn set_for_level(name: &CStr, value: Option<&CStr>) {
+    let (name, value) = (name.as_ptr(), value.map_or(std::ptr::null(), CStr::as_ptr));
+    let (context, source) = (sys::GucContext::PGC_USERSET, sys::GucSource::PGC_S_SESSION);
+    let action = sys::GucAction::GUC_ACTION_SAVE;
+    // SAFETY: both strings are copied, and a value that is null resets the setting.
+    unsafe { sys::set_config_option(name, value, context, source, action, true, 0, false) };
+}
+
 pub fn max_worker_processes() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::max_worker_processes as usize }

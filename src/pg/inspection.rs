@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use super::error::Report;
-use super::{Oid, subtransaction, sys};
+use super::{Oid, guc, subtransaction, sys};
 
 /// A subtransaction that is going to be rolled back.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub fn inspect<T>(body: impl FnOnce(Inspection<'_>) -> T) -> Result<T, Box<Repor
 
 impl<'i> Inspection<'i> {
     pub fn set(self, name: &CStr, value: &CStr) {
-        subtransaction::set(name, Some(value));
+        guc::set_for_level(name, Some(value));
     }
 
     /// Goes on as the owner of a table, as apply does. The user must be able to `SET ROLE` to that.

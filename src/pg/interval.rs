@@ -1,7 +1,7 @@
 //! Intervals, as a number of microseconds. A month is 30 days.
 
 use super::text::Text;
-use super::{Oid, sys};
+use super::{Oid, guc, sys};
 
 /// # Safety
 /// `value` is an interval.
@@ -19,14 +19,11 @@ pub fn parse(text: &Text) -> Option<i128> {
         ..sys::ErrorSaveContext::default()
     };
     let (mut input, mut value) = (sys::FmgrInfo::default(), sys::Datum::null());
-    let (context, source) = (sys::GucContext::PGC_USERSET, sys::GucSource::PGC_S_SESSION);
-    let (name, style) = (c"IntervalStyle".as_ptr(), c"postgres".as_ptr());
-    let action = sys::GucAction::GUC_ACTION_SAVE;
     // SAFETY: the input function only reads the text, and returns an interval unless it says no.
     // After an error it is the abort that ends the level of settings.
     unsafe {
         let level = sys::NewGUCNestLevel();
-        sys::set_config_option(name, style, context, source, action, true, 0, false);
+        guc::set_for_level(c"IntervalStyle", Some(c"postgres"));
         sys::fmgr_info(sys::F_INTERVAL_IN.into(), &mut input);
         let (text, errors) = (text.as_ptr().cast_mut(), (&raw mut errors).cast());
         let is_valid =

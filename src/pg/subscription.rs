@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::context::Memory;
 use super::process::Pid;
 use super::text::{Text, text};
-use super::{Oid, compat, list, sys, xact};
+use super::{Oid, compat, list, query, sys, xact};
 
 /// A copy of a row of `pg_subscription`.
 #[derive(Clone, Debug)]
@@ -123,8 +123,12 @@ impl Subscription {
         }
     }
 
-    pub fn publications(&self) -> impl Iterator<Item = Text> {
-        self.publications.iter().map(|name| text![name.as_c_str()])
+    /// The names of its publications, as a list of SQL strings.
+    pub fn publication_list(&self) -> Text {
+        Text::join(
+            self.publications.iter().map(|name| query::literal(&text![name.as_c_str()])),
+            ", ",
+        )
     }
 
     /// Differs after any change for which stock apply would reconnect.

@@ -1,11 +1,10 @@
 //! Steps that may fail without ending their transaction.
 
-use std::ffi::CStr;
 use std::time::Duration;
 
 use super::error::{self, Report};
 use super::text::text;
-use super::{context, sys, xact};
+use super::{context, guc, sys, xact};
 
 /// Runs `body` in a subtransaction. It must change nothing of Rust's that outlasts it.
 pub(super) fn attempt(body: impl FnOnce()) -> Result<(), Box<Report>> {
@@ -38,18 +37,10 @@ fn run<T>(may_commit: bool, body: impl FnOnce() -> T) -> Result<T, Box<Report>> 
     }
 }
 
+/// Sets it for the rest of an [`attempt`], or puts the configured one back.
 pub(super) fn set_lock_timeout(timeout: Option<Duration>) {
     let millis = timeout.map(|timeout| text![timeout.as_millis().max(1).to_string()].to_c_string());
-    set(c"lock_timeout", millis.as_deref());
-}
-
-/// Sets a GUC for the rest of an [`attempt`], or puts the configured value back.
-pub(super) fn set(name: &CStr, value: Option<&CStr>) {
-    let (name, value) = (name.as_ptr(), value.map_or(std::ptr::null(), CStr::as_ptr));
-    let (context, source) = (sys::GucContext::PGC_USERSET, sys::GucSource::PGC_S_SESSION);
-    let action = sys::GucAction::GUC_ACTION_SAVE;
-    // SAFETY: both strings are copied, and a value that is null resets the setting.
-    unsafe { sys::set_config_option(name, value, context, source, action, true, 0, false) };
+    guc::set_for_level(c"lock_timeout", millis.as_deref());
 }
 
 /// Runs `body` as a statement of its own.

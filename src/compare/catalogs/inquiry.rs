@@ -12,8 +12,8 @@ use super::tables::Identity;
 use super::{columns, keys, left_out, missing, required};
 use crate::compare::published::Published;
 use crate::pg::subscription::Subscription;
-use crate::pg::text::{Text, text};
-use crate::pg::{Oid, catalog, query};
+use crate::pg::text::text;
+use crate::pg::{Oid, catalog};
 use crate::publisher::session::{Failure, Session};
 
 /// The first version that can send values in binary.
@@ -36,7 +36,7 @@ impl Inquiry {
                              pg_largeobject_metadata LIMIT 0;
                  SELECT FROM (SELECT count(*) FROM (SELECT pg_get_publication_tables(pubname::text)
                               FROM pg_publication WHERE pubname IN (",
-                publications(subscription),
+                subscription.publication_list(),
                 ") OFFSET 0) listed OFFSET 0) counted"
             ])?;
             Ok(session)
@@ -60,7 +60,7 @@ impl Inquiry {
             Some(Match { published, theirs, ours: both.here(theirs) })
         }));
 
-        let (names, mut needs) = (publications(subscription), Needs::new(both));
+        let (names, mut needs) = (subscription.publication_list(), Needs::new(both));
         let is_copied = |table| subscribed.get(&table) == Some(&true);
         let tables = missing::find(session, both, &matches, &mut needs)?;
         let is_binary = subscription.binary && session.major_version() >= FIRST_WITH_BINARY;
@@ -86,10 +86,6 @@ impl Inquiry {
         });
         Ok(Comparison { differences, sends_old_rows: sends_old_rows.collect() })
     }
-}
-
-fn publications(subscription: &Subscription) -> Text {
-    Text::join(subscription.publications().map(|name| query::literal(&name)), ", ")
 }
 
 fn unsubscribed(

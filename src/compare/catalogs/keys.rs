@@ -6,13 +6,11 @@ use super::both::{Both, Match};
 use super::difference::{Difference, KeyFault, KeyProblem, Mend};
 use super::side::Side;
 use super::tables::{Column, Identity, Table};
+use crate::compare::published::FIRST_WITH_FILTERS;
 use crate::pg::query::{self, identifier};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog};
 use crate::publisher::session::{Failure, Session};
-
-/// The first version with row filters.
-const FIRST_WITH_FILTERS: i32 = 15;
 
 /// The first version that wants the generated columns of a replica identity to be published.
 const FIRST_TO_SEND_GENERATED: i32 = 18;

@@ -48,19 +48,15 @@ impl Name {
 
     /// The relation that has this name here, of whatever kind.
     pub fn relation_here(&self) -> Option<Oid> {
-        catalog::find_table(self.schema_here()?, &self.name.to_c_string())
+        catalog::find_relation(&self.schema, &self.name)
     }
 
     /// What must come before a statement that creates the object here.
     pub(super) fn prelude(&self) -> Text {
-        match self.schema_here() {
+        match catalog::find_namespace(&self.schema.to_c_string()) {
             Some(_) => Text::default(),
             None => text!["CREATE SCHEMA IF NOT EXISTS ", query::identifier(&self.schema), "; "],
         }
-    }
-
-    fn schema_here(&self) -> Option<Oid> {
-        catalog::find_namespace(&self.schema.to_c_string())
     }
 }
 

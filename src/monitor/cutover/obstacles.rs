@@ -26,11 +26,7 @@ pub fn check_coverage(
     session: &mut Session,
     subscription: &Subscription,
 ) -> Result<Coverage, Failure> {
-    let Published { tables, missing_publications } = Published::read(session, subscription)?;
-    if let Some(name) = missing_publications.first() {
-        let message = text!["publication \"", name, "\" does not exist on the publisher"];
-        return Err(Report::new(SqlState::ERRCODE_UNDEFINED_OBJECT, message).into());
-    }
+    let tables = Published::read(session, subscription)?.into_all_tables()?;
     let rows = fresh::rows::<3>(text![
         "SELECT srrelid, srrelid::regclass, srsubstate = 'r' FROM pg_subscription_rel
          WHERE srsubid = ",
@@ -87,7 +83,7 @@ pub fn check_history(applied: Lsn, end: Lsn) -> Result<(), Failure> {
 /// Checks that apply is getting anywhere.
 pub fn check_apply(subscription: &Subscription) -> Result<(), Failure> {
     let progress = Progress::of(subscription, &Settings::load(subscription.oid));
-    let (message, reason) = match progress.last_error.filter(|_| progress.failing) {
+    let (message, reason) = match progress.failure() {
         Some(error) => ("apply is failing", error.report.get().message),
         None if progress.state == State::Waiting => ("nothing is being applied", progress.reason),
         None => return Ok(()),

@@ -36,8 +36,7 @@ pub fn check_truncations(
     subscription: &Subscription,
 ) -> Result<(), Failure> {
     check_for(session, |[_, schema, table, truncates, ..]| {
-        let schema = catalog::find_namespace(&schema.to_c_string());
-        let local = schema.and_then(|schema| catalog::find_table(schema, &table.to_c_string()));
+        let local = catalog::find_relation(schema, table);
         is_true(truncates)
             && local.is_some_and(|local| Readiness::of(subscription.oid, local) == Readiness::Ready)
     })

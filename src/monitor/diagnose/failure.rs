@@ -12,7 +12,7 @@ pub(super) fn finding(
     progress: &Progress,
     causes: &[Finding],
 ) -> Option<Finding> {
-    let error = progress.last_error.filter(|_| progress.failing)?;
+    let error = progress.failure()?;
     let report = error.report.get();
     let problem = text!["apply has failed: ", progress.reason];
     let hint = "See the server log, and remove the cause.";

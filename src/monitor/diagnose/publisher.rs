@@ -4,23 +4,17 @@ use super::code::Code;
 use super::finding::{Finding, Severity, Subject};
 use super::{keys, schema};
 use crate::compare::catalogs::{Difference, Name};
+use crate::monitor::progress::message_for_owner;
+use crate::pg::Oid;
 use crate::pg::error::Report;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, privilege, query};
 
 /// One refresh mends any number of tables.
 const TABLES_NAMED: usize = 5;
 
 pub(super) fn unanswered(subject: &Subject, failure: &Report) -> Finding {
     // The messages of libpq quote parts of the connection string.
-    let reason = match privilege::owns_subscription(subject.subscription.oid) {
-        true => failure.message.clone(),
-        false => text![
-            "error ",
-            failure.sql_state(),
-            ", whose message is shown only to the subscription's owner"
-        ],
-    };
+    let reason = message_for_owner(&subject.subscription, failure);
     Finding::new(
         Code::PublisherUnreachable,
         Severity::Warning,
@@ -124,7 +118,7 @@ fn unsubscribed(
         finding(text!["Mend the missing tables and publications, and then run ", refresh, "."])
     } else if !subscription.enabled {
         finding(text!["Enable the subscription, and then run ", refresh, "."])
-    } else if subscription.two_phase && is_two_phase_in_force(subscription.oid) {
+    } else if subscription.two_phase && !subscription.two_phase_is_pending {
         finding(text![
             "With two_phase no table can be copied. Stop the writes to them, copy their rows ",
             "yourself, and run ",
@@ -151,12 +145,6 @@ fn unsubscribed(
         finding(text!["Run ", refresh, "."]).here(&refresh)
     };
     finding.about(relid)
-}
-
-/// It is only pending until the first tables are ready.
-fn is_two_phase_in_force(subscription: Oid) -> bool {
-    let sql = "SELECT FROM pg_subscription WHERE subtwophasestate = 'e' AND oid = ";
-    !query::rows::<0>(text![sql, subscription.to_u32()]).is_empty()
 }
 
 fn unlogged(table: &Name, is_partition: bool, has_identity: bool) -> Finding {

@@ -21,6 +21,11 @@ pub fn find_table(namespace: Oid, name: &CStr) -> Option<Oid> {
     (relid != Oid::INVALID).then_some(relid)
 }
 
+/// Finds a relation of any kind by its schema and name, without locking it.
+pub fn find_relation(schema: &Text, name: &Text) -> Option<Oid> {
+    find_table(find_namespace(&schema.to_c_string())?, &name.to_c_string())
+}
+
 /// A relation's name with its schema, as SQL must spell it. Empty if it is gone.
 pub fn spelled(relid: Oid) -> Text {
     xact::assert_open();
