@@ -10,10 +10,25 @@ use super::text::{NAME_BYTES, Text, text};
 use super::{Oid, sys};
 
 const SQL_ASCII: c_int = sys::pg_enc::PG_SQL_ASCII as c_int;
+const UTF8: c_int = sys::pg_enc::PG_UTF8 as c_int;
 
 /// `text`, with `\xNN` for each byte that cannot be sent.
 pub fn sendable(text: &Text) -> Text {
     escape(text, "\\x")
+}
+
+/// Whether `bytes` can be text in this database.
+pub fn is_valid(bytes: &[u8]) -> bool {
+    // SAFETY: the function reads no more than the length that it is given.
+    unsafe { sys::pg_verifymbstr(bytes.as_ptr().cast(), bytes.len() as c_int, true) }
+}
+
+/// Raises an error for a character that the database's encoding lacks.
+pub fn from_utf8(string: &str) -> Text {
+    let string = text![string].to_c_string();
+    let len = string.count_bytes() as c_int;
+    // SAFETY: the result is a C string, which may be `string` itself.
+    unsafe { Text::from_ptr(sys::pg_any_to_server(string.as_ptr(), len, UTF8)) }
 }
 
 /// What to give the input function of a type in place of `literal`. `None` is NULL.

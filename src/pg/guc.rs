@@ -74,6 +74,17 @@ pub(super) fn set_for_level(name: &CStr, value: Option<&CStr>) {
     unsafe { sys::set_config_option(name, value, context, source, action, true, 0, false) };
 }
 
+/// Runs `body` at a level of settings of its own. After an error it is the abort that ends that.
+pub(super) fn within_level<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: neither takes a pointer, and the level is the innermost.
+    unsafe {
+        let level = sys::NewGUCNestLevel();
+        let result = body();
+        sys::AtEOXact_GUC(false, level);
+        result
+    }
+}
+
 pub fn max_worker_processes() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::max_worker_processes as usize }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pgoutput::Timestamp;
 
 use super::process::{Pid, Process};
-use super::{Oid, context, sys};
+use super::{Oid, context, sys, xact};
 
 /// Whether the process waits for a heavyweight lock. It takes no lock to tell, and may be stale.
 pub fn is_blocked(process: Process) -> bool {
@@ -78,6 +78,13 @@ pub(super) fn has_blocked_holder(relation: Oid) -> bool {
 pub fn lead_group() {
     // SAFETY: takes no pointers.
     unsafe { sys::BecomeLockGroupLeader() };
+}
+
+/// Takes the lock of a statement that writes rows, until the transaction ends.
+pub fn lock_for_writing(table: Oid) {
+    xact::assert_open();
+    // SAFETY: takes no pointers.
+    unsafe { sys::LockRelationOid(table, sys::RowExclusiveLock as i32) };
 }
 
 pub fn deadlock_timeout() -> Duration {

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use super::error::Report;
 use super::text::{Text, text};
-use super::{Oid, SqlState, catalog, label, list, sys, xact};
+use super::{Oid, SqlState, catalog, guc, label, list, sys, xact};
 
 pub fn owns_subscription(subscription: Oid) -> bool {
     xact::assert_open();
@@ -107,6 +107,47 @@ fn has_select(relation: Oid) -> bool {
     let result =
         unsafe { sys::pg_class_aclcheck_ext(relation, sys::GetUserId(), mode, &mut is_missing) };
     result == sys::AclResult::ACLCHECK_OK
+}
+
+/// Whether `role` inherits the privileges of `other`.
+pub fn has_privileges_of(role: Oid, other: Oid) -> bool {
+    xact::assert_open();
+    // SAFETY: takes no pointers.
+    unsafe { sys::has_privs_of_role(role, other) }
+}
+
+/// Whether `role` may read, insert and update any row of a table.
+pub fn may_keep_rows_in(table: Oid, role: Oid) -> bool {
+    xact::assert_open();
+    // SAFETY: the first function writes only the flag, and the second takes no pointers.
+    unsafe {
+        [sys::ACL_SELECT, sys::ACL_INSERT, sys::ACL_UPDATE].into_iter().all(|mode| {
+            sys::pg_class_aclcheck_ext(table, role, mode.into(), &mut false)
+                == sys::AclResult::ACLCHECK_OK
+        }) && sys::check_enable_rls(table, role, true)
+            != sys::CheckEnableRlsResult::RLS_ENABLED as i32
+    }
+}
+
+/// Runs `body` as `role`, whoever the user is. No code that it runs can leave that role, or leave a
+/// setting behind.
+pub fn as_role<T>(role: Oid, body: impl FnOnce() -> T) -> T {
+    xact::assert_open();
+    let (mut user, mut flags) = (Oid::INVALID, 0);
+    // SAFETY: the first function writes only its results. After an error the abort puts all back.
+    unsafe {
+        sys::GetUserIdAndSecContext(&mut user, &mut flags);
+        sys::SetUserIdAndSecContext(role, flags | sys::SECURITY_RESTRICTED_OPERATION as i32);
+        let result = guc::within_level(body);
+        sys::SetUserIdAndSecContext(user, flags);
+        result
+    }
+}
+
+pub fn role_name(role: Oid) -> Text {
+    xact::assert_open();
+    // SAFETY: the result is null or a C string.
+    unsafe { Text::from_ptr(sys::GetUserNameFromId(role, true)) }
 }
 
 /// Raises an error in a read-only transaction, and so on a standby.

@@ -14,7 +14,7 @@ use crate::pg::text::{Text, text};
 /// Returns the settings that result. The caller must own the subscription, and have locked its label.
 pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)) -> Settings {
     let old = stored(subscription.oid);
-    let mut new = old;
+    let mut new = old.clone();
     edit(&mut new);
     label::require_privileges(&old, &new);
     // A problem that was there before must not stand in the way of the steps that mend it.
@@ -41,7 +41,7 @@ pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)
 
 /// Adds whatever else would be refused next, with the remedies in the order in which to use them.
 fn with_all_others(problem: Report, subscription: &Subscription, options: &Options) -> Report {
-    let mut completed = *options;
+    let mut completed = options.clone();
     if options.conflict_resolution == Some(Resolution::LastUpdateWins) {
         completed.retain_dead_tuples = Some(true);
     }
@@ -61,7 +61,8 @@ fn with_all_others(problem: Report, subscription: &Subscription, options: &Optio
 
 fn problems(subscription: &Subscription, options: &Options) -> Vec<Report> {
     let settings = Settings::with(options);
-    retention_problems(options).chain(settings.resolution_problems(subscription)).collect()
+    let own = retention_problems(options).chain(settings.resolution_problems(subscription));
+    own.chain(settings.set_aside_problems(subscription)).collect()
 }
 
 fn retention_problems(options: &Options) -> impl Iterator<Item = Report> {

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::ops::RangeInclusive;
 
-use options::{Grouping, Options};
+use options::{Grouping, OnError, Options};
 use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
 use schedule::resolution::Resolution;
 
@@ -109,7 +109,7 @@ pub fn define() {
     );
 }
 
-/// `options`, with a value for each that is not set.
+/// `options`, with a value for each that is not set and has a default.
 pub fn fill(options: &Options) -> Options {
     let number = |guc: &GucSetting<i32>| Some(guc.get().cast_unsigned());
     Options {
@@ -124,6 +124,9 @@ pub fn fill(options: &Options) -> Options {
         pace_reads: options.pace_reads.or(Some(PACE_READS.get())),
         parallel_copy: options.parallel_copy.or(Some(PARALLEL_COPY.get())),
         read_ahead: options.read_ahead.or(Some(READ_AHEAD.get())),
+        log_table: options.log_table.clone(),
+        on_error: options.on_error.or(Some(OnError::Stop)),
+        max_set_aside: options.max_set_aside.or(Some(1000)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use options::{Grouping, Options};
+use options::{Grouping, OnError, Options};
 use schedule::resolution::Resolution;
 
 use super::gucs;
@@ -37,6 +37,10 @@ pub struct Settings {
     pub parallel_copy: bool,
     /// In bytes.
     pub min_parallel_copy_size: u64,
+    /// In UTF-8.
+    pub log_table: Option<String>,
+    pub on_error: OnError,
+    pub max_set_aside: u64,
 }
 
 impl Settings {
@@ -56,6 +60,9 @@ impl Settings {
             pace_reads: Some(pace_reads),
             parallel_copy: Some(parallel_copy),
             read_ahead: Some(read_ahead),
+            log_table,
+            on_error: Some(on_error),
+            max_set_aside: Some(max_set_aside),
         } = gucs::fill(options)
         else {
             unreachable!("every option has a default");
@@ -73,6 +80,9 @@ impl Settings {
             read_ahead,
             parallel_copy,
             min_parallel_copy_size: gucs::MIN_PARALLEL_COPY_KB.get() as u64 * 1024,
+            log_table,
+            on_error,
+            max_set_aside: max_set_aside.into(),
         }
     }
 
@@ -136,6 +146,28 @@ impl Settings {
             ),
         ];
         unmet(self.conflict_resolution == Resolution::LastUpdateWins, requirements)
+    }
+
+    /// Whether a transaction that fails because of its data goes into the log.
+    pub fn sets_aside(&self, subscription: &Subscription) -> bool {
+        self.on_error == OnError::SetAside && self.set_aside_problems(subscription).next().is_none()
+    }
+
+    /// What keeps transactions from being set aside, if that is asked for.
+    pub fn set_aside_problems(&self, subscription: &Subscription) -> impl Iterator<Item = Report> {
+        let requirements = [
+            (
+                self.log_table.is_some(),
+                "on_error = set_aside requires a log table",
+                "Call parallel_apply.create_log(), or reset \"on_error\" first.",
+            ),
+            (
+                !subscription.two_phase,
+                "on_error = set_aside cannot be used with two_phase",
+                "Use a subscription with two_phase = false.",
+            ),
+        ];
+        unmet(self.on_error == OnError::SetAside, requirements)
     }
 
     /// Why a group may not be one local commit, if it may not.

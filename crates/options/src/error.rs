@@ -16,6 +16,8 @@ pub enum Invalid {
     Range { least: String, most: String },
     #[error("The option is not a duration, so it takes no interval.")]
     NoDuration,
+    #[error("The value must be the name of a table.")]
+    TableName,
     #[error("Available values: {}.", .0.join(", "))]
     Choice(Vec<&'static str>),
 }

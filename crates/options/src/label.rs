@@ -36,6 +36,7 @@ impl Options {
                 Name::PaceReads => Value::from(self.pace_reads?),
                 Name::ParallelCopy => Value::from(self.parallel_copy?),
                 Name::ReadAhead => Value::from(self.read_ahead?),
+                Name::MaxSetAside => Value::from(self.max_set_aside?),
                 _ => Value::from(self.show(name)?),
             };
             Some((name.as_str(), value))
@@ -89,5 +90,14 @@ fn read<N>(
 
 fn write(members: impl Iterator<Item = (&'static str, Value)>) -> Option<String> {
     let members: Map<_, _> = members.map(|(name, value)| (name.to_owned(), value)).collect();
-    (!members.is_empty()).then(|| Value::Object(members).to_string())
+    (!members.is_empty()).then(|| in_ascii(&Value::Object(members).to_string()))
+}
+
+/// All databases share the catalog of labels, whatever their encodings.
+fn in_ascii(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
 }

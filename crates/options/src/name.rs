@@ -22,10 +22,13 @@ pub enum Name {
     PaceReads,
     ParallelCopy,
     ReadAhead,
+    LogTable,
+    OnError,
+    MaxSetAside,
 }
 
 impl Name {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Workers,
         Self::GroupTransactions,
         Self::MemoryLimit,
@@ -35,6 +38,9 @@ impl Name {
         Self::PaceReads,
         Self::ParallelCopy,
         Self::ReadAhead,
+        Self::LogTable,
+        Self::OnError,
+        Self::MaxSetAside,
     ];
 
     /// Takes any case, with or without the prefix of the GUCs.
@@ -56,6 +62,9 @@ impl Name {
             Self::PaceReads => "pace_reads",
             Self::ParallelCopy => "parallel_copy",
             Self::ReadAhead => "read_ahead",
+            Self::LogTable => "log_table",
+            Self::OnError => "on_error",
+            Self::MaxSetAside => "max_set_aside",
         }
     }
 
@@ -65,7 +74,8 @@ impl Name {
 
     /// The GUC that the option overrides, if there is one.
     pub fn guc(self) -> Option<String> {
-        (self != Self::ConflictResolution).then(|| format!("{PREFIX}{self}"))
+        let own_only = [Self::ConflictResolution, Self::LogTable, Self::OnError, Self::MaxSetAside];
+        (!own_only.contains(&self)).then(|| format!("{PREFIX}{self}"))
     }
 }
 

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use schedule::resolution::Resolution;
 
 use crate::quantity::{COUNT, KILOBYTES, MILLISECONDS};
-use crate::word::{RESOLUTIONS, parse_boolean, parse_choice, show_boolean, show_choice};
-use crate::{Grouping, Invalid, Name};
+use crate::word::{ON_ERROR, RESOLUTIONS, parse_boolean, parse_choice, show_boolean, show_choice};
+use crate::{Grouping, Invalid, Name, OnError};
 
 /// The largest value that an integer GUC can have.
 const GUC_MAX: u32 = i32::MAX.cast_unsigned();
@@ -14,9 +14,10 @@ const GUC_MAX: u32 = i32::MAX.cast_unsigned();
 pub const WORKERS: RangeInclusive<u32> = 0..=128;
 pub const MEMORY_LIMIT_KB: RangeInclusive<u32> = 1024..=GUC_MAX;
 pub const RETENTION_DURATION_MS: RangeInclusive<u32> = 0..=GUC_MAX;
+const SET_ASIDE: RangeInclusive<u32> = 0..=GUC_MAX;
 
 /// An option that is `None` follows its GUC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub workers: Option<u32>,
     pub group_transactions: Option<Grouping>,
@@ -28,6 +29,10 @@ pub struct Options {
     pub pace_reads: Option<bool>,
     pub parallel_copy: Option<bool>,
     pub read_ahead: Option<bool>,
+    /// With its schema, as SQL spells it. A dump keeps names, and not OIDs.
+    pub log_table: Option<String>,
+    pub on_error: Option<OnError>,
+    pub max_set_aside: Option<u32>,
 }
 
 impl Options {
@@ -57,6 +62,18 @@ impl Options {
             Name::PaceReads => assign(&mut self.pace_reads, value, parse_boolean),
             Name::ParallelCopy => assign(&mut self.parallel_copy, value, parse_boolean),
             Name::ReadAhead => assign(&mut self.read_ahead, value, parse_boolean),
+            Name::LogTable => assign(&mut self.log_table, value, |text| {
+                let is_name = |name: &&str| !name.is_empty() && !name.contains('\0');
+                str::from_utf8(text)
+                    .ok()
+                    .filter(is_name)
+                    .map(str::to_owned)
+                    .ok_or(Invalid::TableName)
+            }),
+            Name::OnError => assign(&mut self.on_error, value, |text| parse_choice(ON_ERROR, text)),
+            Name::MaxSetAside => {
+                assign(&mut self.max_set_aside, value, |text| COUNT.parse(text, SET_ASIDE))
+            }
         }
     }
 
@@ -85,6 +102,9 @@ impl Options {
             Name::PaceReads => show_boolean(self.pace_reads?).to_owned(),
             Name::ParallelCopy => show_boolean(self.parallel_copy?).to_owned(),
             Name::ReadAhead => show_boolean(self.read_ahead?).to_owned(),
+            Name::LogTable => self.log_table.clone()?,
+            Name::OnError => show_choice(ON_ERROR, self.on_error?).to_owned(),
+            Name::MaxSetAside => COUNT.show(self.max_set_aside?),
         })
     }
 }

@@ -27,6 +27,20 @@ impl Grouping {
     ];
 }
 
+/// The option `on_error`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    Stop,
+    SetAside,
+}
+
+pub(crate) const ON_ERROR: &[(&str, OnError)] = &[
+    ("stop", OnError::Stop),
+    ("set_aside", OnError::SetAside),
+    ("set aside", OnError::SetAside),
+    ("set-aside", OnError::SetAside),
+];
+
 pub(crate) const RESOLUTIONS: &[(&str, Resolution)] = &[
     ("stock", Resolution::Stock),
     ("apply_remote", Resolution::ApplyRemote),

@@ -1,10 +1,11 @@
 //! From names to objects, and back.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
+use std::ptr::null_mut;
 
 use super::rows;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, query, sys, xact};
+use crate::pg::{Oid, list, query, sys, xact};
 
 /// Finds a schema by name.
 pub fn find_namespace(name: &CStr) -> Option<Oid> {
@@ -24,6 +25,18 @@ pub fn find_table(namespace: Oid, name: &CStr) -> Option<Oid> {
 /// Finds a relation of any kind by its schema and name, without locking it.
 pub fn find_relation(schema: &Text, name: &Text) -> Option<Oid> {
     find_table(find_namespace(&schema.to_c_string())?, &name.to_c_string())
+}
+
+/// Finds a relation of any kind by its name with its schema, as SQL spells that.
+pub fn find_qualified(spelling: &Text) -> Option<Oid> {
+    let (mut spelling, mut parts) = (spelling.to_c_string().into_bytes_with_nul(), null_mut());
+    // SAFETY: the function cuts the C string up in place, and lists its pieces.
+    let parts: Vec<Text> = unsafe {
+        sys::SplitIdentifierString(spelling.as_mut_ptr().cast(), b'.' as c_char, &mut parts)
+            .then(|| list::pointers(parts).into_iter().map(|part| Text::from_ptr(part)).collect())?
+    };
+    let [schema, name] = parts.as_slice() else { return None };
+    find_relation(schema, name)
 }
 
 /// A relation's name with its schema, as SQL must spell it. Empty if it is gone.

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use options::{Grouping, MEMORY_LIMIT_KB, Name, Options, RETENTION_DURATION_MS, WORKERS};
+use options::{Grouping, MEMORY_LIMIT_KB, Name, OnError, Options, RETENTION_DURATION_MS, WORKERS};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option, sample};
@@ -35,6 +35,9 @@ prop_compose! {
         pace_reads in option::of(any::<bool>()),
         parallel_copy in option::of(any::<bool>()),
         read_ahead in option::of(any::<bool>()),
+        log_table in option::of("[a-z.\"\\\\ é𝄞]{1,20}"),
+        on_error in option::of(sample::select(&[OnError::Stop, OnError::SetAside][..])),
+        max_set_aside in option::of(0..5000u32),
     ) -> Options {
         Options {
             workers,
@@ -46,6 +49,9 @@ prop_compose! {
             pace_reads,
             parallel_copy,
             read_ahead,
+            log_table,
+            on_error,
+            max_set_aside,
         }
     }
 }
@@ -67,6 +73,7 @@ proptest! {
     fn a_label_gives_back_its_options(options in any_options()) {
         let label = options.to_label();
         prop_assert_eq!(label.is_none(), options.is_empty());
+        prop_assert!(label.as_deref().is_none_or(str::is_ascii));
         prop_assert_eq!(Options::from_label(label.as_deref().unwrap_or("{}").as_bytes()), Ok(options));
     }
 
@@ -76,9 +83,9 @@ proptest! {
         name in sample::select(&Name::ALL[..]),
         value in any_value(),
     ) {
-        let mut after = before;
+        let mut after = before.clone();
         if after.set(name, Some(&value)).is_ok() {
-            prop_assert_eq!(Options::from_label(after.to_label().unwrap().as_bytes()), Ok(after));
+            prop_assert_eq!(Options::from_label(after.to_label().unwrap().as_bytes()), Ok(after.clone()));
             after.set(name, before.show(name).as_deref().map(str::as_bytes)).unwrap();
         }
         prop_assert_eq!(after, before);
