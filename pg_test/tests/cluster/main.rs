@@ -27,6 +27,7 @@ mod protocol;
 mod read_ahead;
 mod retention;
 mod scenarios;
+mod set_aside;
 mod settings;
 mod single_commits;
 mod status;
