@@ -2,6 +2,8 @@
 //! they are applied and durable.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use pgoutput::{Ending, Finish, Lsn, Timestamp, Xid};
@@ -35,6 +37,7 @@ pub struct Dispatcher {
     scheduler: Scheduler<Body>,
     workers: Workers,
     order: &'static CommitOrder,
+    newly_set_aside: &'static AtomicU64,
     progress: Progress,
     lock_watch: LockWatch,
     usher: Usher,
@@ -95,6 +98,7 @@ impl Dispatcher {
             scheduler: Scheduler::new(budget.limits),
             workers: Workers::new(session, subscription.oid),
             order: &session.slot.order,
+            newly_set_aside: &session.slot.newly_set_aside,
             progress: Progress::default(),
             lock_watch: LockWatch::new(),
             usher: Usher::new(Place::of(session.slot)),
@@ -175,6 +179,7 @@ impl Dispatcher {
         self.workers.collect(&mut self.scheduler);
         let finished = self.order.finished();
         self.scheduler.finished(finished);
+        self.scheduler.set_aside(self.newly_set_aside.swap(0, Relaxed));
         self.unfinished.retain(|group| group.last().is_some_and(|last| last.turn() > finished));
         if is_recalled && !self.scheduler.has_busy_worker() {
             self.scheduler.take_back(self.unfinished.drain(..).flatten());

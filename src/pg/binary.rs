@@ -30,7 +30,7 @@ pub fn spell(type_oid: u32, value: &[u8]) -> Option<Cow<'_, [u8]>> {
         | sys::TIMETZOID
         | sys::TIMESTAMPOID
         | sys::TIMESTAMPTZOID
-        | sys::INTERVALOID) => Some(convert(known, value).as_bytes().to_vec().into()),
+        | sys::INTERVALOID) => Some(Cow::Owned(convert(known, value).into())),
         _ => None,
     }
 }

@@ -3,8 +3,11 @@
 use std::ffi::CStr;
 use std::marker::PhantomData;
 
+use schedule::retention::LocalXid;
+
 use super::error::Report;
-use super::{Oid, guc, subtransaction, sys};
+use super::text::{Text, text};
+use super::{Oid, guc, subtransaction, sys, xact};
 
 /// A subtransaction that is going to be rolled back.
 #[derive(Clone, Copy)]
@@ -12,6 +15,27 @@ pub struct Inspection<'i>(PhantomData<&'i mut &'i ()>);
 
 pub fn inspect<T>(body: impl FnOnce(Inspection<'_>) -> T) -> Result<T, Box<Report>> {
     subtransaction::undone(|| body(Inspection(PhantomData)))
+}
+
+/// The present, as a `pg_snapshot`. Unlike `pg_current_snapshot()` it lists subtransactions too, whose
+/// parents may be forgotten by the time that it is read.
+pub fn spell_snapshot() -> Text {
+    xact::assert_open();
+    let full = |xid: sys::TransactionId| xact::with_epoch(LocalXid(xid.into_inner()));
+    // SAFETY: the snapshot is registered for as long as it is used.
+    let (start, end, mut open) = unsafe {
+        let now = Moment(sys::RegisterSnapshot(sys::GetLatestSnapshot()), Inspection(PhantomData));
+        let parts = (
+            full((*now.0).xmin),
+            full((*now.0).xmax),
+            Vec::from_iter(now.unfinished(now).map(full)),
+        );
+        sys::UnregisterSnapshot(now.0);
+        parts
+    };
+    open.retain(|xid| (start..end).contains(xid));
+    open.sort_unstable();
+    text![start, ":", end, ":", Text::join(open.iter().map(|xid| text![xid]), ",")]
 }
 
 impl<'i> Inspection<'i> {

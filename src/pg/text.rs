@@ -81,6 +81,12 @@ impl Text {
     }
 }
 
+impl From<Text> for Vec<u8> {
+    fn from(text: Text) -> Self {
+        text.0
+    }
+}
+
 impl From<Vec<u8>> for Text {
     fn from(bytes: Vec<u8>) -> Self {
         Self(bytes)

@@ -1,7 +1,7 @@
 //! The shared state of one subscription, which outlasts its sessions.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use pgoutput::{Lsn, Timestamp};
 use schedule::CommitOrder;
@@ -36,6 +36,8 @@ pub struct SubscriptionSlot {
     pub lookups: Lookups,
     pub counters: Counters,
     pub retention: Retention,
+    /// The transactions that have failed and been stored since the leader last took the count.
+    pub newly_set_aside: AtomicU64,
 }
 
 /// All of it held at one instant.

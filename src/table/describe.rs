@@ -50,6 +50,13 @@ impl<'c> Leaf<'c> {
         self.json(row, self.stored_columns().filter(is_key), limit)
     }
 
+    /// Each column's name, and all that its type's output function makes of its value.
+    pub fn spell(self, row: Row<'_>) -> impl Iterator<Item = (Text, Option<Text>)> {
+        self.stored_columns().map(move |column| {
+            (self.relation.column_name(column), self.relation.output(row, column, usize::MAX))
+        })
+    }
+
     /// The error that stock apply raises for a duplicate, on versions where that is an ordinary
     /// unique violation. Later ones report a conflict.
     pub fn duplicate_key(self, row: Row<'_>, Clash { index, .. }: &Clash<'_>) -> Option<Report> {

@@ -1,6 +1,6 @@
 //! Applies changes in a local transaction: opens the table of each, and hands it the row.
 
-use pgoutput::{Change, ChangeKind, Finish};
+use pgoutput::{Change, ChangeKind, Finish, Relation};
 use schedule::{Event, Triggers};
 
 use super::attempt::Attempt;
@@ -10,6 +10,7 @@ use super::state::Worker;
 use super::tables::OpenTables;
 use super::{locking, rows};
 use crate::failpoint;
+use crate::log_table::Entry;
 use crate::pg::transaction::{Open, Snapshot, Transaction};
 use crate::pg::{invalidation, locks, memory, signals, xact};
 use crate::shared::record::{Record, TableVersion, records};
@@ -61,7 +62,7 @@ impl<'x> Applier<'x> {
         upcoming: impl FnOnce() -> I,
     ) {
         let Worker { attempt, known, scout, tally, .. } = self.worker;
-        if attempt.lookahead.advance() && !tally.is_skipped {
+        if attempt.lookahead.advance() && !tally.is_left_out {
             scout.review(attempt, known, upcoming());
         }
     }
@@ -77,7 +78,7 @@ impl<'x> Applier<'x> {
             }
             Record::Begin(begin) => {
                 assert!(self.tables.is_empty(), "a transaction begins before its changes");
-                self.worker.begin(begin);
+                self.worker.begin(self.transaction, begin);
             }
             Record::Subtransaction(_) | Record::Abort(_) | Record::Finish(_) => {}
         }
@@ -85,16 +86,17 @@ impl<'x> Applier<'x> {
 
     /// Applies a change that stands in for `folded` earlier ones.
     pub fn change(&mut self, version: TableVersion, kind: ChangeKind, body: &[u8], folded: u32) {
-        if self.worker.tally.is_skipped {
-            return;
+        let change = Change::parse(kind, body).expect("the scanner has checked it");
+        if self.worker.tally.is_left_out {
+            return self.store(version, |relation| Entry::change(relation, &change.row));
         }
+        self.worker.attempt.location.position.update(|position| position + 1);
         signals::check_for_interrupts();
         memory::check();
         let open = self.worker.attempt.open(self.transaction);
         failpoint::may_invalidate("before_change");
         // Stock apply hears of changes as it locks the indexes again, which an open table does not.
         invalidation::accept();
-        let change = Change::parse(kind, body).expect("the scanner has checked it");
         let Some(position) = self.open_table(open, version, &change) else { return };
         let Worker { attempt, tally, .. } = self.worker;
         let local = &*self.tables.get(position).local;
@@ -131,6 +133,13 @@ impl<'x> Applier<'x> {
         failpoint::may_invalidate("after_change");
         if runs_queries {
             self.close_tables();
+        }
+    }
+
+    fn store<'a>(&mut self, version: TableVersion, entry: impl FnOnce(&Relation<'_>) -> Entry<'a>) {
+        let Worker { attempt, known, tally, .. } = self.worker;
+        if let Some(aside) = &mut tally.aside {
+            aside.add(attempt, known, version, entry);
         }
     }
 
@@ -181,7 +190,7 @@ impl<'x> Applier<'x> {
                 return Some(position);
             }
         }
-        if self.tables.has_open(self.worker.known.id(version)) {
+        if self.tables.has_open(self.worker.known.remote(version).id) {
             self.close_tables();
         }
         let Worker { attempt, known, tally, .. } = self.worker;
@@ -200,9 +209,11 @@ impl<'x> Applier<'x> {
     }
 
     fn truncate(&mut self, versions: &[TableVersion], restart_identity: bool) {
-        if self.worker.tally.is_skipped {
-            return;
+        if self.worker.tally.is_left_out {
+            let entry = |relation: &Relation<'_>| Entry::truncate(relation, restart_identity);
+            return versions.iter().for_each(|version| self.store(*version, entry));
         }
+        self.worker.attempt.location.position.update(|position| position + versions.len() as u64);
         self.worker.attempt.meet(Event::NeedsOrder, "the transaction truncates a table");
         let open = self.worker.attempt.open(self.transaction);
         self.close_tables();

@@ -1,16 +1,19 @@
 //! Does the waiting that a [`Job`] asks for, and tells others what they need to know.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use pgoutput::{Lsn, Timestamp, Xid};
-use schedule::failure::{ErrorKind, Response};
+use schedule::failure::Response;
 use schedule::resolution::Resolution;
 use schedule::retention::Standstill;
-use schedule::{Command, Effort, Event, Job, Lookahead, Reaction, Task, Turn, Wait};
+use schedule::{Command, Effort, Event, Job, Lookahead, Reaction, Step, Task, Turn, Wait};
 
-use super::conflict::Finding;
+use super::conflict::{Finding, Stop};
 use super::location::Location;
+use super::logbook::Logbook;
 use super::reader::Reader;
 use crate::failpoint;
 use crate::pg::compat::OnTimeout;
@@ -20,7 +23,9 @@ use crate::pg::transaction::{Open, Transaction};
 use crate::pg::wait::{self, WaitEvent};
 use crate::pg::{Oid, SqlState, compat, locks, origin, process, row_wait, signals, xact};
 use crate::settings::Settings;
+use crate::shared::conflicts;
 use crate::shared::pool::{WorkerSlot, WorkerState};
+use crate::shared::record::Begin;
 use crate::shared::session::SessionHandle;
 use crate::shared::slot::SubscriptionSlot;
 use crate::shared::view::SubscriptionView;
@@ -51,9 +56,16 @@ pub struct Attempt {
     pub began_ahead: bool,
     pub standstill: Standstill,
     pub lookahead: Lookahead,
+    pub logbook: Option<Rc<Logbook>>,
+    /// The conflict that ended the last attempt to apply, if one did and there is a log.
+    pub stop: Option<Stop>,
     job: Job,
+    /// The error that ended it, if its transaction is to be set aside.
+    last_error: Option<Box<Report>>,
     /// The conflicts that a redo would meet again.
     held: Vec<(Finding, Location)>,
+    /// The latest that have been logged. The view gets them with the commit, and so only once.
+    logged: VecDeque<conflicts::Conflict>,
     effort: Effort,
     step_began: Instant,
     /// The attempt took no lock before this.
@@ -66,6 +78,10 @@ impl Attempt {
             session,
             me,
             origin_name: Rc::new(origin::name_for(view.subscription.oid)),
+            logbook: Logbook::of(&view),
+            stop: None,
+            last_error: None,
+            logged: VecDeque::new(),
             view,
             location: Rc::default(),
             is_grouping: false,
@@ -90,6 +106,26 @@ impl Attempt {
 
     pub fn reader(&self) -> Reader {
         Reader { slot: self.slot(), me: self.me }
+    }
+
+    /// As [`SubscriptionView::refresh`].
+    #[inline]
+    pub fn refresh_view(&mut self) -> bool {
+        let has_changed = self.view.refresh();
+        if has_changed {
+            self.logbook = Logbook::of(&self.view);
+        }
+        has_changed
+    }
+
+    pub fn may_set_aside(&self) -> bool {
+        self.view.settings.sets_aside(&self.view.subscription)
+    }
+
+    /// The error for which this attempt is to store its transaction, if it is.
+    #[inline]
+    pub fn failure(&self) -> Option<&Report> {
+        self.last_error.as_deref().filter(|_| self.job.is_setting_aside())
     }
 
     pub fn resolution(&self) -> Resolution {
@@ -141,9 +177,22 @@ impl Attempt {
     /// Call it where errors are caught, as a request to yield is one.
     pub fn start(&mut self) {
         self.held.clear();
+        self.logged.clear();
+        if !self.job.is_setting_aside() {
+            (self.stop, self.last_error) = (None, None);
+        }
+        self.job.allow_setting_aside(self.may_set_aside());
         (self.began, self.began_ahead) = (self.step_began, self.job.is_tentative());
         self.prepare_for_locks();
         self.allow_yield(self.job.is_tentative());
+    }
+
+    /// Comes to a step of the plan, which belongs to `transaction`.
+    #[inline]
+    pub fn take_step(&mut self, step: &Step, transaction: Begin) {
+        self.job.take_step(step);
+        self.location.transaction.set(transaction);
+        self.location.position.set(step.change.into());
     }
 
     /// Waits until an ordered trigger may fire.
@@ -211,8 +260,15 @@ impl Attempt {
         if self.job.is_tentative() {
             self.held.push((finding, Location::clone(&self.location)));
         } else {
-            finding.log(self.slot());
+            self.log(finding);
         }
+    }
+
+    fn log(&mut self, finding: Finding) {
+        if self.logged.len() == conflicts::MOST {
+            self.logged.pop_front();
+        }
+        self.logged.push_back(finding.log(self.slot()));
     }
 
     /// Gives the stream that is being followed its place in the commit order.
@@ -249,21 +305,29 @@ impl Attempt {
             failpoint::reach("ahead");
         }
         self.meet(Event::End, "an earlier group has been given back");
+        self.logged.drain(..).for_each(|conflict| conflicts::record(&conflict));
     }
 
     pub fn committed(&mut self, local_end: Lsn) {
+        if self.job.is_setting_aside() {
+            self.slot().newly_set_aside.fetch_add(1, Relaxed);
+        }
         let turn = self.job.committed(local_end, &self.slot().order);
         self.slot().pool.wake_waiters(turn);
         self.job.turn().into_iter().for_each(|next| self.me.reach_turn(next));
         self.end_step();
     }
 
-    pub fn failed(&mut self, kind: ErrorKind) -> Response {
+    pub fn failed(&mut self, error: &Report) -> Response {
         if self.job.is_reading() {
             failpoint::reach("reader_failed");
             self.step_began = Instant::now();
         }
-        self.job.failed(kind, &self.slot().order)
+        let response = self.job.failed(error.kind(), &self.slot().order);
+        if response == Response::SetAside {
+            self.last_error = Some(error.clone().into());
+        }
+        response
     }
 
     /// Gives a group back if it has overrun.
@@ -342,9 +406,9 @@ impl Attempt {
         if self.job.is_in_order() && xact::is_open() {
             compat::time_transaction(OnTimeout::Terminate);
         }
-        for (finding, location) in self.held.drain(..) {
+        for (finding, location) in std::mem::take(&mut self.held) {
             self.location.swap(&location);
-            finding.log(self.session.slot);
+            self.log(finding);
             self.location.swap(&location);
         }
     }

@@ -67,7 +67,7 @@ impl<'a> RowWriter<'a> {
                 return self.report(conflict);
             }
         }
-        let finding = self.describe(Conflict { outcome: Outcome::Error, ..conflict });
-        finding.raise(self.attempt.slot(), leaf.duplicate_key(row, &clashes[0]))
+        let conflict = Conflict { outcome: Outcome::Error, ..conflict };
+        self.fail(conflict, leaf.duplicate_key(row, &clashes[0]))
     }
 }

@@ -1,11 +1,14 @@
-//! Describes a conflict for the log, in PostgreSQL 18's words, and for the `conflicts` view.
+//! Describes a conflict for the server log, in PostgreSQL 18's words, for the `conflicts` view, and
+//! for the log table.
 
+use pgoutput::Relation;
 use schedule::resolution::{ConflictKind, Outcome, Resolution};
 
+use crate::log_table::{Cell, Entry, Heading, Image, Writer};
 use crate::pg::error::{Level, Report};
 use crate::pg::origin::OriginId;
 use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, compat, process};
+use crate::pg::{SqlState, compat, privilege, process};
 use crate::shared::conflicts::{self, KEY_BYTES, ROW_BYTES};
 use crate::shared::record::Begin;
 use crate::shared::slot::SubscriptionSlot;
@@ -47,25 +50,63 @@ impl Finding {
         size_of::<Self>() + texts.map(Text::capacity).iter().sum::<usize>()
     }
 
-    pub fn log(&self, slot: &SubscriptionSlot) {
-        self.record(slot);
+    /// Returns what the view is to show, once the transaction is sure to commit.
+    pub fn log(self, slot: &SubscriptionSlot) -> conflicts::Conflict {
+        self.count(slot);
         self.report.log(Level::Log);
+        self.entry
     }
 
     /// Stops apply, with `instead` as the error if given.
     pub fn raise(&self, slot: &SubscriptionSlot, instead: Option<Report>) -> ! {
-        self.record(slot);
+        self.count(slot);
+        conflicts::record_stop(&self.entry);
         instead.as_ref().unwrap_or(&self.report).raise()
     }
 
-    fn record(&self, slot: &SubscriptionSlot) {
+    fn count(&self, slot: &SubscriptionSlot) {
         slot.counters.conflicts(self.entry.kind).add(1);
         compat::count_conflict(self.entry.subscription, self.entry.kind);
-        conflicts::record(&self.entry);
+    }
+}
+
+/// A conflict that has ended an attempt. It is written to the log table after the rollback.
+pub struct Stop {
+    pub heading: Heading<'static>,
+    pub entry: Entry<'static>,
+}
+
+impl Stop {
+    pub fn write(&self, log: &Writer, error: &Report) {
+        log.add_stop(&Heading { error: Some(error), ..self.heading }, &self.entry);
     }
 }
 
 impl Conflict<'_> {
+    /// `sent` is the change, unless that is an insert which has waited in a batch.
+    pub fn entry<'a>(&self, relation: &Relation<'_>, sent: Option<pgoutput::Row<'a>>) -> Entry<'a> {
+        let image = |row| -> Image<'a> {
+            let cell = |value: Text| Cell::Text(Vec::from(value).into());
+            self.leaf
+                .spell(row)
+                .map(|(name, value)| (name, value.map_or(Cell::Null, cell)))
+                .collect()
+        };
+        let entry = match sent {
+            Some(sent) => Entry::change(relation, &sent),
+            None => Entry::staged_insert(relation, self.remote.map(image).unwrap_or_default()),
+        };
+        let local = match self.local {
+            Local::Missing | Local::Deleted(_) => None,
+            Local::Row(row, _) => Some(row),
+            Local::Clashes(all) => Some(all[0].holder),
+        };
+        // With `run_as_owner`, the subscription's owner may insert where it cannot read.
+        entry.with_local_row(
+            local.filter(|_| privilege::may_read_all_of(self.leaf.relid())).map(image),
+        )
+    }
+
     pub fn describe(&self, view: &SubscriptionView, transaction: Begin) -> Finding {
         let leaf = self.leaf;
         let (local_row, stamp, clash) = match self.local {

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use schedule::failure::Response;
 use schedule::{Job, Task};
 
+use super::attempt::Attempt;
+use super::ending::commit_in_place;
 use super::state::{Tally, Worker};
 use crate::failpoint;
 use crate::pg::error::{self, Level, Report};
@@ -42,7 +44,7 @@ pub fn run(
         location.nowhere();
         if let Err(report) = result {
             roll_back(worker, transaction);
-            recover(worker, &report);
+            recover(&mut worker.attempt, transaction, report);
         }
     }
 }
@@ -57,11 +59,13 @@ pub fn roll_back(worker: &mut Worker, transaction: &mut Transaction) {
     worker.attempt.enter(WorkerState::Applying);
 }
 
-fn recover(Worker { attempt, .. }: &mut Worker, report: &Report) {
-    let response = attempt.failed(report.kind());
+fn recover(attempt: &mut Attempt, transaction: &mut Transaction, error: Box<Report>) {
+    let report = &*explain(attempt, error);
+    let response = attempt.failed(report);
     match response {
-        Response::Discard => return,
+        Response::Discard | Response::SetAside => return,
         Response::Restart | Response::Raise => {
+            log_stop(attempt, transaction, report);
             attempt.session.fail(report, attempt.location.transaction.get().final_lsn);
             process::exit();
         }
@@ -79,5 +83,27 @@ fn recover(Worker { attempt, .. }: &mut Worker, report: &Report) {
     let began = Instant::now();
     while response == Response::RedoAfterPause && began.elapsed() < REDO_PAUSE {
         wait::wait(WaitEvent::Dependency, REDO_PAUSE);
+    }
+}
+
+fn explain(attempt: &Attempt, error: Box<Report>) -> Box<Report> {
+    match &attempt.logbook {
+        Some(logbook) => logbook.explain(error),
+        None => error,
+    }
+}
+
+/// Writes the conflict that stops apply to the log table, if it is one. If that fails, it is still
+/// the conflict that has to be mended, and the next try writes it again.
+fn log_stop(attempt: &Attempt, transaction: &mut Transaction, error: &Report) {
+    let (Some(stop), Some(logbook)) = (&attempt.stop, &attempt.logbook) else { return };
+    let written = transaction.catch(|transaction| {
+        transaction.open();
+        logbook.with(|log| stop.write(log, attempt.failure().unwrap_or(error)));
+        commit_in_place(transaction);
+    });
+    if let Err(failure) = written {
+        transaction.abort();
+        logbook.explain(failure).log(Level::Warning);
     }
 }

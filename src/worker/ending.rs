@@ -39,6 +39,10 @@ impl Worker {
     pub fn end(&mut self, transaction: &mut Transaction, finish: &Finish, covered: Covered) {
         self.attempt.location.transaction.set((*finish).into());
         self.attempt.location.at(message_name(finish.ending, covered.is_streamed), None);
+        self.tally.aside.take().into_iter().for_each(|aside| aside.finish(&self.attempt));
+        if transaction.is_open() {
+            self.attempt.logbook.iter().for_each(|logbook| logbook.check());
+        }
         let local_end = match finish.ending {
             Ending::Commit => self.commit(transaction, finish),
             Ending::Prepare => self.prepare(transaction, finish),
@@ -80,7 +84,7 @@ impl Worker {
             // PostgreSQL requires that no two processes wait for a standby at one position.
             let own = self
                 .last_commit
-                .or_else(|| xact::waits_for_standbys().then(|| empty_commit(transaction)));
+                .or_else(|| xact::waits_for_standbys().then(|| commit_in_place(transaction)));
             let end = slot.order.local_end().max(own.unwrap_or_default());
             xact::flush(end);
             // The server may have standbys by a setting that this process has yet to read.
@@ -181,8 +185,9 @@ impl Worker {
     }
 }
 
-/// Writes a commit record that leaves the origin's position as it is, and returns its end.
-fn empty_commit(transaction: &mut Transaction) -> Lsn {
+/// Commits whatever is open, even nothing, and leaves the origin's position as it is. Returns the end
+/// of the record.
+pub fn commit_in_place(transaction: &mut Transaction) -> Lsn {
     transaction.open().assign_xid();
     origin::at(Lsn::INVALID, Timestamp(0), || transaction.commit_without_waiting());
     xact::last_commit_end()

@@ -1,4 +1,4 @@
-//! Jobs whose transactions come through the queue.
+//! Jobs whose transactions come through the queue, whole.
 
 use std::ops::Range;
 
@@ -9,15 +9,11 @@ use schedule::{Event, Job, Mode, Step, Task, Turn};
 use super::applier::Applier;
 use super::driver;
 use super::ending::Covered;
-use super::inbox::Inbox;
 use super::scout::Upcoming;
 use super::state::Worker;
 use crate::failpoint;
 use crate::pg::memory;
 use crate::pg::transaction::Transaction;
-use crate::pg::wait::WaitEvent;
-use crate::shared::job::Message;
-use crate::shared::pool::WorkerState;
 use crate::shared::record::{Record, TableVersion, records};
 
 /// How many rows one transaction looks up. Its snapshot keeps the worker whose turn it is from
@@ -59,6 +55,15 @@ pub fn apply(
                 }
                 group.follow_plan(worker, transaction, steps, index..index + 1);
             }
+            Task::Part { index, count } => {
+                let members = index..index + count;
+                group.follow_plan(
+                    worker,
+                    transaction,
+                    &group.plain_steps(members.clone()),
+                    members,
+                );
+            }
             Task::InOrder { index } => group.apply_one(worker, transaction, index),
             Task::ReadAhead => group.read_ahead(worker, transaction, steps),
             Task::Follow => unreachable!("a group is no stream"),
@@ -86,7 +91,7 @@ impl<'a> Group<'a> {
 
     fn apply_one(&self, worker: &mut Worker, transaction: &mut Transaction, index: usize) {
         let Member { changes, finish } = &self.members[index];
-        worker.begin((*finish).into());
+        worker.begin(transaction, (*finish).into());
         let mut applier = Applier::new(worker, transaction);
         for position in changes.clone() {
             applier.apply(&self.changes[position]);
@@ -102,6 +107,19 @@ impl<'a> Group<'a> {
         let change = self.changes[member.changes.start + step.change as usize].change();
         let (table, kind, body) = change.expect("a transaction that truncates runs alone");
         (member, table, kind, body)
+    }
+
+    /// All the changes of some transactions, in the publisher's order.
+    fn plain_steps(&self, members: Range<usize>) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for member in members {
+            for change in 0..self.members[member].changes.len() {
+                let (transaction, change, after) = (member as u32, change as u32, Turn::NONE);
+                let step = Step { transaction, change, after, folded: 0, is_first: false };
+                memory::push(&mut steps, step);
+            }
+        }
+        steps
     }
 
     fn upcoming(&self, steps: &[Step]) -> impl Iterator<Item = Upcoming<'a>> {
@@ -138,13 +156,13 @@ impl<'a> Group<'a> {
         members: Range<usize>,
     ) {
         let members = &self.members[members];
-        worker.begin(members[0].finish.into());
+        worker.begin(transaction, members[0].finish.into());
         worker.attempt.await_clock(clock_to_pass(members.iter().map(|member| member.finish.time)));
         let mut applier = Applier::new(worker, transaction);
         for (position, step) in steps.iter().enumerate() {
             let (member, table, kind, body) = self.change(step);
             applier.attempt().keep_time();
-            applier.attempt().location.transaction.set(member.finish.into());
+            applier.attempt().take_step(step, member.finish.into());
             if !applier.attempt().slot().order.has_finished(step.after) {
                 applier.write_staged();
                 applier
@@ -159,42 +177,4 @@ impl<'a> Group<'a> {
         applier.finish();
         worker.end(transaction, finish, Covered { transactions: covered, ..Covered::one(finish) });
     }
-}
-
-/// Applies a transaction as its parts arrive, starting with the one in the inbox.
-pub fn apply_large(
-    worker: &mut Worker,
-    transaction: &mut Transaction,
-    turn: Turn,
-    inbox: &mut Inbox,
-) {
-    driver::run(worker, transaction, Job::passing(turn), |worker, transaction, _| {
-        let mut applier = Applier::new(worker, transaction);
-        // The start of a record whose rest has yet to come.
-        let mut cut = Vec::new();
-        loop {
-            let Message::Large { records: mut part, .. } = inbox.message() else {
-                unreachable!("nothing is assigned until a large transaction has ended");
-            };
-            if let Some(len) = Record::len_at(&cut) {
-                let rest;
-                (rest, part) = part.split_at(part.len().min(len - cut.len()));
-                cut.extend_from_slice(rest);
-                if cut.len() == len {
-                    records(&std::mem::take(&mut cut)).for_each(|record| applier.apply(&record));
-                }
-            }
-            if let Some(finish) = applier.apply_records(&mut part) {
-                applier.finish();
-                return worker.end(transaction, &finish, Covered::one(&finish));
-            }
-            if let Some(len) = Record::len_at(part) {
-                memory::reserve(&mut cut, len);
-                cut.extend_from_slice(part);
-            }
-            applier
-                .attempt()
-                .wait_until(WorkerState::Input, WaitEvent::WorkerInput, || inbox.poll());
-        }
-    });
 }

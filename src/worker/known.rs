@@ -47,6 +47,15 @@ impl RemoteTable {
                 .is_some_and(is_subscribed);
         is_former.then_some(found)
     }
+
+    /// A table that has taken over the name of a READY one gets its changes.
+    fn readiness(&self, relid: Oid, subscription: Oid) -> Readiness {
+        let has_predecessor = ![Oid::INVALID, relid].contains(&self.declared.subscribed_as);
+        match Readiness::of(subscription, relid) {
+            Readiness::Unsubscribed if has_predecessor => Readiness::Ready,
+            own => own,
+        }
+    }
 }
 
 /// What the worker has found out for itself, with the table locked. While it is current, so is the
@@ -94,13 +103,7 @@ impl LocalTable {
         let relid = target.relid();
         let facts = catalog::describe_locked(relid, partitions).expect("the table is open");
         let profile = Profile::new(&facts, &relation, subscription.binary);
-        let predecessor = remote.declared.subscribed_as;
-        let readiness = match Readiness::of(subscription.oid, relid) {
-            Readiness::Unsubscribed if ![Oid::INVALID, relid].contains(&predecessor) => {
-                Readiness::Ready
-            }
-            own => own,
-        };
+        let readiness = remote.readiness(relid, subscription.oid);
         failpoint::may_invalidate("after_describe");
         let needs_own_commits = !rivals::of(subscription.oid, &facts, &mut validity).is_empty();
         let sought_by = sought_by(&facts, &relation);
@@ -179,8 +182,8 @@ impl KnownTables {
         });
     }
 
-    pub fn id(&self, version: TableVersion) -> RelationId {
-        self.remote[&version].id
+    pub fn remote(&self, version: TableVersion) -> &RemoteTable {
+        &self.remote[&version]
     }
 
     /// What it found when it last locked this version of the table, whether or not that still holds.
@@ -194,14 +197,19 @@ impl KnownTables {
     #[inline]
     pub fn is_being_copied(&self, _: Open<'_>, version: TableVersion, subscription: Oid) -> bool {
         let known = self.last_seen(version).filter(|local| local.validity.is_current());
-        let readiness = known.map(|local| local.readiness).or_else(|| {
-            let remote = &self.remote[&version];
-            let relation = remote.relation();
-            let namespace = remote.former_namespace(&relation, subscription);
-            let namespace = namespace.or_else(|| catalog::find_namespace(relation.namespace))?;
-            Some(Readiness::of(subscription, catalog::find_table(namespace, relation.name)?))
-        });
-        readiness == Some(Readiness::Syncing)
+        let readiness = known.map(|local| local.readiness);
+        readiness.or_else(|| Some(self.look_for(version, subscription)?.1))
+            == Some(Readiness::Syncing)
+    }
+
+    /// The local table that the name leads to now, if any, which is not locked.
+    pub fn look_for(&self, version: TableVersion, subscription: Oid) -> Option<(Oid, Readiness)> {
+        let remote = self.remote(version);
+        let relation = remote.relation();
+        let namespace = remote.former_namespace(&relation, subscription);
+        let namespace = namespace.or_else(|| catalog::find_namespace(relation.namespace))?;
+        let relid = catalog::find_table(namespace, relation.name)?;
+        Some((relid, remote.readiness(relid, subscription)))
     }
 
     /// Locks a table. No version of it may be open.

@@ -12,6 +12,8 @@ use crate::shared::record::Begin;
 #[derive(Clone, Default)]
 pub struct Location {
     pub transaction: Cell<Begin>,
+    /// How many of its changes have been met, with the one under way.
+    pub position: Cell<u64>,
     /// The type of the message being applied, if any.
     message: Cell<Option<&'static str>>,
     table: RefCell<Option<Rc<RemoteTable>>>,

@@ -19,8 +19,8 @@ pub fn updated_values<'a>(row: &pgoutput::Row<'a>, resolution: Resolution) -> Op
 
 impl<'a> RowWriter<'a> {
     #[inline]
-    pub fn apply(mut self, change: &Change<'_>, is_folded: bool) {
-        self.is_folded = is_folded;
+    pub fn apply(mut self, change: &Change<'a>, is_folded: bool) {
+        (self.is_folded, self.sent) = (is_folded, Some(change.row));
         match change.row {
             pgoutput::Row::Insert { new } => self.insert(new, change.body.len()),
             pgoutput::Row::Update { old, .. } => {
@@ -51,7 +51,10 @@ impl<'a> RowWriter<'a> {
         }
         if !self.may_insert_first(leaf) {
             self.upsert(leaf, row, None);
-        } else if self.local.runs_queries() || !leaf.takes_batches() {
+        } else if self.local.runs_queries()
+            || !leaf.takes_batches()
+            || self.attempt.job().is_salvaging()
+        {
             leaf.insert(row, |may_clash| self.vet(leaf, row, may_clash));
         } else if leaf.stage(row, bytes) {
             self.make_room(leaf);
@@ -69,10 +72,12 @@ impl<'a> RowWriter<'a> {
     }
 
     fn write_batch(&mut self, leaf: Leaf<'a>) {
+        let sent = self.sent.take();
         leaf.insert_staged(|row, may_clash| {
             self.vet(leaf, row, may_clash);
             self.attempt.keep_time();
         });
+        self.sent = sent;
     }
 
     /// Writes what is staged for other partitions, so that decoding sees the publisher's order.

@@ -46,6 +46,11 @@ impl<'a> SpoolReader<'a> {
         &self.buffer[..whole]
     }
 
+    pub fn read(&mut self, range: Range<u64>) -> &[u8] {
+        self.fill(range.start, (range.end - range.start) as usize);
+        &self.buffer
+    }
+
     fn fill(&mut self, offset: u64, len: usize) {
         self.buffer.truncate(len);
         self.buffer.shrink_to(READ_BYTES);

@@ -4,12 +4,14 @@ use hashbrown::HashSet;
 use pgoutput::Lsn;
 use schedule::Event;
 
+use super::aside::Aside;
 use super::attempt::Attempt;
 use super::known::KnownTables;
 use super::scout::Scout;
 use super::tables::KeptTables;
 use crate::pg::error::{Level, Report};
 use crate::pg::text::text;
+use crate::pg::transaction::Transaction;
 use crate::pg::{Oid, invalidation};
 use crate::shared::record::Begin;
 
@@ -18,6 +20,10 @@ use crate::shared::record::Begin;
 pub struct Tally {
     /// The transaction is the one that `ALTER SUBSCRIPTION ... SKIP` names.
     pub is_skipped: bool,
+    /// It is skipped or has failed, so its changes are not applied.
+    pub is_left_out: bool,
+    /// Where they go instead, if there is a log.
+    pub aside: Option<Aside>,
     /// Whether a row has run code that may run queries.
     pub has_run_queries: bool,
     pub changes: u64,
@@ -53,14 +59,15 @@ impl Worker {
     pub fn refresh_view(&mut self) {
         invalidation::accept();
         // A kept table remembers which privileges it has checked, and not for whom.
-        if self.attempt.view.refresh() {
+        if self.attempt.refresh_view() {
             self.kept.clear();
         }
     }
 
     /// Starts on one of the publisher's transactions. No table may be open.
-    pub fn begin(&mut self, begin: Begin) {
+    pub fn begin(&mut self, transaction: &Transaction, begin: Begin) {
         self.attempt.location.transaction.set(begin);
+        self.attempt.location.position.set(0);
         self.attempt.location.at("BEGIN", None);
         self.attempt.me.set_position(begin.xid, Oid::INVALID);
         let skip_lsn = self.attempt.view.subscription.skip_lsn;
@@ -79,5 +86,12 @@ impl Worker {
             }
         }
         self.attempt.await_clock(begin.time);
+        let attempt = &self.attempt;
+        self.tally.aside = match attempt.failure() {
+            Some(error) => Some(Aside::for_failure(attempt, attempt.open(transaction), error)),
+            None if self.tally.is_skipped => Aside::for_skip(attempt, attempt.open(transaction)),
+            None => None,
+        };
+        self.tally.is_left_out = self.tally.is_skipped || self.tally.aside.is_some();
     }
 }

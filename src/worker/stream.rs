@@ -23,7 +23,7 @@ use crate::shared::record::{Begin, Record, records};
 pub fn replay(worker: &mut Worker, transaction: &mut Transaction, replay: &Replay) {
     let job = Job::new(Mode::Alone, vec![replay.turn], &[]);
     driver::run(worker, transaction, job, |worker, transaction, _| {
-        worker.begin(replay.finish.into());
+        worker.begin(transaction, replay.finish.into());
         // An error here would trip `disable_on_error`. The next session gets the stream again.
         let Some(mut spool) = SpoolReader::open(&replay.path) else { process::exit() };
         let mut applier = Applier::new(worker, transaction);
@@ -96,7 +96,7 @@ fn follow(
     };
     let mut unread = 0..0;
     let mut savepoints = Savepoints::new(xid);
-    worker.begin(Begin { xid, ..Begin::default() });
+    worker.begin(transaction, Begin { xid, ..Begin::default() });
     let mut applier = Applier::new(worker, transaction);
     let ended = loop {
         receive_verdict(inbox, verdict);

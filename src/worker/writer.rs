@@ -3,10 +3,12 @@
 use schedule::Event;
 
 use super::attempt::Attempt;
-use super::conflict::{Conflict, Finding};
+use super::conflict::{Conflict, Finding, Stop};
 use super::known::LocalTable;
 use super::referee::Referee;
 use crate::failpoint;
+use crate::log_table::Heading;
+use crate::pg::error::Report;
 use crate::pg::invalidation::Source;
 use crate::table::{Incoming, Leaf, Row, Side, Stamp, Table};
 
@@ -17,11 +19,13 @@ pub struct RowWriter<'a> {
     pub local: &'a LocalTable,
     /// Whether the change stands in for others, whose conflicts would go unreported.
     pub is_folded: bool,
+    /// `None` for inserts that have waited in a batch.
+    pub sent: Option<pgoutput::Row<'a>>,
 }
 
 impl<'a> RowWriter<'a> {
     pub fn new(attempt: &'a mut Attempt, table: &'a Table<'a>, local: &'a LocalTable) -> Self {
-        Self { attempt, table, local, is_folded: false }
+        Self { attempt, table, local, is_folded: false, sent: None }
     }
 
     /// Takes a row in the table's format as far as it goes before being stored, unless a trigger
@@ -73,9 +77,33 @@ impl<'a> RowWriter<'a> {
     pub fn report(&mut self, conflict: Conflict<'_>) {
         let finding = self.describe(conflict);
         self.attempt.report(finding, self.is_folded);
+        // A rollback takes it out again, so it need not be held back.
+        if let Some(logbook) = &self.attempt.logbook {
+            let entry = conflict.entry(&self.local.remote.relation(), self.sent);
+            logbook.with(|log| log.add(&self.heading(conflict), &entry));
+        }
     }
 
-    pub fn describe(&self, conflict: Conflict<'_>) -> Finding {
+    /// Stops apply at a conflict, with `instead` as the error if given.
+    pub fn fail(&mut self, conflict: Conflict<'_>, instead: Option<Report>) -> ! {
+        self.attempt.stop = self.attempt.logbook.is_some().then(|| Stop {
+            heading: self.heading(conflict),
+            entry: conflict.entry(&self.local.remote.relation(), self.sent).into_owned(),
+        });
+        self.describe(conflict).raise(self.attempt.slot(), instead)
+    }
+
+    fn heading(&self, conflict: Conflict<'_>) -> Heading<'static> {
+        let location = &self.attempt.location;
+        Heading {
+            transaction: location.transaction.get(),
+            position: self.sent.map(|_| location.position.get()),
+            conflict: Some((conflict.kind, conflict.outcome)),
+            ..Heading::default()
+        }
+    }
+
+    fn describe(&self, conflict: Conflict<'_>) -> Finding {
         conflict.describe(&self.attempt.view, self.attempt.location.transaction.get())
     }
 }

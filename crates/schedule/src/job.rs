@@ -11,6 +11,9 @@
 //!   └──────────────┼────────────────────────┤           ▼
 //!                  └──commits, more to do───┴──── attempt in order ──fails──► a real error
 //! ```
+//!
+//! Where bad transactions are [set aside](Job::allow_setting_aside), an error in the data is not the
+//! end: the next attempt stores that transaction, and those around it are redone [in parts](Task::Part).
 
 use pgoutput::Lsn;
 
@@ -21,6 +24,7 @@ use crate::ids::Turn;
 use crate::order::{CommitOrder, Wait};
 use crate::pace::{Effort, Overrun};
 use crate::patience::Patience;
+use crate::salvage::Salvage;
 
 /// How often an attempt in order is repeated for an error that may pass.
 const REDOS_IN_ORDER: u8 = 2;
@@ -54,6 +58,9 @@ pub enum Task {
     Planned { count: usize },
     /// Follow the steps of the transaction at `index`, which are in its own order, and end it.
     Ahead { index: usize },
+    /// Apply all changes of `count` transactions from `index` on, in the publisher's order, and end
+    /// them as one. All before them have committed.
+    Part { index: usize, count: usize },
     /// Apply the transaction at `index`, change by change, and end it.
     InOrder { index: usize },
     /// Look up the rows of the steps that are [first](Step::is_first), for as long as there
@@ -80,6 +87,13 @@ pub struct Job {
     can_be_given_back: bool,
     redos_left: u8,
     overrun: Overrun,
+    /// Whether its changes can be read more than once.
+    can_be_redone: bool,
+    may_set_aside: bool,
+    is_setting_aside: bool,
+    /// The transaction of the last step that was taken.
+    current: usize,
+    salvage: Option<Salvage>,
 }
 
 impl Job {
@@ -116,6 +130,7 @@ impl Job {
             gate,
             can_be_given_back: mode != Mode::Alone,
             redos_left: REDOS_IN_ORDER,
+            can_be_redone: true,
             ..Self::default()
         }
     }
@@ -157,9 +172,11 @@ impl Job {
             (Some(manner), false) => {
                 self.start(Attempt::new(manner, 1, Some(wait.turn)), Task::Ahead { index })
             }
-            (_, true) => {
-                self.start(Attempt::new(Manner::InOrder, 1, None), Task::InOrder { index })
-            }
+            (_, true) => match self.salvage.map(|salvage| salvage.part(index, self.turns.len())) {
+                Some(count @ 2..) if !self.is_setting_aside => self
+                    .start(Attempt::new(Manner::Merged, count, None), Task::Part { index, count }),
+                _ => self.start(Attempt::new(Manner::InOrder, 1, None), Task::InOrder { index }),
+            },
             (None, false) if wait.is_in_vain(order) => {
                 self.give_up();
                 Command::Done
@@ -177,6 +194,28 @@ impl Job {
         let reaction = attempt.meet(event, !self.turns.is_empty(), order);
         debug_assert!(reaction != Reaction::StartOver || attempt.is_tentative());
         reaction
+    }
+
+    /// Says whether a transaction that fails because of its data is to be stored, from now on.
+    pub fn allow_setting_aside(&mut self, is_allowed: bool) {
+        self.may_set_aside = is_allowed && self.can_be_redone;
+    }
+
+    /// Whether the transaction whose turn it is has failed, and is to be stored.
+    pub fn is_setting_aside(&self) -> bool {
+        self.is_setting_aside
+    }
+
+    /// Records whose change is next, in case that fails.
+    #[inline]
+    pub fn take_step(&mut self, step: &Step) {
+        self.current = step.transaction as usize;
+    }
+
+    /// Whether the attempt is at a [part](Task::Part), which should write each row as it comes.
+    #[inline]
+    pub fn is_salvaging(&self) -> bool {
+        self.salvage.is_some() && self.is_merged()
     }
 
     /// Gives the stream that is being followed its turn.
@@ -209,7 +248,7 @@ impl Job {
         let (first, last) = (self.turns[self.finished], self.turns[self.finished + count - 1]);
         order.finish(first..=last, local_end);
         self.finished += count;
-        self.redos_left = REDOS_IN_ORDER;
+        (self.redos_left, self.is_setting_aside) = (REDOS_IN_ORDER, false);
         self.head_start = self.is_dealt.then_some(Manner::Ahead);
         last
     }
@@ -217,14 +256,23 @@ impl Job {
     /// Ends the attempt, which has been rolled back. An attempt that was told to
     /// [start over](Reaction::StartOver) may name any kind of error.
     pub fn failed(&mut self, kind: ErrorKind, order: &CommitOrder) -> Response {
+        let is_bad = self.may_set_aside && kind.is_about_data();
         let stage = match self.attempt.take() {
             Some(attempt) if attempt.manner == Manner::Reading => Stage::ReadingAhead,
             Some(attempt) if attempt.is_tentative() => {
                 if attempt.manner == Manner::Following {
                     self.give_up();
                 }
+                // Each failed part is shorter than the last, since it ends before the suspect.
+                self.salvage = (is_bad && attempt.count > 1).then(|| Salvage {
+                    suspect: self.current.clamp(self.finished, self.finished + attempt.count - 1),
+                });
                 let is_recalled = self.turn().is_some_and(|turn| order.is_recalled(turn));
                 if is_recalled { Stage::Recalled } else { Stage::Tentative }
+            }
+            Some(attempt) if !attempt.is_sealed && is_bad && !self.is_setting_aside => {
+                self.is_setting_aside = true;
+                Stage::Lenient
             }
             Some(attempt) if !attempt.is_sealed && self.redos_left > 0 => {
                 self.redos_left -= 1;
@@ -254,14 +302,14 @@ impl Job {
     pub fn cut_short(&self, order: &CommitOrder) -> bool {
         let is_over = self.is_timed() && self.overrun.is_over();
         if is_over {
-            order.recall(self.turns[0]);
+            order.recall(self.turns[self.finished]);
         }
         is_over
     }
 
     /// For a merged attempt, which must not wait for a row in any other way.
     pub fn patience(&self) -> Option<Patience> {
-        let wait = || Wait { turn: self.turns[0].previous(), has_turn: true };
+        let wait = || Wait { turn: self.turns[self.finished].previous(), has_turn: true };
         self.is_merged().then(|| Patience::new(wait()))
     }
 

@@ -12,6 +12,7 @@ use crate::dealer::Dealer;
 use crate::ids::{Turn, WorkerId};
 use crate::pace::{Effort, Pace};
 use crate::plan::{Planner, Rewrites};
+use crate::salvage::Spacing;
 use crate::transaction::{Commit, Footprint, Payload, Source, Transaction};
 
 /// A transaction that need not run alone joins a serial run if another that must follows within
@@ -102,6 +103,7 @@ pub struct Scheduler<P> {
     planner: Planner,
     pace: Pace,
     dealer: Dealer,
+    spacing: Spacing,
     /// The hands of the last deal that the caller has yet to fetch.
     hands: VecDeque<Assignment<P>>,
 }
@@ -127,6 +129,7 @@ impl<P: Payload> Scheduler<P> {
             planner: Planner::default(),
             pace: Pace::default(),
             dealer: Dealer::default(),
+            spacing: Spacing::default(),
             hands: VecDeque::new(),
         }
     }
@@ -171,6 +174,13 @@ impl<P: Payload> Scheduler<P> {
     pub fn finished(&mut self, turn: Turn) {
         assert!(turn <= self.assigned, "a turn finishes only once it has been assigned");
         self.finished = self.finished.max(turn);
+    }
+
+    /// Records that `count` more of the transactions that have finished were set aside.
+    pub fn set_aside(&mut self, count: u64) {
+        if count > 0 {
+            self.spacing.observe(count, self.finished);
+        }
     }
 
     pub fn add_worker(&mut self, worker: WorkerId) {
@@ -360,6 +370,7 @@ impl<P: Payload> Scheduler<P> {
         let idle = self.idle_workers().count();
         let share = self.pace.share(self.queued_work, if self.is_catching_up { 1 } else { idle });
         let (bytes_before, work_before) = (self.queued_bytes, self.queued_work);
+        let most = if merge { self.spacing.most_in_a_group(self.assigned) } else { usize::MAX };
         let mut group = Vec::new();
         loop {
             group.push(self.take());
@@ -383,6 +394,7 @@ impl<P: Payload> Scheduler<P> {
                 false => self.is_in_run(0),
             };
             if !belongs
+                || group.len() >= most
                 || work_before - self.queued_work + next.work() > share
                 || bytes_before - self.queued_bytes >= self.limits.group_bytes
                 || self.planner.locks() >= self.limits.group_locks

@@ -73,6 +73,7 @@ pub fn actions(task: Task, assignment: &Assignment<Remote>, run: &mut Run) -> Ve
                 |change| Planned { transaction: index, change, after: Turn::NONE, folded: 0 };
             (index..index + 1, (0..remote(index).changes.len()).map(step).collect())
         }
+        Task::Part { .. } => unreachable!("nothing is set aside"),
         Task::Follow => unreachable!("no stream is followed under last_update_wins"),
     };
     let Run { settings, checkers, .. } = run;

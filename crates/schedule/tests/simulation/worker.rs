@@ -245,6 +245,7 @@ impl<'a> Worker<'a> {
                 (0..remote.changes.len()).for_each(|change| self.plan(remote.row(change, false)));
                 self.plan_commit(index, 1);
             }
+            Task::Part { .. } => unreachable!("nothing is set aside"),
             Task::Follow => unreachable!("a stream is followed once"),
         }
     }
