@@ -49,7 +49,8 @@ RETURNS TABLE (
     tables_total integer,
     last_message_time timestamptz,
     last_error_relid regclass,
-    last_error_column name
+    last_error_column name,
+    transactions_set_aside bigint
 )
 LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_status';
@@ -157,6 +158,17 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_set_option';
 COMMENT ON FUNCTION parallel_apply.set_option(name, text, interval) IS
     'sets an option of a subscription to a duration';
+
+-- These two read the name of a table by the caller's search_path, and then pin that themselves.
+
+ALTER FUNCTION parallel_apply.set_option(name, text, text) RESET search_path;
+
+CREATE FUNCTION parallel_apply.create_log(subscription name, name text)
+RETURNS void
+LANGUAGE c
+AS 'MODULE_PATHNAME', 'parallel_apply_create_log';
+COMMENT ON FUNCTION parallel_apply.create_log(name, text) IS
+    'creates a table for conflicts and for transactions that are set aside, and sets log_table';
 
 CREATE FUNCTION parallel_apply.verify(subscription name, tables regclass[] DEFAULT NULL)
 RETURNS TABLE (

@@ -6,6 +6,7 @@ pub mod cutover;
 pub mod diagnose;
 pub mod lag;
 pub mod progress;
+pub mod survey;
 pub mod sync;
 pub mod tables;
 pub mod waits;

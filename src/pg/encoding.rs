@@ -7,7 +7,7 @@
 use std::ffi::c_int;
 
 use super::text::{NAME_BYTES, Text, text};
-use super::{Oid, sys};
+use super::{Oid, subtransaction, sys};
 
 const SQL_ASCII: c_int = sys::pg_enc::PG_SQL_ASCII as c_int;
 const UTF8: c_int = sys::pg_enc::PG_UTF8 as c_int;
@@ -29,6 +29,24 @@ pub fn from_utf8(string: &str) -> Text {
     let len = string.count_bytes() as c_int;
     // SAFETY: the result is a C string, which may be `string` itself.
     unsafe { Text::from_ptr(sys::pg_any_to_server(string.as_ptr(), len, UTF8)) }
+}
+
+/// As [`from_utf8`], but with escapes if the database's encoding lacks a character.
+pub fn shown(string: &str) -> Text {
+    if string.is_ascii() {
+        return text![string];
+    }
+    subtransaction::undone(|| from_utf8(string))
+        .unwrap_or_else(|_| text![string.escape_default().to_string()])
+}
+
+/// Raises an error for bytes that stand for no character, as an SQL_ASCII database may have.
+pub fn to_utf8(text: &Text) -> String {
+    let text = text.to_c_string();
+    let len = text.count_bytes() as c_int;
+    // SAFETY: the result is a C string, which may be `text` itself.
+    let converted = unsafe { Text::from_ptr(sys::pg_server_to_any(text.as_ptr(), len, UTF8)) };
+    String::from_utf8_lossy(converted.as_bytes()).into_owned()
 }
 
 /// What to give the input function of a type in place of `literal`. `None` is NULL.

@@ -85,6 +85,14 @@ pub(super) fn within_level<T>(body: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Runs `body` as if it were declared with `SET search_path = pg_catalog, pg_temp`.
+pub fn with_safe_search_path<T>(body: impl FnOnce() -> T) -> T {
+    within_level(|| {
+        set_for_level(c"search_path", Some(c"pg_catalog, pg_temp"));
+        body()
+    })
+}
+
 pub fn max_worker_processes() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::max_worker_processes as usize }

@@ -6,6 +6,12 @@ use super::error::Report;
 use super::text::{Text, text};
 use super::{Oid, SqlState, catalog, guc, label, list, sys, xact};
 
+pub fn is_superuser() -> bool {
+    xact::assert_open();
+    // SAFETY: takes no pointers.
+    unsafe { sys::superuser() }
+}
+
 pub fn owns_subscription(subscription: Oid) -> bool {
     xact::assert_open();
     // SAFETY: neither takes a pointer.

@@ -1,15 +1,15 @@
 //! Changes a subscription's options, unless the result could not work.
 
-use options::Options;
+use options::{MAX_LABEL_BYTES, Options};
 use schedule::resolution::Resolution;
 
 use super::in_force::{Settings, stored};
 use super::label;
-use crate::pg;
 use crate::pg::error::{Level, Report};
 use crate::pg::label::Labelled;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
+use crate::pg::{self, SqlState};
 
 /// Returns the settings that result. The caller must own the subscription, and have locked its label.
 pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)) -> Settings {
@@ -23,7 +23,15 @@ pub fn edit_options(subscription: &Subscription, edit: impl FnOnce(&mut Options)
     if let Some(problem) = problems(subscription, &new).into_iter().find(is_new) {
         with_all_others(problem, subscription, &new).raise();
     }
-    pg::label::write(Labelled::Subscription(subscription.oid), new.to_label().as_deref());
+    let label = new.to_label();
+    if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
+        let message = text!["options of subscription \"", subscription.name, "\" are too long"];
+        Report::new(SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED, message)
+            .detail(options::Error::TooLong.to_string())
+            .hint("Give the log table or its schema a shorter name, or one in ASCII.")
+            .raise();
+    }
+    pg::label::write(Labelled::Subscription(subscription.oid), label.as_deref());
 
     let settings = Settings::with(&new);
     if settings.workers == 0 && settings.conflict_resolution != Resolution::Stock {

@@ -4,7 +4,7 @@ use options::Name;
 
 use crate::api::subscriptions;
 use crate::pg::function::{Call, sql_function};
-use crate::pg::guc;
+use crate::pg::{encoding, guc};
 use crate::settings::{self, gucs};
 
 sql_function!(parallel_apply_options, options);
@@ -23,7 +23,7 @@ fn options(call: &mut Call) {
             rows.push(&[
                 ("subname", &subscription.name),
                 ("option", &name.as_str()),
-                ("value", &in_force.show(name)),
+                ("value", &in_force.show(name).as_deref().map(encoding::shown)),
                 ("source", &source),
             ]);
         }

@@ -4,6 +4,7 @@ use crate::api::subscriptions;
 use crate::monitor::culprit::Culprit;
 use crate::monitor::lag::Lag;
 use crate::monitor::progress::{Progress, State, error_message};
+use crate::monitor::survey::Survey;
 use crate::monitor::sync;
 use crate::pg::function::{Call, Rows, Value, sql_function};
 use crate::pg::process;
@@ -40,6 +41,7 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
     let culprit = error.as_ref().and_then(Culprit::of);
     let counts = counts(slot.map_or(&Counters::default(), |slot| &slot.counters));
     let (tables_ready, tables_total) = sync::ready_and_total(subscription);
+    let log = Survey::of(subscription, settings.log_table.as_deref());
 
     let columns: &[(&str, &dyn Value)] = &[
         ("subid", &subscription.oid),
@@ -71,6 +73,7 @@ fn push(rows: &mut Rows<'_>, subscription: &Subscription) {
         ("last_message_time", &status.last_message),
         ("last_error_relid", &culprit.as_ref().map(Culprit::relid)),
         ("last_error_column", &culprit.as_ref().and_then(Culprit::column)),
+        ("transactions_set_aside", &log.count()),
     ];
     let counts = counts.iter().map(|(name, count)| (name.as_str(), count as &dyn Value));
     rows.push(&Vec::from_iter(columns.iter().copied().chain(counts)));

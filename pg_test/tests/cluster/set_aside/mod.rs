@@ -1,5 +1,7 @@
 //! The log table: conflicts that last, transactions that are set aside, and what settles them.
 
+mod create;
+
 use pg_test::{Config, Pair, Subscription, SubscriptionBuilder, quote_literal};
 
 use crate::support::{streaming_publisher, with_items};

@@ -1,0 +1,89 @@
+//! A look at a log for callers that must neither fail nor wait, and need not be able to read it.
+
+use pgoutput::Lsn;
+
+use crate::log_table::LogTable;
+use crate::log_table::UNSETTLED;
+use crate::pg::error::Report;
+use crate::pg::subscription::Subscription;
+use crate::pg::text::{Text, text};
+use crate::pg::{SqlState, catalog, encoding, fresh, inspection, query};
+
+pub enum Survey {
+    /// The subscription has no log.
+    Absent,
+    /// Another session is altering the log, or waiting to.
+    Locked,
+    /// The message is a lower-case clause.
+    Unfit(Box<Report>),
+    Read(Box<LogTable>, Option<Unsettled>),
+}
+
+/// The transactions that are neither replayed nor discarded, if there are any.
+pub struct Unsettled {
+    pub count: u64,
+    pub oldest: Lsn,
+    /// When the first was set aside.
+    pub since: Text,
+}
+
+impl Survey {
+    /// `option` is the value of `log_table`. It leaves no lock behind.
+    pub fn of(subscription: &Subscription, option: Option<&str>) -> Self {
+        let Some(option) = option else { return Self::Absent };
+        let outcome = inspection::inspect(|inspection| {
+            inspection.set(c"lock_timeout", c"1ms");
+            match LogTable::find(subscription, option) {
+                Err(problem) => Self::Unfit(problem),
+                Ok(log) if !catalog::try_lock_for_query(log.relid) => Self::Locked,
+                Ok(log) => {
+                    let unsettled = Unsettled::in_log(&log);
+                    Self::Read(log.into(), unsettled)
+                }
+            }
+        });
+        outcome.unwrap_or_else(|error| {
+            if error.is(SqlState::ERRCODE_QUERY_CANCELED) {
+                error.raise();
+            }
+            if error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE) {
+                return Self::Locked;
+            }
+            let (table, name) = (encoding::shown(option), &subscription.name);
+            let subject = text!["log table ", table, " of subscription \"", name, "\""];
+            let problem = Report::unfit(text![subject, " cannot be read: ", error.message]);
+            Self::Unfit(problem.hint("The subscription's owner must be able to query it.").into())
+        })
+    }
+
+    /// How many transactions are unsettled, if that is known.
+    pub fn count(&self) -> Option<u64> {
+        match self {
+            Self::Absent | Self::Read(_, None) => Some(0),
+            Self::Read(_, Some(unsettled)) => Some(unsettled.count),
+            Self::Locked | Self::Unfit(_) => None,
+        }
+    }
+}
+
+impl Unsettled {
+    /// It waits for a lock on the table.
+    pub fn in_log(log: &LogTable) -> Option<Self> {
+        let sql = text![
+            "SELECT count(*), min(finish_lsn) - '0/0', date_trunc('second', min(logged_at)) FROM ",
+            log.name,
+            " WHERE ",
+            UNSETTLED,
+            " AND ",
+            log.own_rows()
+        ];
+        let [count, oldest, since] = log.as_owner(|| fresh::rows(sql)).pop()?;
+        let count = query::number(&count).filter(|count| *count > 0)?;
+        Some(Self { count, oldest: Lsn(query::number(&oldest).unwrap_or_default()), since })
+    }
+
+    /// Such as `2 transactions`.
+    pub fn amount(&self) -> Text {
+        text![self.count, if self.count == 1 { " transaction" } else { " transactions" }]
+    }
+}
