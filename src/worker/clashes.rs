@@ -5,6 +5,8 @@ use schedule::resolution::{ConflictKind, Outcome};
 
 use super::conflict::{Conflict, Local};
 use super::writer::RowWriter;
+use crate::pg::SqlState;
+use crate::pg::error::Report;
 use crate::table::{Clash, Leaf, Row};
 
 impl<'a> RowWriter<'a> {
@@ -51,7 +53,12 @@ impl<'a> RowWriter<'a> {
 
     /// Deletes the locked rows in `row`'s way, where the resolution allows, or else stops apply.
     pub fn evict_or_fail(&mut self, conflict: Conflict<'_>, row: Row<'_>, clashes: &[Clash<'_>]) {
-        self.attempt.meet(Event::NeedsOrder, "a unique value is taken");
+        let why = "a unique value is taken";
+        // A group that fails for its data may be redone in parts, and not singly.
+        if self.attempt.job().is_merged() && !self.attempt.resolution().evicts() {
+            Report::new(SqlState::ERRCODE_UNIQUE_VIOLATION, why).raise();
+        }
+        self.attempt.meet(Event::NeedsOrder, why);
         let leaf = conflict.leaf;
         if self.attempt.resolution().evicts() {
             for (index, clash) in clashes.iter().enumerate() {

@@ -21,5 +21,6 @@ mod read_ahead;
 mod read_pacer;
 mod recall;
 mod resolution;
+mod set_aside;
 mod triggers;
 mod watch;
