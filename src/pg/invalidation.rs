@@ -14,6 +14,7 @@
 //! | which other subscriptions have a table | leader, workers | those of its facts, their rows in `pg_subscription_rel`, [`Topic::Subscription`] and [`Topic::Settings`] |
 //! | core's map entry, and the table's sync state | workers | those of its facts, and its row in `pg_subscription_rel` |
 //! | a `KeptTable`, or an open one: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
+//! | the log table, and the statements that write it | workers | that table, [`Topic::Subscription`] and [`Topic::Privileges`] |
 //!
 //! A temporary table is none of these sources. It only helps to fill the record of changes, which
 //! makes all stale once in about a thousand such tables.
