@@ -121,7 +121,7 @@ impl<'a> Backlog<'a> {
         self.drain_and_check(variant, |_| ())
     }
 
-    /// `check` sees the subscriber's database afterwards, for what the publisher has no copy of.
+    /// `check` sees the subscriber's database afterwards, before that is compared with the publisher's.
     pub fn drain_and_check(&self, variant: &Variant, check: impl FnOnce(&Database)) -> Drain {
         self.run(&self.lab.subscriber, variant, &ProgressBar::hidden(), check)
     }
@@ -164,8 +164,8 @@ impl<'a> Backlog<'a> {
         let mut drain = self.recipe.neighbours.around(&target, apply);
         drain.hot_kilobytes = schema::kilobytes(&target, self.recipe.hot_tables);
 
-        self.expected.assert_matches(&target);
         check(&target);
+        self.expected.assert_matches(&target);
         variant.assert_did_the_work(&subscription, self.recipe.transactions + 1);
         subscription.remove();
         server.drop_database(NAME);

@@ -15,13 +15,14 @@ pub const MARKER: &str = "CREATE TABLE marker (id int PRIMARY KEY)";
 #[derive(Clone, Copy)]
 pub struct Ledger {
     pub table: &'static str,
-    key: &'static str,
-    balance: &'static str,
+    pub key: &'static str,
+    pub balance: &'static str,
 }
 
 /// A transaction changes its account before its teller.
 pub const ACCOUNTS: Ledger = Ledger { table: "pgbench_accounts", key: "aid", balance: "abalance" };
 pub const TELLERS: Ledger = Ledger { table: "pgbench_tellers", key: "tid", balance: "tbalance" };
+pub const BRANCHES: Ledger = Ledger { table: "pgbench_branches", key: "bid", balance: "bbalance" };
 
 /// Makes each row take 5 ms, like a read from slow storage would, without using a core.
 ///
@@ -111,6 +112,11 @@ impl Bank {
 
     /// As a PL/pgSQL block. A loop in the server writes the same WAL as clients would, far sooner.
     pub fn transaction(self) -> String {
+        self.transaction_with("")
+    }
+
+    /// `more` continues the list of values in the history's row.
+    pub fn transaction_with(self, more: &str) -> String {
         let [branch, teller, account] =
             self.sizes().map(|count| format!("1 + floor(random() * {count})"));
         format!(
@@ -121,7 +127,7 @@ impl Bank {
                  UPDATE pgbench_accounts SET abalance = abalance + d WHERE aid = a;
                  UPDATE pgbench_tellers SET tbalance = tbalance + d WHERE tid = t;
                  UPDATE pgbench_branches SET bbalance = bbalance + d WHERE bid = b;
-                 INSERT INTO pgbench_history VALUES (t, b, a, d, now());
+                 INSERT INTO pgbench_history VALUES (t, b, a, d, now(){more});
              END"
         )
     }

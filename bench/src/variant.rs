@@ -11,6 +11,11 @@ pub const NAME: &str = "bench";
 /// The tag of a variant that retains dead tuples.
 pub const RETAIN: &str = "retain";
 
+const SET_ASIDE: &str = "set-aside";
+
+/// The log table of a variant that sets transactions aside.
+pub const LOG: &str = "apply_log";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Receiver {
     /// PostgreSQL's own apply, on a server without the library.
@@ -30,6 +35,8 @@ pub struct Variant {
     pub batch_sends: bool,
     /// Whether a backlog's stream is stored first, and replayed while the publisher is idle.
     pub is_alone: bool,
+    /// Runs on the subscriber, before the subscription is created.
+    script: String,
     tags: Vec<&'static str>,
     options: Settings,
     /// Each has a table, a name and a value.
@@ -42,6 +49,7 @@ impl Variant {
             receiver,
             batch_sends: false,
             is_alone: false,
+            script: String::new(),
             tags: Vec::new(),
             options: Vec::new(),
             table_options: Vec::new(),
@@ -86,6 +94,15 @@ impl Variant {
         self.option("group_transactions", "on").tagged("grouped")
     }
 
+    pub fn setting_aside(self) -> Self {
+        self.option("on_error", "set_aside").option("max_set_aside", "1000000").tagged(SET_ASIDE)
+    }
+
+    /// Has `script` change the subscriber's database first.
+    pub fn after(self, script: String) -> Self {
+        Self { script, ..self }
+    }
+
     /// Sets one of the extension's options on the subscription.
     pub fn option(mut self, name: &'static str, value: &'static str) -> Self {
         self.options.push((name, value));
@@ -128,6 +145,10 @@ impl Variant {
         matches!(self.receiver, Receiver::Workers(_))
     }
 
+    pub fn uses_log(&self) -> bool {
+        self.has(SET_ASIDE)
+    }
+
     pub fn publisher_settings(&self) -> Settings {
         if self.batch_sends { vec![PRELOAD, ("parallel_apply.batch_sends", "on")] } else { vec![] }
     }
@@ -166,6 +187,7 @@ impl Variant {
         parameters: &str,
     ) -> Subscription {
         let mut session = to.session();
+        session.execute(&self.script);
         session.execute(&format!(
             "CREATE SUBSCRIPTION {NAME} CONNECTION {} PUBLICATION {NAME}
              WITH (enabled = false, create_slot = false, {parameters})",
@@ -177,6 +199,9 @@ impl Variant {
         if let Receiver::Workers(count) = self.receiver {
             to.execute("CREATE EXTENSION parallel_apply");
             subscription.set_workers(count);
+            if self.uses_log() {
+                to.execute(&format!("SELECT parallel_apply.create_log('{NAME}', '{LOG}')"));
+            }
             for (name, value) in &self.options {
                 subscription.set_option(name, value);
             }
@@ -192,7 +217,9 @@ impl Variant {
     pub fn assert_did_the_work(&self, subscription: &Subscription, transactions: u64) {
         if self.uses_extension() {
             subscription.assert_applied_by_extension();
-            subscription.wait_for_status(&format!("transactions >= {transactions}"));
+            subscription.wait_for_status(&format!(
+                "transactions + transactions_set_aside >= {transactions}"
+            ));
         }
         subscription.assert_no_apply_error();
     }

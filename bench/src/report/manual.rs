@@ -11,6 +11,7 @@ use super::results::Results;
 fn markers(section: Section) -> [&'static str; 2] {
     match section {
         Section::Apply => ["<!-- BEGIN RESULTS -->", "<!-- END RESULTS -->"],
+        Section::SetAside => ["<!-- BEGIN SET ASIDE RESULTS -->", "<!-- END SET ASIDE RESULTS -->"],
         Section::Copy => ["<!-- BEGIN COPY RESULTS -->", "<!-- END COPY RESULTS -->"],
         Section::Verify => ["<!-- BEGIN VERIFY RESULTS -->", "<!-- END VERIFY RESULTS -->"],
     }

@@ -27,16 +27,18 @@ impl Quote {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Section {
     Apply,
+    SetAside,
     Copy,
     Verify,
 }
 
 impl Section {
-    pub const ALL: &[Self] = &[Self::Apply, Self::Copy, Self::Verify];
+    pub const ALL: &[Self] = &[Self::Apply, Self::SetAside, Self::Copy, Self::Verify];
 
     pub(super) fn quotes(self) -> &'static [Quote] {
         match self {
             Self::Apply => APPLY,
+            Self::SetAside => SET_ASIDE,
             Self::Copy => COPY,
             Self::Verify => VERIFY,
         }
@@ -303,6 +305,39 @@ pub const APPLY: &[Quote] = &[
         title: "A trickle, CPU time",
         meaning: "500 single inserts a second, into 1,000 partitions. Each wakes the leader \
                   twice and a worker once, where stock wakes once.",
+    },
+];
+
+const SET_ASIDE: &[Quote] = &[
+    Quote {
+        workload: "set-aside",
+        case: "a value that is too long",
+        title: "A value that is too long",
+        meaning: "End to end: 150,000 pgbench transactions, of which 150 are set aside.",
+    },
+    Quote {
+        workload: "set-aside",
+        case: "a duplicate key",
+        title: "A duplicate key",
+        meaning: "The same, where the error shows only once a batch of inserts is written.",
+    },
+    Quote {
+        workload: "set-aside-alone",
+        case: "a value that is too long",
+        title: "Too long, apply alone",
+        meaning: "The same backlog, with the publisher idle.",
+    },
+    Quote {
+        workload: "set-aside-alone",
+        case: "a duplicate key",
+        title: "Duplicate, apply alone",
+        meaning: "The same.",
+    },
+    Quote {
+        workload: "set-aside-alone",
+        case: "no bad row, `set_aside`",
+        title: "No bad row, apply alone",
+        meaning: "What the log and `on_error = set_aside` cost while nothing fails.",
     },
 ];
 
