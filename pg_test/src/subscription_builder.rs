@@ -12,6 +12,7 @@ pub struct SubscriptionBuilder {
     conninfo: String,
     parameters: Vec<String>,
     workers: Option<u32>,
+    log: Option<String>,
     options: Vec<(String, String)>,
 }
 
@@ -24,6 +25,7 @@ impl Subscription {
             conninfo: subscription.publisher.conninfo(),
             parameters: vec!["enabled = false".to_owned()],
             workers: Some(4),
+            log: None,
             options: Vec::new(),
             subscription,
         }
@@ -63,7 +65,13 @@ impl SubscriptionBuilder {
         self
     }
 
-    /// Sets one of the extension's options. They are set in this order, after the workers.
+    /// Creates a log table of that name for it.
+    pub fn log(mut self, table: &str) -> Self {
+        self.log = Some(table.to_owned());
+        self
+    }
+
+    /// Sets one of the extension's options. They are set in this order, after the workers and the log.
     pub fn option(mut self, name: &str, value: impl Display) -> Self {
         self.options.push((name.to_owned(), value.to_string()));
         self
@@ -96,6 +104,12 @@ impl SubscriptionBuilder {
         if let Some(workers) = self.workers {
             subscription.subscriber.execute("CREATE EXTENSION IF NOT EXISTS parallel_apply");
             subscription.set_workers(workers);
+        }
+        if let Some(table) = &self.log {
+            let arguments = [&subscription.name, table].map(|text| quote_literal(text)).join(", ");
+            subscription
+                .subscriber
+                .execute(&format!("SELECT parallel_apply.create_log({arguments})"));
         }
         for (name, value) in &self.options {
             subscription.set_option(name, value);

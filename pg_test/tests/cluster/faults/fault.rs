@@ -48,6 +48,7 @@ impl Fault {
         let special: &[_] = match mode {
             Mode::TwoPhase => &["before_prepare", "after_prepare"],
             Mode::TableSync => &["table_sync_pause"],
+            Mode::SetAside => &["mid_set_aside"],
         };
         common.iter().chain(special).flat_map(|point| Self::at(point)).collect()
     }

@@ -13,6 +13,8 @@ use std::thread::{self, JoinHandle};
 use fastrand::Rng;
 use pg_test::{Database, Pair};
 
+use super::claims;
+
 const ACCOUNTS: u32 = 50;
 
 /// PostgreSQL does not copy a table for a subscription that has `two_phase` on.
@@ -22,6 +24,8 @@ pub enum Mode {
     TwoPhase,
     /// With neither, since stock's table sync workers have errors of their own after a fault.
     TableSync,
+    /// With `on_error = set_aside`, and a writer of [`claims`].
+    SetAside,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,9 +33,14 @@ enum Writer {
     Small,
     Streamed,
     Prepared,
+    Claims,
 }
 
-const WRITERS: [Writer; 4] = [Writer::Small, Writer::Small, Writer::Streamed, Writer::Prepared];
+const WRITERS: [Writer; 5] =
+    [Writer::Small, Writer::Small, Writer::Streamed, Writer::Prepared, Writer::Claims];
+
+/// How many of them write to `journal`.
+const IN_JOURNAL: usize = 4;
 
 /// Lists what is wrong in one snapshot.
 pub const AUDIT: &str = "
@@ -68,7 +77,7 @@ pub fn create_tables(pair: &Pair) {
 
 /// A condition that holds once each writer has a transaction that began after this call.
 pub fn next_round(publisher: &Database) -> String {
-    let conditions = (0..WRITERS.len()).map(|writer| {
+    let conditions = (0..IN_JOURNAL).map(|writer| {
         let last: u64 = publisher.value(&last_number(writer));
         format!("({}) >= {}", last_number(writer), last + 2)
     });
@@ -88,7 +97,8 @@ pub struct Load {
 impl Load {
     pub fn start(publisher: &Database, mode: Mode, seed: u64) -> Self {
         let (is_over, mut rng) = (Arc::new(AtomicBool::new(false)), Rng::with_seed(seed));
-        let threads = (0..WRITERS.len()).map(|writer| {
+        let writers = if mode == Mode::SetAside { WRITERS.len() } else { IN_JOURNAL };
+        let threads = (0..writers).map(|writer| {
             let (publisher, is_over, rng) = (publisher.clone(), Arc::clone(&is_over), rng.fork());
             thread::spawn(move || write(&publisher, mode, writer, rng, &is_over))
         });
@@ -142,11 +152,10 @@ fn transaction(mode: Mode, writer: usize, rng: &mut Rng) -> Vec<String> {
     );
     // Rows are locked in the order of their ids, so that writers do not deadlock.
     let (from, amount) = (rng.u32(1..ACCOUNTS), rng.i32(1..100));
-    let transfer = format!(
-        "UPDATE account SET balance = balance - {amount} WHERE id = {from};
-         UPDATE account SET balance = balance + {amount} WHERE id = {}",
-        rng.u32(from + 1..=ACCOUNTS)
-    );
+    let to = rng.u32(from + 1..=ACCOUNTS);
+    let add =
+        |id, amount| format!("UPDATE account SET balance = balance + {amount} WHERE id = {id}");
+    let transfer = format!("{}; {}", add(from, -amount), add(to, amount));
     let revise = format!("UPDATE sheet SET version = version + 1 WHERE writer = {writer}");
     let mostly = |rng: &mut Rng, usual, rare| if rng.u32(..5) > 0 { usual } else { rare };
     match WRITERS[writer] {
@@ -171,5 +180,9 @@ fn transaction(mode: Mode, writer: usize, rng: &mut Rng) -> Vec<String> {
             PAUSE.to_owned(),
             format!("{} PREPARED 'ledger'", mostly(rng, "COMMIT", "ROLLBACK")),
         ],
+        Writer::Claims => {
+            let claim = claims::statements(rng, &add(from, -amount), &add(from, amount));
+            vec![format!("BEGIN; {claim}; {}", mostly(rng, "COMMIT", "ROLLBACK")), PAUSE.to_owned()]
+        }
     }
 }

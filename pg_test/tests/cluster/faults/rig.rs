@@ -2,8 +2,11 @@
 
 use pg_test::{Config, Installation, Pair, Proxy, Subscription, wait_for};
 
+use super::claims;
 use super::ledger::{self, AUDIT, Load, Mode};
 use crate::support::streaming_publisher;
+
+const PUBLICATION: &str = "FOR TABLE journal, echo, account, sheet";
 
 /// The errors that a fault may cause in any apply worker or table sync worker.
 const EXPECTED_ERRORS: [&str; 8] = [
@@ -21,6 +24,7 @@ const EXPECTED_ERRORS: [&str; 8] = [
 
 pub struct Rig {
     load: Load,
+    mode: Mode,
     pub subscription: Subscription,
     pub pair: Pair,
     pub proxy: Proxy,
@@ -41,15 +45,29 @@ impl Rig {
         ledger::create_tables(&pair);
         let proxy = Proxy::start(&pair.publisher);
         let strict = mode == Mode::TwoPhase;
-        let subscription = pair
+        let mut subscription = pair
             .subscription()
-            .publication("FOR TABLE journal, echo, account, sheet")
+            .publication(PUBLICATION)
             .conninfo(&proxy.conninfo())
             .with(&format!("streaming = parallel, two_phase = {strict}"))
-            .with(&format!("disable_on_error = {strict}"))
-            .create();
-        let rig =
-            Self { load: Load::start(&pair.publisher, mode, seed), subscription, pair, proxy };
+            .with(&format!("disable_on_error = {strict}"));
+        if mode == Mode::SetAside {
+            claims::create_tables(&pair);
+            subscription = subscription
+                .publication(&format!("{PUBLICATION}, {}", claims::TABLES))
+                .log(claims::LOG)
+                .option("on_error", "set_aside")
+                .option("max_set_aside", 1_000_000)
+                .option("memory_limit", "1MB");
+        }
+        let subscription = subscription.create();
+        let rig = Self {
+            load: Load::start(&pair.publisher, mode, seed),
+            mode,
+            subscription,
+            pair,
+            proxy,
+        };
         rig.assert_recovers(false);
         rig
     }
@@ -59,10 +77,14 @@ impl Rig {
     #[track_caller]
     pub fn assert_recovers(&self, may_disable: bool) {
         let next_round = ledger::next_round(&self.pair.publisher);
+        let audit = match self.mode {
+            Mode::SetAside => format!("{AUDIT} UNION ALL ({})", claims::AUDIT),
+            Mode::TwoPhase | Mode::TableSync => AUDIT.to_owned(),
+        };
         let probe = format!(
             "SELECT state = 'disabled',
                     state = 'applying' AND workers_running = workers_wanted AND {next_round},
-                    array({AUDIT}),
+                    array({audit}),
                     concat_ws(', ', state, state_reason, bottleneck, workers_running || ' workers',
                               lag_bytes || ' bytes behind', retries || ' retries',
                               'no progress for ' || now() - last_progress_time, last_error)
@@ -124,13 +146,21 @@ impl Rig {
     /// Fails unless both ends become equal, with no error that the faults do not explain.
     #[track_caller]
     pub fn finish(self) {
+        let has_claims = self.mode == Mode::SetAside;
+        if has_claims {
+            self.pair.subscriber.wait_until(claims::HAS_EACH_SIZE);
+        }
         let (subscription, pair, _proxy) = self.stop_load();
         subscription.wait_for_sync();
         subscription.assert_converges();
         assert_eq!(pair.subscriber.query("SELECT count(*) FROM pg_prepared_xacts"), "0");
 
         let log = pair.subscriber.log();
-        log.assert_lacks("conflict detected");
+        if has_claims {
+            claims::assert_none_is_lost(&pair.publisher, &pair.subscriber);
+        } else {
+            log.assert_lacks("conflict detected");
+        }
         log.assert_lacks("PANIC:");
         let mut errors = ["worker: ERROR:", "leader: ERROR:", "launcher: ERROR:"]
             .map(|prefix| log.lines_with(prefix))

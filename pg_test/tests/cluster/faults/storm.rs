@@ -66,6 +66,11 @@ fn random_faults_lose_nothing_while_a_table_is_copied() {
     storm(Mode::TableSync, if is_soak() { 150 } else { 10 });
 }
 
+#[test]
+fn random_faults_leave_each_bad_transaction_in_the_log_once() {
+    storm(Mode::SetAside, if is_soak() { 300 } else { 10 });
+}
+
 fn storm(mode: Mode, count: u32) {
     let mut kinds = vec![Fault::signals(), Fault::outages(), Fault::failpoints(mode)];
     if mode == Mode::TableSync {

@@ -1,8 +1,17 @@
 //! The log table: conflicts that last, transactions that are set aside, and what settles them.
 
+mod broken_log;
+mod conflicts;
+mod crashes;
 mod create;
+mod limit;
+mod passing;
+mod probes;
+mod skip;
+mod transactions;
+mod values;
 
-use pg_test::{Config, Pair, Subscription, SubscriptionBuilder, quote_literal};
+use pg_test::{Config, Pair, Subscription, SubscriptionBuilder};
 
 use crate::support::{streaming_publisher, with_items};
 
@@ -28,32 +37,13 @@ fn with_notes(pair: Pair) -> Pair {
 /// Creates a subscription that is applying, and has the log `apply_log`.
 #[track_caller]
 fn logging(subscription: SubscriptionBuilder) -> Subscription {
-    start(with_log(subscription))
+    subscription.log("apply_log").create()
 }
 
 /// As [`logging`], with `on_error = set_aside`.
 #[track_caller]
 fn setting_aside(subscription: SubscriptionBuilder) -> Subscription {
-    let subscription = with_log(subscription);
-    subscription.set_option("on_error", "set_aside");
-    start(subscription)
-}
-
-#[track_caller]
-fn with_log(subscription: SubscriptionBuilder) -> Subscription {
-    let subscription = subscription.create_disabled();
-    let name = quote_literal(&subscription.name);
-    let create = format!("SELECT parallel_apply.create_log({name}, 'apply_log')");
-    subscription.subscriber.execute(&create);
-    subscription
-}
-
-#[track_caller]
-fn start(subscription: Subscription) -> Subscription {
-    subscription.enable();
-    subscription.wait_for_sync();
-    subscription.wait_for_state("applying");
-    subscription
+    logging(subscription.option("on_error", "set_aside"))
 }
 
 /// The finish LSNs of the unsettled transactions, in commit order.

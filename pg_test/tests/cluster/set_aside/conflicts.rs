@@ -1,0 +1,161 @@
+//! Each conflict is in the log once, and commits with the transaction that resolved it.
+
+use pg_test::{Config, Pair, Shutdown, Subscription};
+
+use super::probes::{assert_log_is_empty, assert_settles_down, stop, wait_for_retries};
+use super::{TOO_LONG, logging, narrow_pair, set_aside, setting_aside, unsettled, with_notes};
+use crate::retention::tracking;
+use crate::support::{as_backlog, commit_each};
+
+#[track_caller]
+fn conflicts(subscription: &Subscription, columns: &str) -> Vec<String> {
+    subscription.subscriber.rows(&format!(
+        "SELECT {columns} FROM apply_log WHERE kind = 'conflict' ORDER BY finish_lsn, position"
+    ))
+}
+
+#[test]
+fn each_resolution_is_logged_with_its_rows() {
+    let pair = with_notes(Pair::with(Config::stock(), tracking()));
+    let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    subscriber.execute("ALTER TABLE other ADD mine text DEFAULT 'local'");
+    let subscription = logging(pair.subscription().option("retain_dead_tuples", "on"));
+
+    for (resolution, outcomes) in [
+        ("stock", ["applied", "skipped", "applied", "skipped"]),
+        ("apply_remote", ["applied", "applied", "applied", "skipped"]),
+        ("last_update_wins", ["skipped", "skipped", "skipped", "skipped"]),
+    ] {
+        subscription.set_option("conflict_resolution", resolution);
+        publisher.execute("TRUNCATE other; INSERT INTO other SELECT generate_series(1, 4)");
+        subscription.wait_for_catch_up();
+        subscription.disable();
+        publisher.execute(
+            "UPDATE other SET val = 7 WHERE id = 1; UPDATE other SET val = 7 WHERE id = 2;
+             DELETE FROM other WHERE id = 3; DELETE FROM other WHERE id = 4",
+        );
+        subscriber.execute(
+            "TRUNCATE apply_log;
+             UPDATE other SET val = -1 WHERE id IN (1, 3); DELETE FROM other WHERE id IN (2, 4)",
+        );
+        subscription.enable();
+        assert_settles_down(&subscription, &[]);
+
+        assert_eq!(conflicts(&subscription, "resolution"), outcomes, "{resolution}");
+        assert_eq!(
+            conflicts(&subscription, "conflict_type, operation, old_row, new_row, local_row"),
+            [
+                r#"update_origin_differs|UPDATE||{"id": "1", "val": "7"}|{"id": "1", "val": "-1", "mine": "local"}"#,
+                r#"update_deleted|UPDATE||{"id": "2", "val": "7"}|"#,
+                r#"delete_origin_differs|DELETE|{"id": "3"}||{"id": "3", "val": "-1", "mine": "local"}"#,
+                r#"delete_missing|DELETE|{"id": "4"}||"#,
+            ],
+            "{resolution}"
+        );
+        let common =
+            "SELECT DISTINCT subname, table_name, identity_columns, error_sqlstate, settled_at,
+                             (finish_lsn, remote_commit_time) IN
+                               (SELECT remote_lsn, remote_commit_time FROM parallel_apply.conflicts)
+                      FROM apply_log";
+        assert_eq!(subscriber.query(common), "sub|public.other|{id}|||t");
+    }
+
+    subscription.set_option("conflict_resolution", "apply_remote");
+    subscriber.execute("TRUNCATE apply_log; INSERT INTO item VALUES (1, -1)");
+    publisher.execute("INSERT INTO item VALUES (1, 7), (2, 7)");
+    assert_settles_down(&subscription, &["item"]);
+    assert_eq!(
+        conflicts(&subscription, "conflict_type, resolution, operation, new_row, local_row"),
+        [r#"insert_exists|applied|INSERT|{"id": "1", "val": "7"}|{"id": "1", "val": "-1"}"#]
+    );
+}
+
+/// Those of a transaction that is set aside were never resolved.
+#[test]
+fn a_group_that_is_redone_logs_each_once() {
+    let pair = narrow_pair();
+    pair.publisher.execute("INSERT INTO other SELECT generate_series(1, 1000)");
+    let subscription = setting_aside(pair.subscription().with("disable_on_error = true"));
+    pair.subscriber.execute("DELETE FROM other WHERE id % 10 = 0");
+
+    let transaction = format!(
+        "DELETE FROM other WHERE id = i;
+         INSERT INTO note VALUES (i, CASE WHEN i % 175 = 0 THEN {TOO_LONG} END)"
+    );
+    as_backlog(&subscription, "other", |publisher| commit_each(publisher, 1000, &transaction));
+
+    assert_settles_down(&subscription, &[]);
+    let expected = (10..=1000).step_by(10).filter(|id| id % 175 != 0);
+    let expected: Vec<_> = expected.map(|id| format!("delete_missing|{id}")).collect();
+    assert_eq!(conflicts(&subscription, "conflict_type, old_row->>'id'"), expected);
+    let mut lsns = conflicts(&subscription, "finish_lsn");
+    lsns.dedup();
+    assert_eq!((lsns.len(), unsettled(&subscription).len()), (expected.len(), 5));
+    assert_eq!(subscription.counter("confl_delete_missing"), expected.len() as u64);
+}
+
+#[test]
+fn one_in_a_transaction_that_then_fails_is_logged_when_that_commits() {
+    let pair = narrow_pair();
+    let subscription = logging(pair.subscription());
+    pair.subscriber.execute("DELETE FROM item");
+
+    stop(
+        &subscription,
+        &format!("DELETE FROM item; INSERT INTO note VALUES (1, {TOO_LONG})"),
+        "22001",
+    );
+    wait_for_retries(&subscription);
+    assert_log_is_empty(&subscription);
+
+    pair.subscriber.execute("ALTER TABLE note ALTER body TYPE text");
+    assert_settles_down(&subscription, &["item", "note"]);
+    assert_eq!(conflicts(&subscription, "conflict_type, resolution"), ["delete_missing|skipped"]);
+    assert_eq!(pair.subscriber.query("SELECT count(*) FROM parallel_apply.conflicts"), "1");
+}
+
+#[test]
+fn one_that_stops_apply_is_logged_once_however_often_it_is_met() {
+    let pair = narrow_pair();
+    let subscriber = &pair.subscriber;
+    let subscription = logging(pair.subscription());
+    let logged = || {
+        conflicts(
+            &subscription,
+            "conflict_type, resolution, error_sqlstate, new_row->>'id', local_row",
+        )
+    };
+    let listed =
+        || subscriber.rows("SELECT conflict_type, resolution FROM parallel_apply.conflicts");
+    let first = r#"insert_exists|error|23505|2|{"id": "2", "val": "-1"}"#;
+    subscriber.execute("INSERT INTO other VALUES (2, -1), (9, -1), (20, -1)");
+
+    let message = stop(&subscription, "INSERT INTO other VALUES (1), (2), (3)", "23505");
+    wait_for_retries(&subscription);
+    assert_eq!(logged(), [first]);
+    assert_eq!(listed(), ["insert_exists|error"]);
+    assert_eq!(
+        conflicts(&subscription, "finish_lsn, error_message"),
+        [format!("{}|{message}", subscription.status("last_error_lsn"))]
+    );
+
+    subscriber.restart(Shutdown::Fast);
+    wait_for_retries(&subscription);
+    assert_eq!(logged(), [first]);
+    assert_eq!(listed(), ["insert_exists|error"]);
+
+    subscriber.execute("DELETE FROM other WHERE id = 2");
+    stop(&subscription, "UPDATE other SET id = 9 WHERE id = 3", "23505");
+    subscriber.wait_for("SELECT count(*) FROM apply_log", "2");
+    wait_for_retries(&subscription);
+    let second = r#"update_exists|error|23505|9|{"id": "9", "val": "-1"}"#;
+    assert_eq!(logged(), [first, second]);
+
+    // Setting it aside does not log it again.
+    subscription.set_option("on_error", "set_aside");
+    assert_settles_down(&subscription, &[]);
+    set_aside(&subscription, "INSERT INTO other VALUES (20)");
+    let third = r#"insert_exists|error|23505|20|{"id": "20", "val": "-1"}"#;
+    assert_eq!(logged(), [first, second, third]);
+    assert_eq!((listed().len(), unsettled(&subscription).len()), (3, 2));
+}
