@@ -83,6 +83,11 @@ fn storm(mode: Mode, count: u32) {
             if rng.u32(..5) == 0 {
                 vary_options(&rig, &mut rng);
             }
+            if mode == Mode::SetAside && rng.u32(..5) == 0 {
+                let streaming = rng.choice(["off", "on", "parallel"]).unwrap();
+                rig.subscription.alter(&format!("SET (streaming = {streaming})"));
+                rig.assert_recovers(false);
+            }
             if mode == Mode::TableSync && rng.bool() {
                 rig.copy_again();
             }

@@ -2,10 +2,12 @@
 
 use pg_test::{Config, Pair, Shutdown, Subscription};
 
-use super::probes::{assert_log_is_empty, assert_settles_down, stop, wait_for_retries};
+use super::probes::{
+    assert_log_is_empty, assert_settles_down, set_streaming, stop, wait_for_retries,
+};
 use super::{TOO_LONG, logging, narrow_pair, set_aside, setting_aside, unsettled, with_notes};
 use crate::retention::tracking;
-use crate::support::{as_backlog, commit_each};
+use crate::support::{as_backlog, commit_each, flush_wal, insert_items, wait_for_receipt};
 
 #[track_caller]
 fn conflicts(subscription: &Subscription, columns: &str) -> Vec<String> {
@@ -19,7 +21,8 @@ fn each_resolution_is_logged_with_its_rows() {
     let pair = with_notes(Pair::with(Config::stock(), tracking()));
     let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
     subscriber.execute("ALTER TABLE other ADD mine text DEFAULT 'local'");
-    let subscription = logging(pair.subscription().option("retain_dead_tuples", "on"));
+    let subscription = pair.subscription().with("origin = none").option("retain_dead_tuples", "on");
+    let subscription = logging(subscription);
 
     for (resolution, outcomes) in [
         ("stock", ["applied", "skipped", "applied", "skipped"]),
@@ -91,7 +94,8 @@ fn a_group_that_is_redone_logs_each_once() {
     let mut lsns = conflicts(&subscription, "finish_lsn");
     lsns.dedup();
     assert_eq!((lsns.len(), unsettled(&subscription).len()), (expected.len(), 5));
-    assert_eq!(subscription.counter("confl_delete_missing"), expected.len() as u64);
+    // The counter, like stock's, also has those of transactions that then failed.
+    assert_eq!(subscription.counter("confl_delete_missing"), 100);
 }
 
 #[test]
@@ -158,4 +162,81 @@ fn one_that_stops_apply_is_logged_once_however_often_it_is_met() {
     let third = r#"insert_exists|error|23505|20|{"id": "20", "val": "-1"}"#;
     assert_eq!(logged(), [first, second, third]);
     assert_eq!((listed().len(), unsettled(&subscription).len()), (3, 2));
+}
+
+#[test]
+fn those_of_a_large_transaction_are_logged_unless_they_are_undone() {
+    let pair = narrow_pair();
+    let (publisher, subscriber) = (&pair.publisher, &pair.subscriber);
+    let subscription = pair.subscription().with("disable_on_error = true");
+    let subscription = setting_aside(subscription.option("memory_limit", "1MB"));
+    publisher.execute(&insert_items(1, 3000));
+    subscription.wait_for_catch_up();
+    subscriber.execute("DELETE FROM item WHERE id % 100 = 1");
+    let update = |ids| format!("UPDATE item SET val = val + 1 WHERE {ids}");
+    let bad = format!("INSERT INTO note SELECT count(*), {TOO_LONG} FROM note; COMMIT");
+
+    for streaming in ["off", "on", "parallel"] {
+        set_streaming(&subscription, streaming);
+        for (ending, expected) in [("COMMIT", "20|20|1901"), ("ROLLBACK", "0|0|"), (&bad, "0|0|")] {
+            subscriber.execute("DELETE FROM apply_log");
+            let mut open = publisher.begin(&format!(
+                "{}; SAVEPOINT s; {}",
+                update("id <= 2000"),
+                update("id > 1000")
+            ));
+            flush_wal(publisher);
+            wait_for_receipt(&subscription);
+            open.execute(&format!("ROLLBACK TO s; {ending}"));
+            publisher.execute("INSERT INTO other SELECT count(*) FROM other");
+
+            assert_settles_down(&subscription, &["other"]);
+            let logged = subscriber.query(
+                "SELECT count(finish_lsn), count(DISTINCT new_row), max((new_row->>'id')::int)
+                 FROM apply_log WHERE kind = 'conflict'",
+            );
+            assert_eq!(logged, expected, "{ending} with streaming = {streaming}");
+            let unplaced = "SELECT count(*) FROM apply_log WHERE finish_lsn = '0/0' OR remote_commit_time < '2001-01-01'";
+            assert_eq!(subscriber.query(unplaced), "0", "with streaming = {streaming}");
+        }
+    }
+}
+
+#[test]
+fn one_in_a_prepared_transaction_shares_its_fate() {
+    let pair = narrow_pair();
+    let subscription = logging(pair.subscription().with("two_phase = true"));
+    pair.subscriber.execute("DELETE FROM item");
+
+    for (ending, expected) in [("ROLLBACK", &[][..]), ("COMMIT", &["delete_missing"])] {
+        pair.publisher.execute("BEGIN; DELETE FROM item; PREPARE TRANSACTION 'p'");
+        pair.subscriber.wait_for("SELECT count(*) FROM pg_prepared_xacts", "1");
+        assert_log_is_empty(&subscription);
+        pair.publisher.execute(&format!("{ending} PREPARED 'p'"));
+        assert_settles_down(&subscription, &[]);
+        assert_eq!(conflicts(&subscription, "conflict_type"), expected);
+    }
+}
+
+#[test]
+fn one_in_a_partition_has_the_publishers_name_and_the_right_columns() {
+    let pair = Pair::start();
+    pair.publisher.execute("CREATE TABLE t (id int PRIMARY KEY, a text, b text)");
+    pair.subscriber.execute(
+        "CREATE TABLE t (a text, id int PRIMARY KEY, b text) PARTITION BY RANGE (id);
+         CREATE TABLE leaf (gone int, b text, a text, id int NOT NULL); ALTER TABLE leaf DROP gone;
+         ALTER TABLE t ATTACH PARTITION leaf DEFAULT",
+    );
+    let subscription = setting_aside(pair.subscription());
+    pair.subscriber.execute("INSERT INTO t VALUES ('local a', 500, 'local b')");
+
+    set_aside(&subscription, "INSERT INTO t SELECT generate_series(1, 2000), 'a', 'b'");
+
+    assert_eq!(
+        conflicts(&subscription, "table_name, new_row, local_row"),
+        [
+            r#"public.t|{"a": "a", "b": "b", "id": "500"}|{"a": "local a", "b": "local b", "id": "500"}"#
+        ]
+    );
+    assert_settles_down(&subscription, &[]);
 }

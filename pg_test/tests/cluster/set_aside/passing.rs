@@ -16,22 +16,24 @@ fn an_error_that_is_met_only_ahead_of_its_turn() {
     let patient = Config::preloaded().set("deadlock_timeout", "1h");
     let pair = with_notes(Pair::with(Config::stock(), patient));
     pair.execute_on_both(
-        "CREATE TABLE seat (id int PRIMARY KEY, guest text, span int4range, ticket int)",
+        "CREATE TABLE guest (id int PRIMARY KEY, name text);
+         CREATE TABLE seat (id int PRIMARY KEY, span int4range, ticket int)",
     );
-    pair.publisher.execute("INSERT INTO seat VALUES (1, 'ann', '[0,5)')");
-    // No key shows the leader that two rows meet in any of these.
+    pair.publisher
+        .execute("INSERT INTO guest VALUES (1, 'ann'); INSERT INTO seat VALUES (1, '[0,5)')");
     pair.subscriber.execute(
-        "CREATE UNIQUE INDEX ON seat (lower(guest));
+        "CREATE UNIQUE INDEX ON guest (lower(name));
          CREATE FUNCTION is_sold(int) RETURNS bool IMMUTABLE STRICT LANGUAGE plpgsql
            AS 'BEGIN RETURN EXISTS (SELECT FROM public.other WHERE id = $1); END';
          ALTER TABLE seat ADD CHECK (is_sold(ticket)), ADD EXCLUDE USING gist (span WITH &&)",
     );
     let subscription = setting_aside(pair.subscription().option("group_transactions", "off"));
 
-    for (first, second) in [
-        ("UPDATE seat SET guest = 'bob' WHERE id = 1", "INSERT INTO seat VALUES (2, 'ANN')"),
-        ("INSERT INTO other VALUES (7)", "INSERT INTO seat (id, ticket) VALUES (3, 7)"),
-        ("DELETE FROM seat WHERE id = 1", "INSERT INTO seat (id, span) VALUES (4, '[3,8)')"),
+    // The leader can see only that the first two depend on each other.
+    for (first, second, failures) in [
+        ("UPDATE guest SET name = 'bob'", "INSERT INTO guest VALUES (2, 'ANN')", 0),
+        ("INSERT INTO other VALUES (7)", "INSERT INTO seat VALUES (2, NULL, 7)", 1),
+        ("DELETE FROM seat WHERE id = 1", "INSERT INTO seat VALUES (3, '[3,8)')", 1),
     ] {
         let retries = subscription.counter("retries");
         let mut blocker = pair.subscriber.begin("SELECT FROM item FOR UPDATE");
@@ -42,9 +44,9 @@ fn an_error_that_is_met_only_ahead_of_its_turn() {
             .wait_until("SELECT count(*) = 2 FROM parallel_apply.workers WHERE state = 'waiting'");
         drop(blocker);
 
-        assert_settles_down(&subscription, &["item", "other", "seat"]);
+        assert_settles_down(&subscription, &["item", "other", "guest", "seat"]);
         assert_log_is_empty(&subscription);
-        subscription.wait_for_status(&format!("retries > {retries}"));
+        subscription.wait_for_status(&format!("retries >= {retries} + {failures}"));
     }
 }
 

@@ -2,6 +2,10 @@
 
 use pg_test::{Subscription, assert_same_tables};
 
+/// A value of `streaming` and a number of rows for each way in which a transaction can arrive, with
+/// a `memory_limit` of 1MB: kept in memory, passed through, spooled, and applied as it is streamed.
+pub const SIZES: [(&str, u32); 4] = [("off", 1), ("off", 3000), ("on", 3000), ("parallel", 3000)];
+
 /// The changes of the transaction that is stored under `lsn`, such as `DELETE public.t {"id": "1"}`.
 #[track_caller]
 pub fn stored(subscription: &Subscription, lsn: &str) -> Vec<String> {

@@ -3,7 +3,7 @@
 use pg_test::Subscription;
 
 use super::probes::{
-    assert_log_is_empty, assert_settles_down, first_row, set_streaming, stop, stored,
+    SIZES, assert_log_is_empty, assert_settles_down, first_row, set_streaming, stop, stored,
 };
 use super::{TOO_LONG, logging, narrow_pair, unsettled, wait_for_unsettled};
 use crate::support::insert_items;
@@ -30,9 +30,7 @@ fn a_transaction_of_any_size_is_stored_with_the_error_that_it_had() {
     let subscription = pair.subscription().option("memory_limit", "1MB").option("max_set_aside", 1);
     let subscription = logging(subscription);
     let mut lsns = Vec::new();
-    for (id, (streaming, rows)) in
-        (1..).zip([("off", 1), ("off", 3000), ("on", 3000), ("parallel", 3000)])
-    {
+    for (id, (streaming, rows)) in (1..).zip(SIZES) {
         set_streaming(&subscription, streaming);
         let items = insert_items(id * 10_000 + 1, id * 10_000 + rows);
         let lsn = skip(

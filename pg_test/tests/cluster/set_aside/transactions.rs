@@ -2,9 +2,9 @@
 
 use pg_test::{Config, Pair, Subscription};
 
-use super::probes::{assert_settles_down, first_row, set_streaming, stored};
+use super::probes::{SIZES, assert_settles_down, first_row, set_streaming, stored};
 use super::{TOO_LONG, narrow_pair, set_aside, setting_aside, unsettled, with_notes};
-use crate::support::{as_backlog, commit_each, flush_wal, wait_for_receipt};
+use crate::support::{as_backlog, commit_each, flush_wal, insert_items, wait_for_receipt};
 
 const BACKLOG: u32 = 3000;
 
@@ -293,4 +293,96 @@ fn with_each_kind_of_change_and_what_identifies_it() {
 
     pair.publisher.execute("TRUNCATE other; INSERT INTO other VALUES (4)");
     assert_settles_down(&subscription, &["other"]);
+}
+
+/// Folding would leave only the last update, which is healthy.
+#[test]
+fn though_the_next_update_of_its_row_mends_the_value() {
+    let pair = narrow_pair();
+    pair.publisher.execute("INSERT INTO note VALUES (0)");
+    pair.subscriber.execute("ALTER TABLE item ADD CHECK (val <> 1500)");
+    let subscription = setting_aside(pair.subscription().with("disable_on_error = true"));
+
+    let transaction = format!(
+        "UPDATE note SET body = CASE i WHEN 1000 THEN {TOO_LONG} ELSE i::text END;
+         UPDATE item SET val = i; INSERT INTO other VALUES (i)"
+    );
+    as_backlog(&subscription, "note", |publisher| commit_each(publisher, 2000, &transaction));
+
+    assert_settles_down(&subscription, &["item", "note"]);
+    let missing = "SELECT generate_series(1, 2000) EXCEPT SELECT id FROM other ORDER BY 1";
+    let logged = "SELECT new_row->>'id' FROM apply_log WHERE position = 3 ORDER BY finish_lsn";
+    assert_eq!([missing, logged].map(|ids| pair.subscriber.rows(ids)), [["1000", "1500"]; 2]);
+}
+
+/// The publisher describes a table once, so later transactions rely on what the bad one has told.
+#[test]
+fn with_the_columns_that_its_table_had_at_each_change_even_if_it_fails_at_its_commit() {
+    let pair = narrow_pair();
+    pair.execute_on_both("CREATE TABLE t (id int PRIMARY KEY, a text, b text)");
+    pair.publisher.execute("ALTER TABLE t DROP b");
+    pair.subscriber.execute(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
+         CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON other INITIALLY DEFERRED
+           FOR EACH ROW EXECUTE FUNCTION refuse();
+         ALTER TABLE other ENABLE REPLICA TRIGGER refuse",
+    );
+    let subscription = pair.subscription().with("disable_on_error = true");
+    let subscription = setting_aside(subscription.option("memory_limit", "1MB"));
+    let (mut old, mut new) = ("a", "b");
+
+    for (id, (streaming, rows)) in (1..).zip(SIZES) {
+        set_streaming(&subscription, streaming);
+        let lsn = set_aside(
+            &subscription,
+            &format!(
+                "INSERT INTO t VALUES (-{id}, 'old'); INSERT INTO other VALUES ({id});
+                 {};
+                 ALTER TABLE t RENAME {old} TO {new}; DELETE FROM t WHERE id = -{id};
+                 INSERT INTO t VALUES (-{id}, 'new')",
+                insert_items(id * 10_000 + 1, id * 10_000 + rows)
+            ),
+        );
+        pair.publisher.execute(&format!("INSERT INTO t VALUES ({id}, 'healthy')"));
+
+        assert_settles_down(&subscription, &[]);
+        let changes = stored(&subscription, &lsn);
+        let insert =
+            |column, value| format!(r#"INSERT public.t {{"{column}": "{value}", "id": "-{id}"}}"#);
+        assert_eq!(changes.len(), rows as usize + 4, "{streaming}");
+        assert_eq!(changes[0], insert(old, "old"), "{streaming}");
+        assert_eq!(changes[changes.len() - 1], insert(new, "new"), "{streaming}");
+        assert_eq!(
+            pair.subscriber.query(&format!("SELECT {new} FROM t WHERE abs(id) = {id}")),
+            "healthy"
+        );
+        (old, new) = (new, old);
+    }
+}
+
+#[test]
+fn for_an_owner_who_is_no_superuser_and_writes_the_tables_of_another_role() {
+    let pair = narrow_pair();
+    pair.subscriber.execute(
+        "CREATE ROLE app; CREATE ROLE keeper LOGIN IN ROLE app, pg_create_subscription;
+         GRANT CREATE ON DATABASE postgres TO keeper;
+         ALTER TABLE item OWNER TO app; ALTER TABLE other OWNER TO app; ALTER TABLE note OWNER TO app",
+    );
+    let subscription = setting_aside(pair.subscription().with("password_required = false"));
+    subscription.disable();
+    subscription.alter("OWNER TO keeper");
+    pair.subscriber.execute(
+        "ALTER TABLE apply_log OWNER TO keeper; DELETE FROM item; INSERT INTO other VALUES (1);
+         ALTER TABLE apply_log ADD writer name DEFAULT current_user",
+    );
+    subscription.enable();
+
+    pair.publisher.execute("DELETE FROM item");
+    set_aside(&subscription, "INSERT INTO other VALUES (1)");
+
+    assert_settles_down(&subscription, &["item"]);
+    assert_eq!(
+        pair.subscriber.rows("SELECT kind, writer FROM apply_log ORDER BY 1"),
+        ["conflict|keeper", "conflict|keeper", "set aside|keeper"]
+    );
 }
