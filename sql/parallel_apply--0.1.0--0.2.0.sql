@@ -205,3 +205,21 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_cutover';
 COMMENT ON FUNCTION parallel_apply.cutover(name, interval) IS
     'waits for all that the publisher has committed, and syncs the sequences';
+
+CREATE FUNCTION parallel_apply.replay(
+    subscription name,
+    finish_lsn pg_lsn,
+    overwrite boolean DEFAULT false
+)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_replay';
+COMMENT ON FUNCTION parallel_apply.replay(name, pg_lsn, boolean) IS
+    'applies a transaction that was set aside';
+
+CREATE FUNCTION parallel_apply.discard(subscription name, finish_lsn pg_lsn)
+RETURNS void
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_discard';
+COMMENT ON FUNCTION parallel_apply.discard(name, pg_lsn) IS
+    'gives up a transaction that was set aside';

@@ -77,6 +77,10 @@ impl LogTable {
         Some(Report::unfit(message).hint(text!["Put the column back. ", ANOTHER]))
     }
 
+    pub fn subscription(&self) -> &Subscription {
+        &self.subscription
+    }
+
     /// An SQL condition for the subscription's rows. A rename keeps its OID, and a dump its name.
     pub fn own_rows(&self) -> Text {
         text![

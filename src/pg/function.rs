@@ -103,6 +103,10 @@ impl Call {
         }
     }
 
+    pub fn boolean(&self, position: usize) -> Option<bool> {
+        self.argument_of(position, sys::BOOLOID).map(|value| value.value() != 0)
+    }
+
     pub fn bigint(&self, position: usize) -> Option<i64> {
         self.argument_of(position, sys::INT8OID).map(|value| value.value() as i64)
     }

@@ -67,9 +67,17 @@ pub fn is_unset(name: &str) -> bool {
 
 /// Sets a GUC until the present level of settings ends, or puts the configured value back.
 pub(super) fn set_for_level(name: &CStr, value: Option<&CStr>) {
+    set_as(sys::GucContext::PGC_USERSET, name, value);
+}
+
+/// The same for one that only a superuser may set, whoever the user is.
+pub(super) fn force_for_level(name: &CStr, value: &CStr) {
+    set_as(sys::GucContext::PGC_SUSET, name, Some(value));
+}
+
+fn set_as(context: sys::GucContext::Type, name: &CStr, value: Option<&CStr>) {
     let (name, value) = (name.as_ptr(), value.map_or(std::ptr::null(), CStr::as_ptr));
-    let (context, source) = (sys::GucContext::PGC_USERSET, sys::GucSource::PGC_S_SESSION);
-    let action = sys::GucAction::GUC_ACTION_SAVE;
+    let (source, action) = (sys::GucSource::PGC_S_SESSION, sys::GucAction::GUC_ACTION_SAVE);
     // SAFETY: both strings are copied, and a value that is null resets the setting.
     unsafe { sys::set_config_option(name, value, context, source, action, true, 0, false) };
 }

@@ -55,6 +55,55 @@ pub fn require_truncate(relation: Oid) -> Text {
     name
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Right {
+    Insert = sys::ACL_INSERT,
+    Update = sys::ACL_UPDATE,
+    Delete = sys::ACL_DELETE,
+    Truncate = sys::ACL_TRUNCATE,
+}
+
+/// Raises an error unless `role` may do that to any row of the table.
+pub fn require_right(role: Oid, table: Oid, right: Right) {
+    xact::assert_open();
+    // SAFETY: neither takes a pointer.
+    let (result, security) = unsafe {
+        (
+            sys::pg_class_aclcheck(table, role, (right as u32).into()),
+            sys::check_enable_rls(table, role, true),
+        )
+    };
+    if result != sys::AclResult::ACLCHECK_OK {
+        refuse(result, sys::ObjectType::OBJECT_TABLE, &require_table(table).to_c_string());
+    }
+    if security == sys::CheckEnableRlsResult::RLS_ENABLED as i32 {
+        let message = text![
+            "user \"",
+            role_name(role),
+            "\" cannot replicate into relation with row-level security enabled: \"",
+            require_table(table),
+            "\""
+        ];
+        Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
+    }
+}
+
+/// Runs `body` as the owner of a locked table, and gives it a FROM item for the table's rows. A query
+/// fails rather than miss any for row security.
+pub fn as_reader_of<T>(table: Oid, body: impl FnOnce(Text) -> T) -> T {
+    let (owner, is_partitioned) = catalog::owner_and_kind(table).expect("the table is locked");
+    as_role(owner, || {
+        guc::set_for_level(c"row_security", Some(c"off"));
+        body(text![if is_partitioned { "" } else { "ONLY " }, catalog::spelled(table)])
+    })
+}
+
+pub fn current_user() -> Oid {
+    // SAFETY: takes no pointers.
+    unsafe { sys::GetUserId() }
+}
+
 /// Raises an error unless the relation exists, is a table, and is the user's.
 pub fn require_own_table(relation: Oid) {
     let name = require_table(relation);

@@ -93,6 +93,10 @@ impl Locked {
         }
     }
 
+    pub fn leaves(&self) -> &[Oid] {
+        &self.leaves
+    }
+
     /// Gives each leaf new, empty files. `ExecuteTruncateGuts` would refuse a table that a foreign
     /// key points at. This fires no trigger, and logical decoding sees nothing of it.
     pub fn empty(&self) {

@@ -7,10 +7,12 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 
+use schedule::retention::LocalXid;
+
 use super::error::{self, Report};
 use super::hold::Hold;
 use super::sys::SyncCommitLevel::{SYNCHRONOUS_COMMIT_OFF, SYNCHRONOUS_COMMIT_REMOTE_APPLY};
-use super::{Oid, sys, xact};
+use super::{Oid, subtransaction, sys, xact};
 
 /// The process's current transaction, which begins when it is first needed.
 pub struct Transaction {
@@ -46,6 +48,22 @@ impl Transaction {
                 on_this_thread: PhantomData,
             })
         })
+    }
+
+    /// Lends `body` a subtransaction of a user's transaction, which it cannot end. An error rolls that
+    /// back, and is then raised again. The user's statement keeps its start time.
+    pub(super) fn nest<T>(body: impl FnOnce(Open<'_>) -> T) -> T {
+        let (snapshots, queries, on_this_thread) = Default::default();
+        let transaction = Self { state: State::Open.into(), snapshots, queries, on_this_thread };
+        let mut result = None;
+        xact::keeping_statement_time(|| {
+            subtransaction::attempt(|| {
+                result = Some(body(Open(&transaction)));
+                transaction.assert_at_rest();
+            })
+        })
+        .unwrap_or_else(|error| error.raise());
+        result.expect("the body has returned")
     }
 
     #[inline]
@@ -165,6 +183,12 @@ impl Open<'_> {
     pub fn assign_xid(self) {
         // SAFETY: a transaction is open.
         unsafe { sys::GetTopTransactionId() };
+    }
+
+    /// The ID that rows get which are written now. It is assigned if need be.
+    pub fn subtransaction_id(self) -> LocalXid {
+        // SAFETY: a transaction is open.
+        LocalXid(unsafe { sys::GetCurrentTransactionId() }.into_inner())
     }
 
     /// Commits or rolls back a prepared transaction. This one should do nothing else.

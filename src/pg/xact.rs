@@ -41,14 +41,43 @@ pub fn begin_statement() {
 /// Moves `now()` on to the start of the statement.
 pub fn renew_start_time() {
     assert_open();
+    // SAFETY: takes no pointers.
+    let time = unsafe { sys::GetCurrentStatementStartTimestamp() };
+    set_start_times(time, time);
+}
+
+/// Runs `body`, which may [begin statements](begin_statement), and puts the time back if it returns.
+pub(super) fn keeping_statement_time<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: neither takes a pointer.
+    let (transaction, statement) = unsafe {
+        (sys::GetCurrentTransactionStartTimestamp(), sys::GetCurrentStatementStartTimestamp())
+    };
+    let result = body();
+    set_start_times(transaction, statement);
+    result
+}
+
+fn set_start_times(transaction: sys::TimestampTz, statement: sys::TimestampTz) {
     // SAFETY: the function only sets the two times. It is meant for the worker of a parallel query,
     // and asserts that the process is one.
     unsafe {
-        let (time, number) = (sys::GetCurrentStatementStartTimestamp(), sys::ParallelWorkerNumber);
+        let number = sys::ParallelWorkerNumber;
         sys::ParallelWorkerNumber = 0;
-        sys::SetParallelStartTimestamps(time, time);
+        sys::SetParallelStartTimestamps(transaction, statement);
         sys::ParallelWorkerNumber = number;
     }
+}
+
+/// Whether each statement gets a new snapshot, as it does below REPEATABLE READ.
+pub fn sees_each_commit() -> bool {
+    // SAFETY: reads a global.
+    unsafe { sys::XactIsoLevel < sys::XACT_REPEATABLE_READ as c_int }
+}
+
+/// Whether it is the open transaction, or a subtransaction of it that has not been rolled back.
+pub fn is_own(xid: LocalXid) -> bool {
+    // SAFETY: takes no pointers.
+    unsafe { sys::TransactionIdIsCurrentTransactionId(xid.0.into()) }
 }
 
 /// Runs `body` in the open transaction, or else in one of its own.
@@ -171,6 +200,14 @@ pub(super) fn with_epoch(xid: LocalXid) -> u64 {
     // SAFETY: takes no pointers.
     let next = unsafe { sys::ReadNextFullTransactionId() }.value;
     next - u64::from((next as u32).wrapping_sub(xid.0))
+}
+
+/// The latest full ID that a row's `xmin` can stand for. `None` if that is older than any transaction.
+pub fn full_id(xid: LocalXid) -> Option<u64> {
+    // SAFETY: takes no pointers.
+    let next = unsafe { sys::ReadNextFullTransactionId() }.value;
+    let is_normal = xid.0 >= sys::FirstNormalTransactionId.into_inner();
+    next.checked_sub((next as u32).wrapping_sub(xid.0).into()).filter(|_| is_normal)
 }
 
 /// The full ID of the open transaction. If that has written to the log, no crash can give the ID to

@@ -59,10 +59,11 @@ impl<'c> Leaf<'c> {
 
     /// The error that stock apply raises for a duplicate, on versions where that is an ordinary
     /// unique violation. Later ones report a conflict.
-    pub fn duplicate_key(self, row: Row<'_>, Clash { index, .. }: &Clash<'_>) -> Option<Report> {
-        if compat::REPORTS_CONFLICTS {
-            return None;
-        }
+    pub fn duplicate_key(self, row: Row<'_>, clash: &Clash<'_>) -> Option<Report> {
+        (!compat::REPORTS_CONFLICTS).then(|| self.unique_violation(row, clash))
+    }
+
+    pub fn unique_violation(self, row: Row<'_>, Clash { index, .. }: &Clash<'_>) -> Report {
         let message =
             text!["duplicate key value violates unique constraint \"", index.name(), "\""];
         let mut report = Report::new(SqlState::ERRCODE_UNIQUE_VIOLATION, message);
@@ -71,7 +72,7 @@ impl<'c> Leaf<'c> {
         }
         let (schema, table) = (self.relation.namespace(), self.relation.name());
         report.names = [schema, table, Text::default(), Text::default(), index.name()];
-        Some(report)
+        report
     }
 
     fn key_index(self) -> Option<Index<'c>> {

@@ -22,7 +22,10 @@ impl Stamp {
 
     /// Who wrote a row that was found in the table.
     pub fn of(found: Row<'_>) -> Self {
-        let xid = found.writer();
+        Self::of_write(found.writer())
+    }
+
+    pub fn of_write(xid: LocalXid) -> Self {
         Self { xid, commit: origin::commit_of(xid), is_delete: false }
     }
 

@@ -100,8 +100,8 @@ impl<'a> Change<'a> {
 /// The columns of one row version, already checked to be well formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuple<'a> {
-    columns: u16,
-    bytes: &'a [u8],
+    pub(crate) columns: u16,
+    pub(crate) bytes: &'a [u8],
 }
 
 impl<'a> Tuple<'a> {

@@ -13,6 +13,7 @@ mod message;
 mod reader;
 mod relation;
 mod scanner;
+mod writer;
 
 pub use change::{Change, ChangeKind, Row, Truncate, Tuple, Value, Values};
 pub use error::Error;
@@ -21,3 +22,4 @@ pub use ids::{Lsn, RelationId, Timestamp, Xid};
 pub use message::{Ending, Finish, Message};
 pub use relation::{Column, Relation};
 pub use scanner::Scanner;
+pub use writer::OwnedTuple;

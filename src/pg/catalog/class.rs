@@ -33,6 +33,14 @@ impl PlainTable {
     }
 }
 
+/// A relation's owner, and whether it is partitioned.
+pub(in crate::pg) fn owner_and_kind(relid: Oid) -> Option<(Oid, bool)> {
+    xact::assert_open();
+    rows::CLASSES.read(relid, |class| {
+        (class.relowner, class.relkind as u8 == sys::RELKIND_PARTITIONED_TABLE)
+    })
+}
+
 /// The type that SQL spells as `name`, which must exist.
 pub fn find_type(name: &str) -> Oid {
     xact::assert_open();

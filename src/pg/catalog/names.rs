@@ -29,14 +29,19 @@ pub fn find_relation(schema: &Text, name: &Text) -> Option<Oid> {
 
 /// Finds a relation of any kind by its name with its schema, as SQL spells that.
 pub fn find_qualified(spelling: &Text) -> Option<Oid> {
+    let [schema, name] = split_qualified(spelling)?;
+    find_relation(&schema, &name)
+}
+
+/// The two parts of such a name.
+pub fn split_qualified(spelling: &Text) -> Option<[Text; 2]> {
     let (mut spelling, mut parts) = (spelling.to_c_string().into_bytes_with_nul(), null_mut());
     // SAFETY: the function cuts the C string up in place, and lists its pieces.
     let parts: Vec<Text> = unsafe {
         sys::SplitIdentifierString(spelling.as_mut_ptr().cast(), b'.' as c_char, &mut parts)
             .then(|| list::pointers(parts).into_iter().map(|part| Text::from_ptr(part)).collect())?
     };
-    let [schema, name] = parts.as_slice() else { return None };
-    find_relation(schema, name)
+    parts.try_into().ok()
 }
 
 /// A relation's name with its schema, as SQL must spell it. Empty if it is gone.

@@ -6,3 +6,4 @@ mod malformed;
 mod order;
 mod properties;
 mod publisher;
+mod writing;

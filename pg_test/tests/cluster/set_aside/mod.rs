@@ -7,6 +7,7 @@ mod create;
 mod limit;
 mod passing;
 mod probes;
+mod replay;
 mod skip;
 mod transactions;
 mod values;
