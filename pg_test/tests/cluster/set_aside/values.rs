@@ -1,9 +1,9 @@
 //! Whatever a value or a name holds, the log keeps it as data.
 
-use pg_test::{Database, Pair, Proxy, Subscription, is_soak};
+use pg_test::{Config, Database, Pair, Proxy, Shutdown, Subscription, is_soak};
 
-use super::probes::{assert_settles_down, first_row};
-use super::{narrow_pair, set_aside, setting_aside};
+use super::probes::{assert_settles_down, first_row, stored};
+use super::{TOO_LONG, narrow_pair, set_aside, setting_aside, with_notes};
 
 /// Makes the subscriber refuse every row of `table`.
 fn refuse(subscriber: &Database, table: &str) {
@@ -199,5 +199,70 @@ fn a_row_that_is_too_large_for_jsonb_is_kept_in_part_raw() {
         ),
         pair.publisher.query("SELECT md5(a), md5(b) FROM t")
     );
+    assert_settles_down(&subscription, &[]);
+}
+
+/// Stock apply runs no SQL, and so works under all of these.
+#[test]
+fn the_subscribers_settings_change_nothing() {
+    let publisher = Config::stock().set("track_commit_timestamp", "on");
+    let pair = with_notes(Pair::with(publisher, Config::preloaded()));
+    let subscriber = &pair.subscriber;
+    let subscription = setting_aside(pair.subscription());
+    subscriber.execute("DELETE FROM item");
+    let commit_time = |time| format!("extract(epoch FROM {time})");
+
+    for (id, settings) in [
+        // IST reads back as Israel's time.
+        &[("timezone", "Asia/Kolkata"), ("datestyle", "SQL, DMY")][..],
+        &[
+            ("standard_conforming_strings", "off"),
+            ("array_nulls", "off"),
+            ("bytea_output", "escape"),
+        ],
+        &[("default_transaction_isolation", "serializable"), ("debug_parallel_query", "on")],
+        &[("default_transaction_read_only", "on")],
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        settings.iter().for_each(|(name, value)| subscriber.set(name, value));
+        subscriber.restart(Shutdown::Fast);
+
+        pair.publisher.execute("UPDATE item SET val = val + 1");
+        let lsn = set_aside(&subscription, &format!("INSERT INTO note VALUES ({id}, {TOO_LONG})"));
+
+        let remote = commit_time("pg_xact_commit_timestamp(xmin)");
+        assert_eq!(
+            first_row(&subscription, &lsn, &commit_time("remote_commit_time")),
+            pair.publisher.query(&format!("SELECT {remote} FROM note WHERE id = {id}")),
+            "{settings:?}"
+        );
+        let missed = "SELECT count(*) FROM apply_log WHERE conflict_type = 'update_missing'";
+        assert_eq!(subscriber.value::<usize>(missed), id + 1, "{settings:?}");
+    }
+    subscription.assert_applied_by_extension();
+}
+
+#[test]
+fn a_long_error_is_cut_between_characters_and_a_row_may_have_no_columns() {
+    let pair = Pair::start();
+    pair.execute_on_both("CREATE TABLE bare ()");
+    pair.publisher.execute("CREATE TABLE t (id text PRIMARY KEY)");
+    pair.subscriber.execute("CREATE TABLE t (id int PRIMARY KEY)");
+    let subscription = setting_aside(pair.subscription());
+
+    for padding in ["", "x", "xx"] {
+        let lsn = set_aside(
+            &subscription,
+            &format!(
+                "INSERT INTO t VALUES ('{padding}' || repeat('€', 800)); INSERT INTO bare DEFAULT VALUES"
+            ),
+        );
+        let columns =
+            "octet_length(error_message) < 1100, error_message LIKE '%€%', length(new_row->>'id')";
+        assert_eq!(first_row(&subscription, &lsn, columns), format!("t|t|{}", 800 + padding.len()));
+        assert_eq!(stored(&subscription, &lsn)[1], "INSERT public.bare {}");
+    }
     assert_settles_down(&subscription, &[]);
 }
