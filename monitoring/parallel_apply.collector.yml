@@ -60,6 +60,15 @@ metrics:
              extract(epoch FROM clock_timestamp() - waiting_since)::float8 AS value
       FROM parallel_apply.workers WHERE is_oldest AND waiting_for = 'lock'
 
+  - metric_name: parallel_apply_transactions_set_aside
+    type: gauge
+    help: Transactions that are set aside, and neither replayed nor discarded.
+    key_labels: [datname, subname]
+    values: [transactions_set_aside]
+    query: |
+      SELECT current_database() AS datname, subname, transactions_set_aside
+      FROM parallel_apply.status WHERE transactions_set_aside IS NOT NULL
+
   - metric_name: parallel_apply_workers_wanted
     type: gauge
     help: Workers that the subscription is set to have.

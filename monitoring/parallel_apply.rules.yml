@@ -44,6 +44,15 @@ groups:
           summary: Subscription {{ $labels.subname }} is disabled
           description: Its slot keeps WAL on the publisher. disable_on_error may have done this.
 
+      - alert: ParallelApplyTransactionsSetAside
+        expr: parallel_apply_transactions_set_aside > 0
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} lacks transactions that it has set aside
+          description: Replay or discard them. parallel_apply.findings has the statements.
+
       - alert: ParallelApplyCopyFailing
         expr: parallel_apply_tables_failing > 0
         for: 2m

@@ -1,11 +1,12 @@
 //! The table in which a subscription keeps its conflicts, and the transactions that it has set aside.
 
+mod create;
 mod entry;
 mod layout;
 mod locate;
 mod writer;
 
 pub use entry::{Cell, Entry, Image};
-pub use layout::{CONFLICT, RAW_BINARY, RAW_TEXT, SET_ASIDE, UNSETTLED, definition};
+pub use layout::{CONFLICT, RAW_BINARY, RAW_TEXT, SET_ASIDE, UNSETTLED};
 pub use locate::LogTable;
 pub use writer::{Heading, Writer, note_gap};

@@ -14,6 +14,8 @@ const UNMAPPED: [&str; 2] =
 pub struct Culprit {
     table: Table,
     columns: Vec<Text>,
+    /// The name of the constraint or the unique index that is violated, if any.
+    constraint: Text,
 }
 
 struct Table {
@@ -85,6 +87,10 @@ impl Culprit {
         self.columns.first().cloned()
     }
 
+    pub fn constraint(&self) -> &Text {
+        &self.constraint
+    }
+
     /// The violation of a constraint, perhaps by a partition or by a trigger's own statement.
     fn in_fields(error: &Report) -> Option<Self> {
         let [schema, table, column, _, constraint] = &error.names;
@@ -98,7 +104,7 @@ impl Culprit {
         } else {
             table.constraint_columns(constraint)
         };
-        Some(Self { table, columns })
+        Some(Self { table, columns, constraint: constraint.clone() })
     }
 
     /// A duplicate key, as PostgreSQL 18 reports it.
@@ -106,11 +112,10 @@ impl Culprit {
         let rest = error.message.as_bytes().strip_prefix(b"conflict detected on relation \"")?;
         let (table, _) = Table::before(rest, "\": conflict=")?;
         let (_, rest) = split_first(error.detail.as_bytes(), "unique index \"").unwrap_or_default();
-        let columns = splits(rest, "\", modified ")
-            .take_while(|(index, _)| index.len() <= NAME_BYTES)
-            .flat_map(|(index, _)| table.index_columns(&text![index]))
-            .collect();
-        Some(Self { table, columns })
+        let indexes = splits(rest, "\", modified ").map(|(index, _)| text![index]);
+        let indexes = Vec::from_iter(indexes.take_while(|it| it.as_bytes().len() <= NAME_BYTES));
+        let columns = indexes.iter().flat_map(|index| table.index_columns(index)).collect();
+        Some(Self { table, columns, constraint: indexes.into_iter().next().unwrap_or_default() })
     }
 
     /// These are met as the table is opened, before the CONTEXT names it.
@@ -125,16 +130,17 @@ impl Culprit {
             list = more;
         }
         columns.extend(list.strip_suffix(b"\"").map(|last| text![last]));
-        Some(Self { table, columns })
+        Some(Self { table, columns, constraint: Text::default() })
     }
 
     /// The table that was being changed, and the column whose value was being read.
     fn in_context(error: &Report) -> Option<Self> {
         let target = error_context::target(error)?;
-        Some(match Table::before(target, "\" column \"") {
-            Some((table, column)) => Self { table, columns: vec![text![column]] },
-            None => Self { table: Table::named(target)?, columns: Vec::new() },
-        })
+        let (table, columns) = match Table::before(target, "\" column \"") {
+            Some((table, column)) => (table, vec![text![column]]),
+            None => (Table::named(target)?, Vec::new()),
+        };
+        Some(Self { table, columns, constraint: Text::default() })
     }
 
     /// `(table "public.item", column "val")`.

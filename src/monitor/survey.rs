@@ -2,12 +2,13 @@
 
 use pgoutput::Lsn;
 
-use crate::log_table::LogTable;
-use crate::log_table::UNSETTLED;
+use super::progress::error_message;
+use crate::log_table::{LogTable, UNSETTLED};
 use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{SqlState, catalog, encoding, fresh, inspection, query};
+use crate::settings::Settings;
 
 pub enum Survey {
     /// The subscription has no log.
@@ -51,9 +52,15 @@ impl Survey {
             }
             let (table, name) = (encoding::shown(option), &subscription.name);
             let subject = text!["log table ", table, " of subscription \"", name, "\""];
-            let problem = Report::unfit(text![subject, " cannot be read: ", error.message]);
+            let reason = error_message(subscription, &error);
+            let problem = Report::unfit(text![subject, " cannot be read: ", reason]);
             Self::Unfit(problem.hint("The subscription's owner must be able to query it.").into())
         })
+    }
+
+    /// That of the log which the subscription has now.
+    pub fn now(subscription: &Subscription) -> Self {
+        Self::of(subscription, Settings::load(subscription.oid).log_table.as_deref())
     }
 
     /// How many transactions are unsettled, if that is known.
@@ -67,8 +74,7 @@ impl Survey {
 }
 
 impl Unsettled {
-    /// It waits for a lock on the table.
-    pub fn in_log(log: &LogTable) -> Option<Self> {
+    fn in_log(log: &LogTable) -> Option<Self> {
         let sql = text![
             "SELECT count(*), min(finish_lsn) - '0/0', date_trunc('second', min(logged_at)) FROM ",
             log.name,

@@ -36,6 +36,7 @@ pub use self::table::{Comparison, Verdict};
 use self::targets::Target;
 use self::watch::Watch;
 use crate::compare::published::{Published, PublishedTable};
+use crate::monitor::survey::Survey;
 use crate::pg::error::{Level, Report};
 use crate::pg::inspection::inspect;
 use crate::pg::subscription::Subscription;
@@ -87,9 +88,21 @@ pub fn run(subscription: &Subscription, tables: Option<&[Oid]>, mut tell: impl F
                     setback.discreet_reason.filter(|_| !is_readable).unwrap_or(setback.reason)
                 })
             });
+            let result = result.map(|comparison| with_unsettled(comparison, subscription));
             tell(Outcome { relid, is_readable, result });
         });
     }
+}
+
+/// What is set aside is a real difference, but `replay()` may be all that it takes to mend that.
+fn with_unsettled(mut comparison: Comparison, subscription: &Subscription) -> Comparison {
+    if matches!(comparison.verdict, Verdict::Differs(_))
+        && let Survey::Read(_, Some(unsettled)) = Survey::now(subscription)
+    {
+        let cause = text!["the subscription has ", unsettled.amount(), " set aside"];
+        comparison.reason = Some(Text::join(comparison.reason.into_iter().chain([cause]), "; "));
+    }
+    comparison
 }
 
 struct Verifier<'a> {

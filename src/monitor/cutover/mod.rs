@@ -121,6 +121,7 @@ impl Watch<'_> {
             // A question that the deadline cuts short would put the blame on the publisher.
             let has_time = self.session.deadline.is_none_or(|deadline| now + LOCK_POLL < deadline);
             if has_time && lock_polls.is_due(now) {
+                context::with_scratch_memory(|| obstacles::check_log(&(self.reread)()))?;
                 writers::check(&mut self.session, &self.published)?;
             }
             wait::wait(WaitEvent::WaitForLsn, POLL);

@@ -5,6 +5,7 @@ use pgoutput::Lsn;
 
 use crate::compare::published::{Published, PublishedTable};
 use crate::monitor::progress::{Progress, State};
+use crate::monitor::survey::Survey;
 use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
 use crate::pg::subscription::Subscription;
@@ -26,6 +27,7 @@ pub fn check_coverage(
     session: &mut Session,
     subscription: &Subscription,
 ) -> Result<Coverage, Failure> {
+    check_log(subscription)?;
     let tables = Published::read(session, subscription)?.into_all_tables()?;
     let rows = fresh::rows::<3>(text![
         "SELECT srrelid, srrelid::regclass, srsubstate = 'r' FROM pg_subscription_rel
@@ -59,6 +61,25 @@ pub fn check_coverage(
         published: tables.iter().map(|table| table.oid).collect(),
         abandoned: abandoned.map(|[_, name, _]| name).collect(),
     })
+}
+
+/// Checks that no transaction is set aside. Positions count such a one as applied.
+pub fn check_log(subscription: &Subscription) -> Result<(), Failure> {
+    let unreadable = || text!["the log table cannot be read"];
+    let report = match Survey::now(subscription) {
+        Survey::Absent | Survey::Read(_, None) => return Ok(()),
+        Survey::Locked => Report::new(SqlState::ERRCODE_LOCK_NOT_AVAILABLE, unreadable())
+            .detail("Another session has locked it."),
+        Survey::Unfit(problem) => {
+            Report::unfit(&problem.message).as_reason_for(unreadable()).hint(problem.hint)
+        }
+        Survey::Read(log, Some(unsettled)) => {
+            Report::unfit(text!["it has ", unsettled.amount(), " set aside"])
+                .detail(text!["The oldest in ", log.name, " has LSN ", unsettled.oldest, "."])
+                .hint("Call parallel_apply.replay() or parallel_apply.discard() for each.")
+        }
+    };
+    Err(report.into())
 }
 
 pub fn check_enabled(subscription: &Subscription) -> Result<(), Failure> {

@@ -1,12 +1,18 @@
 //! The finding for apply that has failed, which leads to its cause where that is known.
 
+use options::OnError;
+use pgoutput::Lsn;
+
 use super::code::Code;
 use super::finding::{Finding, Severity, Subject, contains};
+use super::{constraint, log};
+use crate::monitor::culprit::Culprit;
 use crate::monitor::progress::{Progress, State};
 use crate::pg::error::Report;
-use crate::pg::text::text;
+use crate::pg::query;
+use crate::pg::text::{Text, text};
 
-/// `causes` are the findings that can stop apply.
+/// `causes` are the findings that can stop apply. The hint has the ways out, the safest first.
 pub(super) fn finding(
     subject: &Subject,
     progress: &Progress,
@@ -20,19 +26,29 @@ pub(super) fn finding(
     let enable = (progress.state == State::Disabled).then(|| text![subject.alter(), " ENABLE"]);
     let is_misread =
         error.lsn.is_valid() && ["08P01", "22P03", "42804"].contains(&report.sql_state().as_str());
+    let blame = log::blamed_for(&report);
+    let cause = match blame {
+        Some(code) => causes.iter().find(|cause| cause.code == code),
+        None => cause(&report, causes),
+    };
+    let culprit = Culprit::of(&report);
 
-    if let Some(cause) = cause(&report, causes) {
+    if let Some(cause) = cause {
         (finding.hint, finding.relid) = (cause.hint.clone(), cause.relid);
         // Whoever runs all statements runs this one twice, which a new key does not stand.
         let is_repeatable = !matches!(cause.code, Code::KeyNotSent | Code::NoEquality);
         finding.statement = cause.statement.clone().filter(|_| is_repeatable);
+    } else if blame.is_some() {
+        finding.hint = text!["The cause was in the log table, and may be gone by now."];
+        if let Some(enable) = &enable {
+            finding = finding.here(enable);
+        }
     } else if is_misread && subject.subscription.binary {
         // The types may be alike by now, but a change is sent with those that it was made with.
         let statement = subject.ask_for_text();
         finding.hint = text!["A value was sent as another type. Run ", statement, "."];
         finding = finding.here(statement);
     } else if is_misread || is_about_schema(&report) {
-        // All later changes of the table would fail too, so skipping one loses it for nothing.
         finding.hint = text![
             "See the server log, and remove the cause. A table here may differ from the publisher's."
         ];
@@ -40,14 +56,55 @@ pub(super) fn finding(
         if let Some(enable) = enable.as_ref().filter(|_| is_mended) {
             finding = finding.here(enable);
         }
-    } else if error.lsn.is_valid() {
-        let skip = text![subject.alter(), " SKIP (lsn = '", error.lsn, "')"];
-        finding.hint.push(&text![" To lose the whole transaction instead, run ", skip, "."]);
+    } else if let Some(culprit) = &culprit
+        && let Some(hint) = constraint::hint(&report, culprit)
+    {
+        (finding.hint, finding.relid) = (hint, Some(culprit.relid()));
+    }
+
+    // Stock's parallel workers give no LSN.
+    let is_bad_data = report.kind().is_about_data() && (error.lsn.is_valid() || culprit.is_some());
+    if is_bad_data && let Some(steps) = steps_to_set_aside(subject, causes) {
+        let offer = " To go on, and keep such transactions in a log table for later, run ";
+        finding.hint.push(&text![offer, steps, "."]);
+    }
+    // Where later changes of the table would fail too, skipping one loses it for nothing.
+    let is_rare = |cause: &Finding| matches!(cause.code, Code::NarrowerType | Code::InvalidIndex);
+    let is_lasting =
+        is_misread || is_about_schema(&report) || cause.is_some_and(|cause| !is_rare(cause));
+    let is_stored = subject.settings.log_table.is_some() && !progress.is_stock;
+    if error.lsn.is_valid() && blame.is_none() && (!is_lasting || is_bad_data && is_stored) {
+        finding.hint.push(&offer_to_skip(subject, error.lsn, is_stored));
     }
     if let Some(enable) = enable {
         finding.hint.push(&text![" Then run ", enable, "."]);
     }
     Some(finding)
+}
+
+/// The statements that have bad transactions set aside, if that can be had and is not on yet.
+fn steps_to_set_aside(subject: &Subject, causes: &[Finding]) -> Option<Text> {
+    let Subject { subscription, settings } = subject;
+    let mut steps = Vec::new();
+    if settings.log_table.is_none() || causes.iter().any(|it| it.code == Code::LogTableUnfit) {
+        let table = query::identifier(&text![subscription.name, "_log"]);
+        let arguments = [&subscription.name, &table].map(query::literal);
+        steps.push(text!["SELECT parallel_apply.create_log(", Text::join(arguments, ", "), ")"]);
+    }
+    if settings.on_error != OnError::SetAside {
+        steps.push(subject.set_option("on_error", "set_aside"));
+    }
+    steps.extend(subject.leave_stock());
+    (!steps.is_empty() && !subscription.two_phase).then(|| Text::join(steps, "; "))
+}
+
+fn offer_to_skip(subject: &Subject, lsn: Lsn, is_stored: bool) -> Text {
+    let (verb, fate) = match is_stored {
+        true => ("leave out", " It is then stored in the log table, and can be replayed."),
+        false => ("lose", ""),
+    };
+    let what = " the whole transaction instead, with all its changes in every table, run ";
+    text![" To ", verb, what, subject.alter(), " SKIP (lsn = '", lsn, "').", fate]
 }
 
 /// Messages may be translated, so it goes by the SQLSTATE and by the names in them.

@@ -40,6 +40,18 @@ impl Subject {
         text!["SELECT parallel_apply.set_option(", name, ", '", option, "', '", value, "')"]
     }
 
+    /// The statements that its settings need for it to be taken from stock apply.
+    pub fn leave_stock(&self) -> Vec<Text> {
+        let name = query::literal(&self.subscription.name);
+        let workers = text!["SELECT parallel_apply.set_workers(", name, ", 4)"];
+        let mut steps = Vec::from_iter((self.settings.workers == 0).then_some(workers));
+        if !self.settings.enabled {
+            steps.push(text!["ALTER SYSTEM SET parallel_apply.enabled = on"]);
+            steps.push(text!["SELECT pg_reload_conf()"]);
+        }
+        steps
+    }
+
     /// A statement that copies one of its tables again.
     pub fn resync(&self, table: &Text) -> Text {
         let name = query::literal(&self.subscription.name);

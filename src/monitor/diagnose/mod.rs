@@ -4,6 +4,7 @@
 
 mod apply;
 mod code;
+mod constraint;
 mod copy;
 mod drift;
 mod failure;
@@ -11,6 +12,7 @@ mod feeds;
 mod finding;
 mod indexes;
 mod keys;
+mod log;
 mod publisher;
 mod schema;
 mod sequences;
@@ -94,6 +96,7 @@ fn of_subscription(
     let mut causes = publisher::findings(subject, comparison.differences);
     causes.extend(indexes::invalid(&progress, &tables));
     causes.extend(unanswered);
+    causes.extend(log::findings(subject, &progress));
     [
         apply::findings(subject, &progress, &causes),
         causes,

@@ -106,10 +106,8 @@ fn an_invalid_index_is_found_where_it_stops_apply() {
     assert_eq!(serious(subscriber), ["invalid_index item on subscriber"]);
     publisher.execute("INSERT INTO item VALUES (2, 1)");
     subscription.wait_for_state("error");
-    assert_eq!(
-        column_of(subscriber, "apply_failed", "hint"),
-        "Run DROP INDEX IF EXISTS public.doomed."
-    );
+    let hint = column_of(subscriber, "apply_failed", "hint");
+    assert!(hint.starts_with("Run DROP INDEX IF EXISTS public.doomed. To go on"), "{hint}");
     mend_all(&subscription);
 
     // These two never become ready.

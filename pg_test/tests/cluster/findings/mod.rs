@@ -31,7 +31,7 @@ fn wait_for_serious(database: &Database, expected: &[&str]) {
 }
 
 #[track_caller]
-fn column_of(database: &Database, code: &str, column: &str) -> String {
+pub fn column_of(database: &Database, code: &str, column: &str) -> String {
     database.query(&format!("SELECT {column} FROM parallel_apply.findings WHERE code = '{code}'"))
 }
 

@@ -64,7 +64,7 @@ fn only_a_narrower_type_is_found() {
     subscription.wait_for_state("error");
     let hint = column_of(&pair.subscriber, "apply_failed", "hint");
     let alter = "ALTER TABLE public.t ALTER COLUMN c8 TYPE character varying(9) COLLATE \"C\"";
-    assert_eq!(hint, format!("Run {alter}."));
+    assert!(hint.starts_with(&format!("Run {alter}. To go on")), "{hint}");
     mend_all(&subscription);
     subscription.assert_converges();
 }
@@ -91,7 +91,9 @@ fn a_type_that_has_changed_on_the_publisher_is_found() {
     assert_eq!(serious(subscriber), ["narrower_type t"]);
     publisher.execute("INSERT INTO t (id, code) VALUES (2, 'x')");
     subscription.wait_for_state("error");
-    assert!(column_of(subscriber, "apply_failed", "hint").ends_with(&format!("{to_text}.")));
+    assert!(
+        column_of(subscriber, "apply_failed", "hint").contains(&format!("{to_text}. To go on"))
+    );
     subscriber.execute(to_text);
     subscription.wait_for_state("applying");
 

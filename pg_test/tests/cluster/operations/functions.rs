@@ -86,7 +86,8 @@ fn options_are_set_shown_and_reset() {
         "workers 0 default, group_transactions off subscription, memory_limit 2MB \
          subscription, retain_dead_tuples off default, max_retention_duration 1min \
          subscription, conflict_resolution stock default, pace_reads on default, \
-         parallel_copy on default, read_ahead on default"
+         parallel_copy on default, read_ahead on default, log_table default, on_error stop \
+         default, max_set_aside 1000 default"
     );
 
     console.run("SELECT parallel_apply.reset_option('sub')");

@@ -101,6 +101,12 @@ fn pg_monitor_can_collect_all_that_the_alerts_use() {
     wait_for_sample(&monitor, "parallel_apply_state{postgres,sub,error}", |value| value == 1.0);
     let conflicts = "parallel_apply_conflicts_total{postgres,sub,insert_exists}";
     wait_for_sample(&monitor, conflicts, |value| value > 0.0);
+
+    let set_aside = "parallel_apply_transactions_set_aside{postgres,sub}";
+    assert_eq!(samples[set_aside], 0.0);
+    pair.subscriber.execute("SELECT parallel_apply.create_log('sub', 'apply_log')");
+    subscription.set_option("on_error", "set_aside");
+    wait_for_sample(&monitor, set_aside, |value| value == 1.0);
 }
 
 #[test]

@@ -5,6 +5,8 @@ mod conflicts;
 mod crashes;
 mod create;
 mod limit;
+mod manual;
+mod monitoring;
 mod passing;
 mod probes;
 mod replay;

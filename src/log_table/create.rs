@@ -1,7 +1,7 @@
 //! Creates a log, or checks a table that a user offers as one.
 
-use crate::log_table::LogTable;
-use crate::log_table::definition;
+use super::layout::definition;
+use super::locate::LogTable;
 use crate::pg::catalog::{self, NewName};
 use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
