@@ -196,7 +196,8 @@ fn those_of_a_large_transaction_are_logged_unless_they_are_undone() {
                  FROM apply_log WHERE kind = 'conflict'",
             );
             assert_eq!(logged, expected, "{ending} with streaming = {streaming}");
-            let unplaced = "SELECT count(*) FROM apply_log WHERE finish_lsn = '0/0' OR remote_commit_time < '2001-01-01'";
+            let unplaced = "SELECT count(*) FROM apply_log
+                            WHERE finish_lsn = '0/0' OR remote_commit_time < '2001-01-01'";
             assert_eq!(subscriber.query(unplaced), "0", "with streaming = {streaming}");
         }
     }
