@@ -58,11 +58,14 @@ fn values_survive_in_text_and_in_binary() {
         r#"UPDATE apply_log SET new_row = new_row || '{{"flag": true, "ratio": 1.5, "doc": {{"a": [1]}}}}'
            WHERE finish_lsn = '{lsn}' AND position = 1"#
     ));
+    // Text that is too large for JSON is kept like this.
+    rig.local(&format!(
+        r#"UPDATE apply_log SET new_row = new_row || '{{"words": {{"raw_text": 2}}}}', raw_values[2] = 'yes'
+           WHERE finish_lsn = '{lsn}' AND position = 1"#
+    ));
     rig.replay(&lsn);
-    assert_eq!(
-        rig.query("SELECT flag, ratio, doc FROM sample WHERE key = 'a'"),
-        r#"t|1.5|{"a": [1]}"#
-    );
+    let row = rig.query("SELECT flag, ratio, doc, words FROM sample WHERE key = 'a'");
+    assert_eq!(row, r#"t|1.5|{"a": [1]}|yes"#);
 }
 
 #[test]
