@@ -11,7 +11,7 @@ use crate::pg::error::Report;
 use crate::pg::function::Value;
 use crate::pg::statement::{self, Argument, Member, Statement};
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, catalog, encoding, inspection};
+use crate::pg::{Oid, catalog, encoding, inspection, xact};
 use crate::shared::record::Begin;
 
 /// How many bytes of strings go into one `jsonb`, which holds just under 256 MB.
@@ -197,7 +197,7 @@ impl Writer {
     }
 
     fn run(&self, statement: &Statement, arguments: &[Argument<'_>]) -> u64 {
-        self.log.as_owner(|| statement.run(arguments))
+        xact::writing(|| self.log.as_owner(|| statement.run(arguments)))
     }
 }
 
@@ -218,7 +218,7 @@ pub fn note_gap(log: &LogTable) {
         own,
         ")"
     ];
-    log.as_owner(|| statement::execute(sql));
+    xact::writing(|| log.as_owner(|| statement::execute(sql)));
 }
 
 fn literal(value: &impl Value) -> Argument<'static> {

@@ -118,6 +118,19 @@ pub(super) fn commit() {
     unsafe { sys::CommitTransactionCommand() };
 }
 
+/// Lets `body` write whatever `default_transaction_read_only` says, as apply's own changes may. After
+/// an error it is the next transaction that starts from the default again.
+pub fn writing<T>(body: impl FnOnce() -> T) -> T {
+    assert!(!is_in_recovery(), "a standby cannot write");
+    // SAFETY: reads and writes a setting.
+    unsafe {
+        let was_read_only = (&raw mut sys::XactReadOnly).replace(false);
+        let result = body();
+        sys::XactReadOnly = was_read_only;
+        result
+    }
+}
+
 pub fn commits_synchronously() -> bool {
     // SAFETY: reads a setting.
     unsafe { sys::synchronous_commit != SYNCHRONOUS_COMMIT_OFF as c_int }
