@@ -84,7 +84,9 @@ fn any_bytes_of_any_size_survive() {
             r"INSERT INTO note VALUES (1, E'\xff\xc3''\\'), (2, repeat(E'\xfe''', {megabytes} << 19))"
         ),
     );
+    let large = set_aside(&subscription, "INSERT INTO note VALUES (3, repeat('large', 20 << 20))");
     subscriber.execute("ALTER TABLE note ALTER body TYPE text");
+    subscriber.execute(&replay(&large));
     subscriber.execute(&format!(
         "BEGIN; UPDATE apply_log SET local_files = NULL WHERE position = 1; {}; ROLLBACK",
         replay(&lsn)
