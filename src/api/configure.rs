@@ -6,7 +6,7 @@ use options::{Invalid, Name, Options, TableOption, TableOptions};
 
 use super::checks::{require_preloaded, required};
 use super::subscriptions;
-use crate::log_table::LogTable;
+use crate::log_table::{self, LogTable};
 use crate::monitor::survey::Survey;
 use crate::pg::catalog::{self, NewName};
 use crate::pg::error::{Level, Report};
@@ -174,6 +174,7 @@ fn change(subscription: &Subscription, edit: impl FnOnce(&mut Options)) -> Setti
         && let Survey::Read(log, Some(unsettled)) = Survey::of(subscription, old_log.as_deref())
         && settings.log_table != Some(log.option())
     {
+        log_table::note_gap(&log);
         Report::plain(text!["log table ", log.name, " is left with unsettled transactions"])
             .detail(text![
                 "It has ",

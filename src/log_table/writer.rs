@@ -202,7 +202,7 @@ impl Writer {
 }
 
 /// Tells `replay()` that the log may lack conflicts from here on, so that it cannot go by the local
-/// rows alone. Call it before stock apply takes the stream.
+/// rows alone. Call it before stock apply takes the stream, or another log takes its place.
 pub fn note_gap(log: &LogTable) {
     let own = log.own_rows();
     let sql = text![

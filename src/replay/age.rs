@@ -1,8 +1,9 @@
 //! Tells whether a local row was written after the point of the stream at which the transaction was
 //! set aside.
 //!
-//! A row's `xmin` says so for as long as the row stays in its file: freezing keeps the number. One
-//! that is billions of transactions old may pass for a recent one, which errs on the safe side.
+//! A row's `xmin` says so: freezing and `VACUUM FULL` keep the number. But `ALTER TABLE` may give all
+//! rows its own, so in a new file a recent one proves nothing. One that is billions of transactions old
+//! may pass for a recent one, which errs on the safe side.
 
 use hashbrown::HashMap;
 use pgoutput::Timestamp;
@@ -18,14 +19,19 @@ use crate::pg::{Oid, catalog, context, query, xact};
 use crate::settings::Settings;
 use crate::table::Stamp;
 
+pub enum Age {
+    Older,
+    /// With the reason, as the rest of a sentence about the row.
+    Newer(Text),
+    Unknown,
+}
+
 pub struct Ages {
     snapshot: Option<Snapshot>,
     /// That of the replay itself.
     own_xid: LocalXid,
     /// When the transaction committed, if the later write is to win.
     commit_time: Option<Timestamp>,
-    /// For each leaf, whether it had its file of then when the replay first came to it.
-    leaves: HashMap<Oid, bool>,
     /// For the ID of each replay, whether it was that of an earlier transaction.
     replays: HashMap<u32, bool>,
 }
@@ -48,36 +54,37 @@ impl Ages {
             snapshot: Snapshot::parse(&header.snapshot),
             own_xid: open.subtransaction_id(),
             commit_time: header.commit_time.filter(|_| resolution == Resolution::LastUpdateWins),
-            leaves: HashMap::new(),
             replays: replays.iter().filter_map(read).collect(),
         }
     }
 
-    /// Whether the rows of a leaf, which must be locked, tell their age.
-    pub fn are_known(&mut self, table: &Touched, leaf: Oid) -> bool {
-        *self.leaves.entry(leaf).or_insert_with(|| {
-            self.snapshot.is_some()
-                && catalog::heap_files(leaf).iter().all(|file| table.files.contains(file))
-        })
+    /// Whether a locked table, or one of its partitions, has the file that it had. If not, it may have
+    /// been truncated since.
+    pub fn has_kept_file(&self, table: &Touched, member: Oid) -> bool {
+        let files = || context::with_scratch_memory(|| catalog::heap_files(member));
+        self.snapshot.is_some() && files().iter().any(|file| table.files.contains(file))
     }
 
-    /// Whether this replay has written the row, or one of its triggers.
-    pub fn is_own(&self, xid: LocalXid) -> bool {
-        !xid.precedes(self.own_xid) && xact::is_own(xid)
+    /// That of a row in one of the table's leaves.
+    pub fn of(&self, table: &Touched, leaf: Oid, stamp: Stamp) -> Age {
+        // This replay has written it, or one of its triggers.
+        if !stamp.xid.precedes(self.own_xid) && xact::is_own(stamp.xid) {
+            return Age::Older;
+        }
+        let Some(snapshot) = &self.snapshot else { return Age::Unknown };
+        match self.replays.get(&stamp.xid.0) {
+            Some(true) => Age::Older,
+            _ if snapshot.sees(stamp.xid) => self.why_it_wins(stamp).map_or(Age::Older, Age::Newer),
+            Some(false) => Age::Newer(text!["was written by the replay of a later transaction"]),
+            None if self.has_kept_file(table, leaf) => {
+                Age::Newer(text!["has been written since the transaction was set aside"])
+            }
+            None => Age::Unknown,
+        }
     }
 
-    /// Why a row is newer than the transaction, if it is, as the rest of a sentence.
-    pub fn why_newer(&self, stamp: Stamp) -> Option<Text> {
-        let replay = self.replays.get(&stamp.xid.0);
-        if self.is_own(stamp.xid) || replay == Some(&true) {
-            return None;
-        }
-        if !self.snapshot.as_ref()?.sees(stamp.xid) {
-            return Some(match replay {
-                Some(_) => text!["was written by the replay of a later transaction"],
-                None => text!["has been written since the transaction was set aside"],
-            });
-        }
+    /// Under `last_update_wins`, for a write that apply would have found.
+    fn why_it_wins(&self, stamp: Stamp) -> Option<Text> {
         let (time, origin) = stamp.commit.filter(|_| stamp.is_foreign())?;
         let is_copied =
             || context::with_scratch_memory(|| origin != OriginId::LOCAL && origin.is_table_sync());

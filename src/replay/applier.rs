@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use pgoutput::OwnedTuple;
 use schedule::retention::LocalXid;
 
-use super::age::Ages;
+use super::age::{Age, Ages};
 use super::change::{self, Action, Change, RemoteTable};
 use super::refusal::Objections;
 use super::rows::RowWriter;
@@ -134,7 +134,7 @@ impl<'x, 's> Applier<'x, 's> {
             change,
             table: &open.table,
             touched: &mut self.touched[open.place],
-            ages: self.ages.as_mut(),
+            ages: self.ages.as_ref(),
             objections,
             caller: self.caller,
             column,
@@ -183,13 +183,11 @@ impl<'x, 's> Applier<'x, 's> {
         let check = |relid| privilege::require_right(self.caller, relid, right);
         let target = tables::lock(self.open, subscription, remote, purpose, check);
         let place = *self.places.entry(remote.spelling.clone()).or_insert_with(|| {
-            let may_reuse_keys = self.header.has_met_duplicate;
-            self.touched.push(Touched::new(
-                remote,
-                target.relid(),
-                &change.local_files,
-                may_reuse_keys,
-            ));
+            let mut table = Touched::new(remote, target.relid(), &change.local_files);
+            table.may_reuse_keys = self.header.has_met_duplicate;
+            table.may_hide_changes =
+                self.ages.as_ref().is_some_and(|ages| !ages.has_kept_file(&table, table.relid));
+            self.touched.push(table);
             self.touched.len() - 1
         });
         (target, place)
@@ -206,8 +204,10 @@ impl<'x, 's> Applier<'x, 's> {
             let (target, place) = self.lock(change, Right::Truncate);
             let table = &mut self.touched[place];
             (table.truncated_at, table.may_reuse_keys) = (Some(change.position), true);
-            if let Some(ages) = &mut self.ages {
-                judge_all_rows(self.open, table, ages, objections);
+            let locked = context::with_scratch_memory(|| Locked::acquire(table.relid));
+            target.require_unused(locked.leaves());
+            if let Some(ages) = &self.ages {
+                judge_all_rows(self.open, table, locked.leaves(), ages, objections);
             }
             target
         }));
@@ -222,24 +222,25 @@ impl<'x, 's> Applier<'x, 's> {
 fn judge_all_rows(
     open: Open<'_>,
     table: &mut Touched,
-    ages: &mut Ages,
+    leaves: &[Oid],
+    ages: &Ages,
     objections: &mut Objections<'_>,
 ) {
-    for &leaf in context::with_scratch_memory(|| Locked::acquire(table.relid)).leaves() {
-        let is_known = ages.are_known(table, leaf);
-        table.is_in_doubt |= !is_known;
+    for &leaf in leaves {
         let mut writers = privilege::as_reader_of(leaf, |name| {
             Cursor::open(open, text!["SELECT DISTINCT xmin FROM ", name])
         });
         while let Some(xid) =
             writers.next(|[xid]| query::number(&xid.text())).flatten().map(LocalXid)
         {
-            if !is_known {
-                table.has_truncated_in_doubt |= !ages.is_own(xid);
-            } else if let Some(reason) = ages.why_newer(Stamp::of_write(xid)) {
-                objections
-                    .add(table.subject(), text!["is to be truncated, and has a row that ", reason]);
-                writers.close();
+            match ages.of(table, leaf, Stamp::of_write(xid)) {
+                Age::Older => {}
+                Age::Newer(reason) => {
+                    let predicate = text!["is to be truncated, and has a row that ", reason];
+                    objections.add(table.subject(), predicate);
+                    writers.close();
+                }
+                Age::Unknown => table.has_truncated_in_doubt = true,
             }
         }
     }

@@ -95,10 +95,10 @@ pub fn earlier_unsettled(stored: &Stored<'_>, table: &Touched, position: u64) ->
 }
 
 /// A query for what the transaction does to each key after its last TRUNCATE, key by key and in
-/// order. Keys that a later transaction has, which is yet to be settled, are left out.
+/// order. What later transactions do to the same key follows, if they are yet to be settled.
 ///
-/// Its columns say whether the change leaves a row with the key or takes one away, and whether that
-/// is the last word. Those of the change follow.
+/// Its columns say whether the change leaves a row with the key or takes one away, whether it has
+/// just taken that away itself, and whether this is the last word. Those of the change follow.
 pub fn outcomes(stored: &Stored<'_>, table: &Touched) -> Text {
     let lsn = stored.lsn();
     let rows = text![
@@ -111,12 +111,42 @@ pub fn outcomes(stored: &Stored<'_>, table: &Touched) -> Text {
         unsettled()
     ];
     text![
-        "SELECT is_new, is_last, ", change::COLUMNS, " FROM (
-             SELECT *, max(finish_lsn) OVER (PARTITION BY key) AS latest,
-                    lead(false, 1, true) OVER (PARTITION BY key ORDER BY \"position\", is_new) AS is_last
-             FROM ", keys(stored, table, &rows), ") steps
-         WHERE latest = ", lsn, " ORDER BY key, \"position\", is_new"
+        "SELECT is_new, is_put_back, is_last, ",
+        change::COLUMNS,
+        " FROM (
+             SELECT *, first_value(finish_lsn) OVER story AS earliest,
+                    lag(finish_lsn) OVER story = finish_lsn
+                        AND lag(\"position\") OVER story = \"position\" AS is_put_back,
+                    lead(false, 1, true) OVER story AS is_last
+             FROM ",
+        keys(stored, table, &rows),
+        " WINDOW story AS (PARTITION BY key ORDER BY finish_lsn, \"position\", is_new)) steps
+         WHERE earliest = ",
+        lsn,
+        " ORDER BY key, finish_lsn, \"position\", is_new"
     ]
+}
+
+/// Whether the transaction gives a row a key that an earlier one, which was set aside too, should have
+/// freed. The row that had it may then have stayed, and have been given later changes.
+pub fn follows_removal(stored: &Stored<'_>, table: &Touched) -> bool {
+    let lsn = stored.lsn();
+    let earlier = text!["finish_lsn < ", lsn, " AND kind = '", SET_ASIDE, "'"];
+    let exists = |from| !stored.query::<1>(text!["SELECT 1 FROM ", from, " LIMIT 1"]).is_empty();
+    let changes = text![stored.log.name, " WHERE ", earlier, " AND ", of(stored, table)];
+    // A TRUNCATE that was replayed only afterwards has given the table a new file.
+    let truncates = " AND operation = 'TRUNCATE' AND resolution IS DISTINCT FROM 'replayed'";
+    let removes = " AND old_row IS NOT NULL";
+    let gains = text![
+        "(SELECT key, finish_lsn, sum(CASE WHEN is_new THEN 1 ELSE -1 END) AS gain FROM ",
+        keys(stored, table, &text![stored.rows(), " OR ", earlier, removes]),
+        " GROUP BY 1, 2) gains GROUP BY key HAVING bool_or(gain < 0 AND finish_lsn < ",
+        lsn,
+        ") AND bool_or(gain > 0 AND finish_lsn = ",
+        lsn,
+        ")"
+    ];
+    exists(text![changes, truncates]) || exists(text![changes, removes]) && exists(gains)
 }
 
 fn unsettled() -> Text {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use pgoutput::Tuple;
 
-use super::age::Ages;
+use super::age::{Age, Ages};
 use super::change::{Change, has_binary};
 use super::history;
 use super::refusal::Objections;
@@ -24,7 +24,7 @@ pub struct RowWriter<'a, 's> {
     pub table: &'a Table<'a>,
     pub touched: &'a mut Touched,
     /// `None` with `overwrite`.
-    pub ages: Option<&'a mut Ages>,
+    pub ages: Option<&'a Ages>,
     pub objections: &'a mut Objections<'s>,
     pub caller: Oid,
     /// The publisher's column whose value is being read.
@@ -88,18 +88,10 @@ impl<'a> RowWriter<'a, '_> {
     }
 
     /// The leaf in which to look for a row, and the row in its format.
-    fn aim(&mut self, row: Row<'a>) -> (Leaf<'a>, Row<'a>) {
-        let leaf = self.route(row);
+    fn aim(&self, row: Row<'a>) -> (Leaf<'a>, Row<'a>) {
+        let leaf = self.table.route(row);
         leaf.require_searchable();
         (leaf, leaf.convert(Side::Old, row))
-    }
-
-    fn route(&mut self, row: Row<'_>) -> Leaf<'a> {
-        let leaf = self.table.route(row);
-        if let Some(ages) = &mut self.ages {
-            self.touched.is_in_doubt |= !ages.are_known(self.touched, leaf.relid());
-        }
-        leaf
     }
 
     /// The row to update or delete. If that write fails, another has come first, and it is to be
@@ -111,12 +103,10 @@ impl<'a> RowWriter<'a, '_> {
                 break found;
             }
         };
-        if let Some(ages) = &mut self.ages {
-            if !ages.are_known(self.touched, leaf.relid()) {
-                self.touched.has_replaced_in_doubt |= !ages.is_own(found.writer());
-            } else if let Some(reason) = ages.why_newer(Stamp::of(found)) {
-                self.object(false, reason);
-            }
+        match self.ages.map(|ages| ages.of(self.touched, leaf.relid(), Stamp::of(found))) {
+            None | Some(Age::Older) => {}
+            Some(Age::Newer(reason)) => self.object(false, reason),
+            Some(Age::Unknown) => self.touched.has_replaced_in_doubt = true,
         }
         Some(found)
     }
@@ -148,7 +138,7 @@ impl<'a> RowWriter<'a, '_> {
 
     /// Inserts a row in the table's format, in place of any that has its key.
     fn place(&mut self, row: Row<'a>) {
-        let leaf = self.route(row);
+        let leaf = self.table.route(row);
         let row = leaf.convert(Side::New, row);
         if !leaf.prepare_insert(row) {
             return;

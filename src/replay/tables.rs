@@ -81,9 +81,9 @@ pub struct Touched {
     /// Whether such a key may have had a row when the transaction was set aside. Apply would have
     /// changed that row, and logged nothing.
     pub may_reuse_keys: bool,
-    /// Whether a change has gone to a leaf whose rows do not tell their age.
-    pub is_in_doubt: bool,
-    /// Whether one of those has been updated or deleted.
+    /// Whether a later change may have left no trace, in the rows or in the log.
+    pub may_hide_changes: bool,
+    /// Whether a row that does not tell its age has been updated or deleted.
     pub has_replaced_in_doubt: bool,
     /// Whether any have been truncated.
     pub has_truncated_in_doubt: bool,
@@ -92,7 +92,7 @@ pub struct Touched {
 }
 
 impl Touched {
-    pub fn new(remote: &RemoteTable, relid: Oid, files: &[Oid], may_reuse_keys: bool) -> Self {
+    pub fn new(remote: &RemoteTable, relid: Oid, files: &[Oid]) -> Self {
         Self {
             spelling: remote.spelling.clone(),
             name: catalog::spelled(relid),
@@ -101,8 +101,8 @@ impl Touched {
             key: Vec::new(),
             is_key_chosen: false,
             has_new_keys: false,
-            may_reuse_keys,
-            is_in_doubt: false,
+            may_reuse_keys: false,
+            may_hide_changes: false,
             has_replaced_in_doubt: false,
             has_truncated_in_doubt: false,
             truncated_at: None,
@@ -128,6 +128,11 @@ impl Touched {
         let has_remote_key = !remote.has_full_identity && !remote.identity.is_empty();
         self.key =
             (!has_remote_key).then(local).flatten().unwrap_or_else(|| remote.identity.clone());
+    }
+
+    /// Whether only the publisher can tell that the transaction has the last word.
+    pub fn is_in_doubt(&self) -> bool {
+        self.may_hide_changes || self.has_replaced_in_doubt || self.has_truncated_in_doubt
     }
 
     /// The subject of a sentence about the table.

@@ -42,21 +42,25 @@ pub fn ask(
 ) {
     let mut session = None;
     for table in tables {
-        let reuses_keys = table.has_new_keys && table.may_reuse_keys && !table.key.is_empty();
-        if !table.is_in_doubt && !reuses_keys {
-            continue;
-        }
-        if table.is_in_doubt && was_copied_since(stored, table) {
+        if was_copied_since(stored, table) {
             objections.add(
                 table.subject(),
                 text!["has been copied again since the transaction was set aside"],
             );
             continue;
         }
+        let reuses_keys = || {
+            table.has_new_keys
+                && !table.key.is_empty()
+                && (table.may_reuse_keys || history::follows_removal(stored, table))
+        };
+        if !table.is_in_doubt() && !reuses_keys() {
+            continue;
+        }
         let mut inquiry = Inquiry { stored, table, session: &mut session, objections };
         let Err(failure) = inquiry.run(open) else { continue };
         let reason = &failure.message;
-        if table.is_in_doubt {
+        if table.is_in_doubt() {
             let predicate = "no longer tells when its rows were written, and the publisher could not be asked: ";
             objections.add(table.subject(), text![predicate, reason]);
         } else {
@@ -74,7 +78,7 @@ pub fn ask(
 
 fn was_copied_since(stored: &Stored<'_>, table: &Touched) -> bool {
     let subscription = stored.log.subscription().oid;
-    Readiness::of(subscription, table.relid) != Readiness::Ready
+    !Readiness::of(subscription, table.relid).covers(stored.finish_lsn)
         || !fresh::rows::<1>(text![
             "SELECT 1 FROM pg_subscription_rel WHERE srsubid = ",
             subscription.to_u32(),
@@ -135,17 +139,15 @@ impl Inquiry<'_, '_> {
 
     fn compare_rows(
         &mut self,
-        steps: &mut Cursor<'_, { COLUMN_COUNT + 2 }>,
+        steps: &mut Cursor<'_, { COLUMN_COUNT + 3 }>,
     ) -> Result<(), Failure> {
         let (mut batch, mut outcome, table) = (Batch::default(), Outcome::new(), self.table);
-        // An update takes its key away and puts it back, with the values that it has left unchanged.
-        let mut updated_at = None;
-        while let Some(added) = steps.next(|[is_new, is_last, change @ ..]| {
+        while let Some(added) = steps.next(|[is_new, is_put_back, is_last, change @ ..]| {
             let (is_new, change) = (is_true(&is_new.text()), Change::read(change));
-            if is_new && updated_at != Some(change.position) {
+            // An update takes its key away and puts it back, with the values that it has left unchanged.
+            if is_new && !is_true(&is_put_back.text()) {
                 outcome.clear();
             }
-            updated_at = (!is_new).then_some(change.position);
             let is_last = is_true(&is_last.text());
             if is_last && !is_new {
                 outcome.clear();

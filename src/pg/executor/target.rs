@@ -154,6 +154,21 @@ impl<'x> Target<'x> {
         unsafe { (*(*self.relation).rd_rel).relkind as u8 == sys::RELKIND_PARTITIONED_TABLE }
     }
 
+    /// Raises the error of TRUNCATE if one of the table's `leaves`, which must be locked, has an open
+    /// query or pending triggers in this session.
+    pub fn require_unused(&self, leaves: &[Oid]) {
+        // SAFETY: each relation is locked, and is used only while it is open. The check allows for one
+        // reference.
+        unsafe {
+            for &leaf in leaves {
+                let other =
+                    (leaf != self.relid()).then(|| sys::table_open(leaf, sys::NoLock as i32));
+                sys::CheckTableNotInUse(other.unwrap_or(self.relation), c"TRUNCATE".as_ptr());
+                other.into_iter().for_each(|other| sys::table_close(other, sys::NoLock as i32));
+            }
+        }
+    }
+
     pub(super) fn close(self) {
         // SAFETY: `self` holds a reference.
         unsafe { sys::relation_close(self.relation, sys::NoLock as i32) };

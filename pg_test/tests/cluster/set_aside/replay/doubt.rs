@@ -35,7 +35,7 @@ fn after_a_rewrite_the_publisher_decides() {
     rig.publish("UPDATE item SET val = 5 WHERE id = 5");
     rig.local("ALTER TABLE item ALTER val TYPE bigint; ALTER TABLE event ALTER size TYPE bigint");
     assert_eq!(rig.warnings(&overflow), [UNSEEN]);
-    assert_eq!(rig.warnings(&again), [UNSEEN]);
+    rig.replay(&again);
     rig.assert_same(&["item", "event"]);
 
     let lsn =
@@ -64,7 +64,7 @@ fn after_a_rewrite_the_publisher_decides() {
     rig.publish("INSERT INTO item VALUES (1)");
     let lsn = rig.aside("TRUNCATE item; INSERT INTO item VALUES (2)");
     rig.publish("INSERT INTO item VALUES (3)");
-    rewrite("item");
+    rig.local("ALTER TABLE item ALTER val TYPE int");
     assert!(rig.refusal(&lsn).contains("is to be truncated, and has other rows on the publisher"));
     rig.publish("DELETE FROM item WHERE id = 3");
     assert_eq!(rig.warnings(&lsn), [UNSEEN]);

@@ -7,6 +7,7 @@ mod peers;
 mod privileges;
 mod races;
 mod tables;
+mod traces;
 mod values;
 
 use pg_test::{Pair, SqlState, Subscription, SubscriptionBuilder, assert_same_tables};
