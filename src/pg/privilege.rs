@@ -185,7 +185,7 @@ pub fn may_keep_rows_in(table: Oid, role: Oid) -> bool {
 }
 
 /// Runs `body` as `role`, whoever the user is. No code that it runs can leave that role, or leave a
-/// setting behind.
+/// setting behind, and no `search_path` that another role's code has set decides what it runs.
 pub fn as_role<T>(role: Oid, body: impl FnOnce() -> T) -> T {
     xact::assert_open();
     let (mut user, mut flags) = (Oid::INVALID, 0);
@@ -193,7 +193,7 @@ pub fn as_role<T>(role: Oid, body: impl FnOnce() -> T) -> T {
     unsafe {
         sys::GetUserIdAndSecContext(&mut user, &mut flags);
         sys::SetUserIdAndSecContext(role, flags | sys::SECURITY_RESTRICTED_OPERATION as i32);
-        let result = guc::within_level(body);
+        let result = guc::with_safe_search_path(body);
         sys::SetUserIdAndSecContext(user, flags);
         result
     }

@@ -241,3 +241,24 @@ fn one_in_a_partition_has_the_publishers_name_and_the_right_columns() {
     );
     assert_settles_down(&subscription, &[]);
 }
+
+#[test]
+fn the_search_path_that_a_tables_trigger_sets_does_not_reach_the_log() {
+    let pair = narrow_pair();
+    pair.subscriber.execute(
+        "CREATE ROLE app; CREATE SCHEMA app AUTHORIZATION app; ALTER TABLE other OWNER TO app;
+         BEGIN; SET LOCAL ROLE app;
+         CREATE FUNCTION app.now() RETURNS timestamptz RETURN timestamptz 'epoch';
+         CREATE FUNCTION app.prefer() RETURNS trigger LANGUAGE plpgsql
+           AS 'BEGIN SET search_path = app, pg_catalog; RETURN NEW; END';
+         CREATE TRIGGER prefer BEFORE INSERT ON other FOR EACH ROW EXECUTE FUNCTION app.prefer();
+         ALTER TABLE other ENABLE REPLICA TRIGGER prefer; COMMIT",
+    );
+    let subscription = logging(pair.subscription().option("conflict_resolution", "apply_remote"));
+    pair.subscriber.execute("INSERT INTO other VALUES (1, -1)");
+
+    pair.publisher.execute("INSERT INTO other VALUES (1, 7)");
+
+    assert_settles_down(&subscription, &["other"]);
+    assert_eq!(conflicts(&subscription, "conflict_type, logged_at > 'epoch'"), ["insert_exists|t"]);
+}
