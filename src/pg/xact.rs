@@ -80,6 +80,12 @@ pub fn is_own(xid: LocalXid) -> bool {
     unsafe { sys::TransactionIdIsCurrentTransactionId(xid.0.into()) }
 }
 
+/// Whether a new snapshot would take it for open, as it does while a commit waits for a standby.
+pub fn is_running(xid: LocalXid) -> bool {
+    // SAFETY: takes no pointers.
+    unsafe { sys::TransactionIdIsInProgress(xid.0.into()) }
+}
+
 /// Runs `body` in the open transaction, or else in one of its own.
 pub fn ensure<T>(body: impl FnOnce() -> T) -> T {
     if is_open() {

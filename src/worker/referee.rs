@@ -8,7 +8,7 @@ use schedule::resolution::{Challenger, Resolution, Writer};
 use super::attempt::Attempt;
 use super::logbook::Logbook;
 use crate::pg::origin::OriginId;
-use crate::pg::process;
+use crate::pg::{process, xact};
 use crate::shared::slot::SubscriptionSlot;
 use crate::table::Stamp;
 
@@ -40,6 +40,13 @@ impl Referee {
             self.resolution.overrides(Challenger { time: self.time, wins_ties }, writer(stamp))
                 || self.is_replay(stamp)
         }
+    }
+
+    /// Whether the change loses to a write that may not be visible yet. The log tells a replay only
+    /// once that is.
+    pub fn is_sure_to_lose(&self, stamp: Stamp) -> bool {
+        let may_be_unseen_replay = self.logbook.is_some() && xact::is_running(stamp.xid);
+        !may_be_unseen_replay && !self.overrides(stamp)
     }
 
     /// What `replay()` wrote is this subscription's, and older than the stream, whenever it committed.

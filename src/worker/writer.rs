@@ -41,7 +41,8 @@ impl<'a> RowWriter<'a> {
     #[inline]
     pub fn find(&mut self, leaf: Leaf<'a>, search: Row<'a>) -> Option<Row<'a>> {
         let referee = Referee::of(self.attempt);
-        let wins = |row: Row<'_>| Stamp::if_foreign(row).is_some_and(|by| !referee.overrides(by));
+        let wins =
+            |row: Row<'_>| Stamp::if_foreign(row).is_some_and(|by| referee.is_sure_to_lose(by));
         self.attempt.believe(|| leaf.find(search, wins), Option::is_none)
     }
 

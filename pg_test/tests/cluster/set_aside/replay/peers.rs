@@ -37,6 +37,26 @@ fn replayed_rows_are_the_publishers() {
     rig.assert_same(&["item"]);
     assert_eq!(rig.items("true"), "0=0 1=2 2=0 3=0");
 
+    // So it does while the replay's commit, which has its time by then, waits for a standby.
+    let subscriber = &rig.pair.subscriber;
+    let lsn = rig.aside("INSERT INTO item VALUES (4, 1)");
+    rig.subscription.disable();
+    rig.pair.publisher.execute("UPDATE item SET val = 2 WHERE id = 4");
+    subscriber.set("synchronous_commit", "local");
+    subscriber.set("synchronous_standby_names", "absent");
+    subscriber.reload();
+    let replaying = format!("SET synchronous_commit = on; {}", super::replay(&lsn));
+    let replaying = subscriber.session().spawn(&replaying);
+    let waiting = |event| format!("SELECT pid FROM pg_stat_activity WHERE wait_event = '{event}'");
+    let (committing, blocked) = (waiting("SyncRep"), waiting("transactionid"));
+    subscriber.wait_until(&format!("SELECT EXISTS ({committing})"));
+    rig.subscription.enable();
+    let lost = "SELECT FROM apply_log WHERE resolution = 'skipped'";
+    subscriber.wait_until(&format!("SELECT EXISTS ({blocked}) OR EXISTS ({lost})"));
+    rig.local(&format!("SELECT pg_cancel_backend(({committing}))"));
+    replaying.wait();
+    rig.assert_same(&["item"]);
+
     // A local write that came after the commit, but before apply did.
     back.disable();
     rig.subscription.disable();
