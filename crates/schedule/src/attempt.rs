@@ -70,6 +70,8 @@ pub(crate) struct Attempt {
     pub(crate) count: usize,
     /// The turn that must finish before its own, unless that is known to have.
     predecessor: Option<Turn>,
+    /// Whether it began before that had finished, and so may have a snapshot that lacks it.
+    pub(crate) began_ahead: bool,
     /// Whether the commit has begun, after which a redo could double the work.
     pub(crate) is_sealed: bool,
     held_bytes: usize,
@@ -77,7 +79,8 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(manner: Manner, count: usize, predecessor: Option<Turn>) -> Self {
-        Self { manner, count, predecessor, is_sealed: false, held_bytes: 0 }
+        let began_ahead = predecessor.is_some();
+        Self { manner, count, predecessor, began_ahead, is_sealed: false, held_bytes: 0 }
     }
 
     pub(crate) fn is_tentative(&self) -> bool {

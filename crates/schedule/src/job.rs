@@ -270,6 +270,10 @@ impl Job {
                 let is_recalled = self.turn().is_some_and(|turn| order.is_recalled(turn));
                 if is_recalled { Stage::Recalled } else { Stage::Tentative }
             }
+            // An error that stops apply is tried again, but what is set aside stays so.
+            Some(attempt) if !attempt.is_sealed && is_bad && attempt.began_ahead => {
+                Stage::Tentative
+            }
             Some(attempt) if !attempt.is_sealed && is_bad && !self.is_setting_aside => {
                 self.is_setting_aside = true;
                 Stage::Lenient

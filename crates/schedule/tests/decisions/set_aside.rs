@@ -49,6 +49,18 @@ fn an_error_ahead_of_the_turn_is_not_believed() {
 }
 
 #[test]
+fn nor_is_one_that_is_met_after_the_turn_has_come() {
+    let (order, mut job) = (order_after(0), lenient(Mode::Separate, [2]));
+    job.next(&order);
+    finish(&order, 1);
+    job.meet(Event::Surprise, &order);
+    assert!(job.is_in_order());
+    assert_eq!(fail_at(&mut job, 0, &order), Response::Redo);
+    assert_eq!(job.next(&order), in_order(0));
+    assert_eq!(fail_at(&mut job, 0, &order), Response::SetAside);
+}
+
+#[test]
 fn nothing_is_set_aside_that_is_gone_is_committing_or_is_being_stored() {
     let order = order_after(0);
     let mut passing = Job::passing(Turn(1));

@@ -34,6 +34,12 @@ fn an_error_that_is_met_only_ahead_of_its_turn() {
         ("UPDATE guest SET name = 'bob'", "INSERT INTO guest VALUES (2, 'ANN')", 0),
         ("INSERT INTO other VALUES (7)", "INSERT INTO seat VALUES (2, NULL, 7)", 1),
         ("DELETE FROM seat WHERE id = 1", "INSERT INTO seat VALUES (3, '[3,8)')", 1),
+        // This one has its turn by the time that it fails, but not its snapshot.
+        (
+            "INSERT INTO other VALUES (8); UPDATE guest SET name = 'cy' WHERE id = 1",
+            "INSERT INTO guest VALUES (3, 'BOB'); INSERT INTO seat VALUES (4, NULL, 8)",
+            1,
+        ),
     ] {
         let retries = subscription.counter("retries");
         let mut blocker = pair.subscriber.begin("SELECT FROM item FOR UPDATE");
