@@ -141,6 +141,10 @@ impl Worker {
         if let Ending::RollbackPrepared { prepare_end_lsn, prepare_time } = finish.ending
             && !xact::is_prepared(&gid, prepare_end_lsn, prepare_time)
         {
+            // A skip LSN that happens to be this one has opened it.
+            if transaction.is_open() {
+                transaction.commit();
+            }
             return Lsn::INVALID;
         }
         let open = self.attempt.open(transaction);

@@ -98,4 +98,21 @@ fn a_prepared_one_is_stored_if_it_commits() {
     assert_eq!(wait_for_unsettled(&subscription, 1), [lsn.as_str()]);
     assert_eq!(stored(&subscription, &lsn).len(), 1);
     assert_settles_down(&subscription, &["other"]);
+
+    // The LSN of a rollback is its end, where the commit that is meant may begin.
+    pair.publisher.execute("BEGIN; INSERT INTO item VALUES (-1); PREPARE TRANSACTION 'p'");
+    pair.subscriber.wait_for("SELECT count(*) FROM pg_prepared_xacts", "1");
+    subscription.disable();
+    let gid = pair.subscriber.query("SELECT gid FROM pg_prepared_xacts");
+    pair.subscriber.execute(&format!("ROLLBACK PREPARED '{gid}'"));
+    pair.publisher.execute("ROLLBACK PREPARED 'p'");
+    let end = pair.publisher.query(
+        "SELECT lsn FROM pg_logical_slot_peek_binary_changes('sub', NULL, NULL, 'proto_version', '3',
+                                                             'publication_names', 'sub')
+         WHERE get_byte(data, 0) = ascii('r') ORDER BY 1 DESC LIMIT 1",
+    );
+    subscription.alter(&format!("SKIP (lsn = '{end}')"));
+    subscription.enable();
+    assert_settles_down(&subscription, &["item"]);
+    pair.subscriber.execute("BEGIN; SET LOCAL lock_timeout = '10s'; LOCK apply_log; COMMIT");
 }
