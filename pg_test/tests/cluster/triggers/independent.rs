@@ -54,7 +54,15 @@ fn keys_overtake_each_other_but_each_change_fires_once_and_in_order() {
     subscriber.execute(&format!("TRUNCATE audit; {}", counter("")));
     let bump = "INSERT INTO account VALUES (10 + i % 5, 1)
                 ON CONFLICT (id) DO UPDATE SET val = account.val + 1";
-    let mut changes = 0;
+    // In a backlog, each may have come to be the oldest by the time that it ends. This one cannot.
+    subscriber.set(FAILPOINTS, "ahead=error");
+    subscriber.reload();
+    let blocker = block_a_worker(&subscription);
+    commit_each(publisher, 1, &format!("{bump}; {bump}"));
+    subscriber.log().wait_for("failpoint ahead=error reached");
+    drop(blocker);
+    let mut changes = 2;
+    assert_counted(&subscription, changes);
     for failpoints in ["", "ahead=error", "deal=always"] {
         subscriber.set(FAILPOINTS, failpoints);
         subscriber.reload();
@@ -64,7 +72,6 @@ fn keys_overtake_each_other_but_each_change_fires_once_and_in_order() {
         changes += 80;
         assert_counted(&subscription, changes);
     }
-    subscriber.log().wait_for("failpoint ahead=error reached");
     assert!(subscriber.value::<u32>(FIRED) > 3 + changes, "no trigger was rolled back");
     let out_of_order = "SELECT count(*) FILTER (WHERE val <> place)
                         FROM (SELECT val, rank() OVER (PARTITION BY id ORDER BY position) AS place
