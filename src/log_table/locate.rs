@@ -1,5 +1,7 @@
 //! Finds a subscription's log, and checks that it is fit to keep what must not be lost.
 
+use pgoutput::Lsn;
+
 use super::layout::{COLUMNS, UNSETTLED};
 use crate::pg::catalog::{self, PlainTable};
 use crate::pg::error::Report;
@@ -97,18 +99,33 @@ impl LogTable {
         privilege::as_role(self.subscription.owner, body)
     }
 
-    /// How many transactions are neither replayed nor discarded. It waits for a lock on the table.
-    pub fn unsettled(&self) -> u64 {
+    /// It waits for a lock on the table.
+    pub fn unsettled(&self) -> Option<Unsettled> {
         let sql = text![
-            "SELECT count(*) FROM ",
+            "SELECT count(*), min(finish_lsn) - '0/0', date_trunc('second', min(logged_at)) FROM ",
             self.name,
             " WHERE ",
             UNSETTLED,
             " AND ",
             self.own_rows()
         ];
-        let count =
-            self.as_owner(|| fresh::rows(sql)).pop().and_then(|[count]| query::number(&count));
-        count.expect("an aggregate gives a row")
+        let [count, oldest, since] = self.as_owner(|| fresh::rows(sql)).pop()?;
+        let count = query::number(&count).filter(|count| *count > 0)?;
+        Some(Unsettled { count, oldest: Lsn(query::number(&oldest).unwrap_or_default()), since })
+    }
+}
+
+/// The transactions that are neither replayed nor discarded, if there are any.
+pub struct Unsettled {
+    pub count: u64,
+    pub oldest: Lsn,
+    /// When the first was set aside.
+    pub since: Text,
+}
+
+impl Unsettled {
+    /// Such as `2 transactions`.
+    pub fn amount(&self) -> Text {
+        text![self.count, if self.count == 1 { " transaction" } else { " transactions" }]
     }
 }

@@ -7,6 +7,6 @@ mod locate;
 mod writer;
 
 pub use entry::{Cell, Entry, Image};
-pub use layout::{CONFLICT, RAW_BINARY, RAW_TEXT, SET_ASIDE, UNSETTLED};
-pub use locate::LogTable;
+pub use layout::{CONFLICT, RAW_BINARY, RAW_TEXT, SET_ASIDE};
+pub use locate::{LogTable, Unsettled};
 pub use writer::{Heading, Writer, note_gap};

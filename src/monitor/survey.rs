@@ -1,13 +1,11 @@
 //! A look at a log for callers that must neither fail nor wait, and need not be able to read it.
 
-use pgoutput::Lsn;
-
 use super::progress::error_message;
-use crate::log_table::{LogTable, UNSETTLED};
+use crate::log_table::{LogTable, Unsettled};
 use crate::pg::error::Report;
 use crate::pg::subscription::Subscription;
-use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, catalog, encoding, fresh, inspection, query};
+use crate::pg::text::text;
+use crate::pg::{SqlState, catalog, encoding, inspection};
 use crate::settings::Settings;
 
 pub enum Survey {
@@ -20,14 +18,6 @@ pub enum Survey {
     Read(Box<LogTable>, Option<Unsettled>),
 }
 
-/// The transactions that are neither replayed nor discarded, if there are any.
-pub struct Unsettled {
-    pub count: u64,
-    pub oldest: Lsn,
-    /// When the first was set aside.
-    pub since: Text,
-}
-
 impl Survey {
     /// `option` is the value of `log_table`. It leaves no lock behind.
     pub fn of(subscription: &Subscription, option: Option<&str>) -> Self {
@@ -38,7 +28,7 @@ impl Survey {
                 Err(problem) => Self::Unfit(problem),
                 Ok(log) if !catalog::try_lock_for_query(log.relid) => Self::Locked,
                 Ok(log) => {
-                    let unsettled = Unsettled::in_log(&log);
+                    let unsettled = log.unsettled();
                     Self::Read(log.into(), unsettled)
                 }
             }
@@ -70,26 +60,5 @@ impl Survey {
             Self::Read(_, Some(unsettled)) => Some(unsettled.count),
             Self::Locked | Self::Unfit(_) => None,
         }
-    }
-}
-
-impl Unsettled {
-    fn in_log(log: &LogTable) -> Option<Self> {
-        let sql = text![
-            "SELECT count(*), min(finish_lsn) - '0/0', date_trunc('second', min(logged_at)) FROM ",
-            log.name,
-            " WHERE ",
-            UNSETTLED,
-            " AND ",
-            log.own_rows()
-        ];
-        let [count, oldest, since] = log.as_owner(|| fresh::rows(sql)).pop()?;
-        let count = query::number(&count).filter(|count| *count > 0)?;
-        Some(Self { count, oldest: Lsn(query::number(&oldest).unwrap_or_default()), since })
-    }
-
-    /// Such as `2 transactions`.
-    pub fn amount(&self) -> Text {
-        text![self.count, if self.count == 1 { " transaction" } else { " transactions" }]
     }
 }

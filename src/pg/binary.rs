@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::text::Text;
-use super::{Oid, context, guc, sys};
+use super::{Oid, context, datum, guc, sys};
 
 /// The first byte of a `jsonb`, which its text follows.
 const JSONB_VERSION: u8 = 1;
@@ -36,7 +36,7 @@ pub fn spell(type_oid: u32, value: &[u8]) -> Option<Cow<'_, [u8]>> {
 }
 
 fn convert(type_oid: Oid, value: &[u8]) -> Text {
-    let (mut receive, mut parameter, mut output) = Default::default();
+    let (mut receive, mut parameter) = Default::default();
     let mut buffer = sys::StringInfoData::default();
     // SAFETY: each function is the type's own, and the first is given a buffer that ends in a NUL.
     let convert = || unsafe {
@@ -44,11 +44,9 @@ fn convert(type_oid: Oid, value: &[u8]) -> Text {
         guc::set_for_level(c"intervalstyle", Some(c"postgres"));
         guc::set_for_level(c"extra_float_digits", Some(c"3"));
         sys::getTypeBinaryInputInfo(type_oid, &mut receive, &mut parameter);
-        sys::getTypeOutputInfo(type_oid, &mut output, &mut false);
         sys::initStringInfo(&mut buffer);
         sys::appendBinaryStringInfo(&mut buffer, value.as_ptr().cast(), value.len() as i32);
-        let datum = sys::OidReceiveFunctionCall(receive, &mut buffer, parameter, -1);
-        Text::from_ptr(sys::OidOutputFunctionCall(output, datum))
+        datum::print(type_oid, sys::OidReceiveFunctionCall(receive, &mut buffer, parameter, -1))
     };
     guc::within_level(|| context::with_scratch_memory(convert))
 }

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
 
-use super::statement::Member;
+use super::statement::{Member, connected};
 use super::sys::JsonbIteratorToken::{WJB_DONE, WJB_KEY, WJB_VALUE};
 use super::text::{Piece, Text, text};
 use super::transaction::Open;
-use super::{Oid, context, memory, sys};
+use super::{Oid, datum, memory, sys};
 
 /// A query with `N` columns. If it is not read to its end or [closed](Self::close), the abort of
 /// the subtransaction does that.
@@ -73,17 +73,6 @@ impl<'x, const N: usize> Cursor<'x, N> {
     }
 }
 
-/// After an error it is the abort that ends the connection.
-fn connected<T>(body: impl FnOnce() -> T) -> T {
-    // SAFETY: neither takes a pointer.
-    context::with_scratch_memory(|| unsafe {
-        sys::SPI_connect();
-        let result = body();
-        sys::SPI_finish();
-        result
-    })
-}
-
 /// One value of the row at which a [`Cursor`] stands.
 #[derive(Clone, Copy)]
 pub struct Field<'r> {
@@ -99,12 +88,8 @@ impl<'r> Field<'r> {
 
     /// As it is printed. NULL is empty.
     pub fn text(self) -> Text {
-        let mut output = Oid::INVALID;
-        // SAFETY: the value has that type, whose output function returns a C string.
-        self.value.map_or_else(Text::default, |value| unsafe {
-            sys::getTypeOutputInfo(self.type_oid, &mut output, &mut false);
-            Text::from_ptr(sys::OidOutputFunctionCall(output, value))
-        })
+        // SAFETY: the value has that type.
+        self.value.map_or_else(Text::default, |value| unsafe { datum::print(self.type_oid, value) })
     }
 
     /// The elements of a `text[]` or a `bytea[]`, in any number of dimensions. NULL has none.

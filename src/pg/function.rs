@@ -9,7 +9,7 @@ use pgoutput::{Lsn, Timestamp, Xid};
 
 use super::process::Pid;
 use super::text::{Text, text};
-use super::{Oid, compat, context, encoding, interval, sys};
+use super::{Oid, compat, context, datum, encoding, interval, sys};
 
 /// Exports `$body(&mut Call)` as the C function `$symbol`. Its result is [`Returned`].
 macro_rules! sql_function {
@@ -75,12 +75,8 @@ impl Call {
         if type_oid == sys::BOOLOID {
             return Some(text![if value.value() != 0 { "true" } else { "false" }]);
         }
-        let mut output = Oid::INVALID;
-        // SAFETY: the value has that type, whose output function returns a C string.
-        unsafe {
-            sys::getTypeOutputInfo(type_oid, &mut output, &mut false);
-            Some(Text::from_ptr(sys::OidOutputFunctionCall(output, value)))
-        }
+        // SAFETY: the value has that type.
+        Some(unsafe { datum::print(type_oid, value) })
     }
 
     pub fn relation(&self, position: usize) -> Option<Oid> {
@@ -176,11 +172,7 @@ impl Rows<'_> {
                 let name = CStr::from_ptr(attribute.attname.data.as_ptr()).to_bytes();
                 let (_, value) = columns.iter().find(|(column, _)| column.as_bytes() == name)?;
                 let literal = encoding::sendable_literal(&value.literal()?, attribute.atttypid)?;
-                let literal = literal.to_c_string();
-                let (mut input, mut parameter) = (Oid::INVALID, Oid::INVALID);
-                sys::getTypeInputInfo(attribute.atttypid, &mut input, &mut parameter);
-                let literal = sys::pstrdup(literal.as_ptr());
-                Some(sys::OidInputFunctionCall(input, literal, parameter, -1))
+                Some(datum::read(attribute.atttypid, &literal))
             });
             let (mut values, mut nulls): (Vec<_>, Vec<_>) =
                 values.map(|value| (value.unwrap_or(sys::Datum::null()), value.is_none())).unzip();

@@ -78,15 +78,20 @@ pub fn require_right(role: Oid, table: Oid, right: Right) {
         refuse(result, sys::ObjectType::OBJECT_TABLE, &require_table(table).to_c_string());
     }
     if security == sys::CheckEnableRlsResult::RLS_ENABLED as i32 {
-        let message = text![
-            "user \"",
-            role_name(role),
-            "\" cannot replicate into relation with row-level security enabled: \"",
-            require_table(table),
-            "\""
-        ];
-        Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
+        refuse_row_security(role, &require_table(table));
     }
+}
+
+/// Raises stock's error for a table whose row security applies to `role`.
+pub(super) fn refuse_row_security(role: Oid, table: &Text) -> ! {
+    let message = text![
+        "user \"",
+        role_name(role),
+        "\" cannot replicate into relation with row-level security enabled: \"",
+        table,
+        "\""
+    ];
+    Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise()
 }
 
 /// Runs `body` as the owner of a locked table, and gives it a FROM item for the table's rows. A query

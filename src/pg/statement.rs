@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use super::sys::JsonbIteratorToken::{WJB_BEGIN_OBJECT, WJB_END_OBJECT, WJB_KEY, WJB_VALUE};
 use super::text::{Piece, Text, text};
-use super::{Oid, context, sys, xact};
+use super::{Oid, context, datum, sys, xact};
 
 pub enum Argument<'a> {
     Null,
@@ -34,7 +34,7 @@ impl Statement {
     pub fn prepare(sql: impl Piece, mut types: Vec<Oid>) -> Self {
         let sql = text![sql].to_c_string();
         // SAFETY: the text and the types are copied.
-        let plan = connected(|| unsafe {
+        let plan = with_snapshot(|| unsafe {
             let plan = sys::SPI_prepare(sql.as_ptr(), types.len() as c_int, types.as_mut_ptr());
             assert_eq!(sys::SPI_keepplan(plan), 0, "the statement is prepared");
             plan
@@ -47,7 +47,7 @@ impl Statement {
     pub fn run(&self, arguments: &[Argument<'_>]) -> u64 {
         assert_eq!(arguments.len(), self.types.len(), "the number of arguments");
         // SAFETY: each datum is of its parameter's type, and lasts until the connection ends.
-        connected(|| unsafe {
+        with_snapshot(|| unsafe {
             let datums = arguments.iter().zip(&self.types).map(|(each, oid)| each.datum(*oid));
             let flag = |is_null: bool| (if is_null { b'n' } else { b' ' }) as c_char;
             let (mut values, nulls): (Vec<_>, Vec<_>) = datums
@@ -75,18 +75,27 @@ pub fn execute(sql: impl Piece) -> u64 {
     Statement::prepare(sql, Vec::new()).run(&[])
 }
 
-/// After an error it is the abort that ends the connection, and pops the snapshot.
-fn connected<T>(body: impl FnOnce() -> T) -> T {
-    xact::assert_open();
-    // SAFETY: a transaction is open, and the snapshot is copied.
+/// Runs `body` connected to SPI. After an error it is the abort that ends the connection.
+pub(super) fn connected<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: neither takes a pointer.
     context::with_scratch_memory(|| unsafe {
-        sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
         sys::SPI_connect();
         let result = body();
         sys::SPI_finish();
-        sys::PopActiveSnapshot();
         result
     })
+}
+
+/// The same, with a snapshot, which the abort pops too.
+fn with_snapshot<T>(body: impl FnOnce() -> T) -> T {
+    xact::assert_open();
+    // SAFETY: a transaction is open, and the snapshot is copied.
+    unsafe {
+        sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
+        let result = connected(body);
+        sys::PopActiveSnapshot();
+        result
+    }
 }
 
 impl Argument<'_> {
@@ -96,12 +105,7 @@ impl Argument<'_> {
         unsafe {
             match self {
                 Self::Null => None,
-                Self::Literal(literal) => {
-                    let (mut input, mut parameter) = Default::default();
-                    sys::getTypeInputInfo(type_oid, &mut input, &mut parameter);
-                    let literal = sys::pstrdup(literal.to_c_string().as_ptr());
-                    Some(sys::OidInputFunctionCall(input, literal, parameter, -1))
-                }
+                Self::Literal(literal) => Some(datum::read(type_oid, literal)),
                 Self::Object(members) => {
                     assert_eq!(type_oid, sys::JSONBOID);
                     Some(sys::JsonbValueToJsonb(object(members)).into())

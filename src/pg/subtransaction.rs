@@ -22,12 +22,7 @@ fn run<T>(may_commit: bool, body: impl FnOnce() -> T) -> Result<T, Box<Report>> 
     unsafe {
         let (memory, owner) = (sys::CurrentMemoryContext, sys::CurrentResourceOwner);
         sys::BeginInternalSubTransaction(std::ptr::null());
-        let result = error::catch(|| {
-            let level = sys::NewGUCNestLevel();
-            let result = body();
-            sys::AtEOXact_GUC(false, level);
-            result
-        });
+        let result = error::catch(|| guc::within_level(body));
         match may_commit && result.is_ok() {
             true => sys::ReleaseCurrentSubTransaction(),
             false => sys::RollbackAndReleaseCurrentSubTransaction(),

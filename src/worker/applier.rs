@@ -62,7 +62,7 @@ impl<'x> Applier<'x> {
         upcoming: impl FnOnce() -> I,
     ) {
         let Worker { attempt, known, scout, tally, .. } = self.worker;
-        if attempt.lookahead.advance() && !tally.is_left_out {
+        if attempt.lookahead.advance() && !tally.is_left_out() {
             scout.review(attempt, known, upcoming());
         }
     }
@@ -87,7 +87,7 @@ impl<'x> Applier<'x> {
     /// Applies a change that stands in for `folded` earlier ones.
     pub fn change(&mut self, version: TableVersion, kind: ChangeKind, body: &[u8], folded: u32) {
         let change = Change::parse(kind, body).expect("the scanner has checked it");
-        if self.worker.tally.is_left_out {
+        if self.worker.tally.is_left_out() {
             return self.store(version, |relation| Entry::change(relation, &change.row));
         }
         self.worker.attempt.location.position.update(|position| position + 1);
@@ -209,7 +209,7 @@ impl<'x> Applier<'x> {
     }
 
     fn truncate(&mut self, versions: &[TableVersion], restart_identity: bool) {
-        if self.worker.tally.is_left_out {
+        if self.worker.tally.is_left_out() {
             let entry = |relation: &Relation<'_>| Entry::truncate(relation, restart_identity);
             return versions.iter().for_each(|version| self.store(*version, entry));
         }

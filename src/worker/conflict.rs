@@ -35,6 +35,16 @@ pub enum Local<'t> {
     Clashes(&'t [Clash<'t>]),
 }
 
+impl<'t> Local<'t> {
+    fn row(self) -> Option<Row<'t>> {
+        match self {
+            Self::Missing | Self::Deleted(_) => None,
+            Self::Row(row, _) => Some(row),
+            Self::Clashes(all) => Some(all[0].holder),
+        }
+    }
+}
+
 /// A conflict in words, which outlast its rows.
 pub struct Finding {
     report: Report,
@@ -96,26 +106,17 @@ impl Conflict<'_> {
             Some(sent) => Entry::change(relation, &sent),
             None => Entry::staged_insert(relation, self.remote.map(image).unwrap_or_default()),
         };
-        let local = match self.local {
-            Local::Missing | Local::Deleted(_) => None,
-            Local::Row(row, _) => Some(row),
-            Local::Clashes(all) => Some(all[0].holder),
-        };
         // With `run_as_owner`, the subscription's owner may insert where it cannot read.
-        entry.with_local_row(
-            local.filter(|_| privilege::may_read_all_of(self.leaf.relid())).map(image),
-        )
+        let local = self.local.row().filter(|_| privilege::may_read_all_of(self.leaf.relid()));
+        entry.with_local_row(local.map(image))
     }
 
     pub fn describe(&self, view: &SubscriptionView, transaction: Begin) -> Finding {
         let leaf = self.leaf;
-        let (local_row, stamp, clash) = match self.local {
-            Local::Missing => (None, None, None),
-            Local::Deleted(stamp) => (None, Some(stamp), None),
-            Local::Row(row, stamp) => (Some(row), Some(stamp), None),
-            Local::Clashes(all) => {
-                (Some(all[0].holder), Some(Stamp::of(all[0].holder)), all.first())
-            }
+        let (stamp, clash) = match self.local {
+            Local::Missing => (None, None),
+            Local::Deleted(stamp) | Local::Row(_, stamp) => (Some(stamp), None),
+            Local::Clashes(all) => (Some(Stamp::of(all[0].holder)), all.first()),
         };
         let row_json =
             |row: Option<Row<'_>>| row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default();
@@ -133,7 +134,7 @@ impl Conflict<'_> {
             remote_commit_time: transaction.time,
             local_commit_time: stamp.and_then(|stamp| stamp.commit).map(|(time, _)| time),
             key: key.unwrap_or_default(),
-            local_row: row_json(local_row),
+            local_row: row_json(self.local.row()),
             remote_row: row_json(self.remote),
         };
 

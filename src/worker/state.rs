@@ -20,9 +20,7 @@ use crate::shared::record::Begin;
 pub struct Tally {
     /// The transaction is the one that `ALTER SUBSCRIPTION ... SKIP` names.
     pub is_skipped: bool,
-    /// It is skipped or has failed, so its changes are not applied.
-    pub is_left_out: bool,
-    /// Where they go instead, if there is a log.
+    /// Where its changes go if it is skipped or has failed, and there is a log.
     pub aside: Option<Aside>,
     /// Whether a row has run code that may run queries.
     pub has_run_queries: bool,
@@ -30,6 +28,14 @@ pub struct Tally {
     pub folded: u64,
     /// For an open stream, whose locks the leader cannot count: the tables that it has written to.
     pub written: HashSet<Oid>,
+}
+
+impl Tally {
+    /// Whether the transaction's changes are not to be applied.
+    #[inline]
+    pub fn is_left_out(&self) -> bool {
+        self.is_skipped || self.aside.is_some()
+    }
 }
 
 pub struct Worker {
@@ -92,6 +98,5 @@ impl Worker {
             None if self.tally.is_skipped => Aside::for_skip(attempt, attempt.open(transaction)),
             None => None,
         };
-        self.tally.is_left_out = self.tally.is_skipped || self.tally.aside.is_some();
     }
 }

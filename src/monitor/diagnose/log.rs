@@ -2,9 +2,9 @@
 
 use super::code::Code;
 use super::finding::{Finding, Severity, Subject, contains};
-use crate::log_table::LogTable;
+use crate::log_table::{LogTable, Unsettled};
 use crate::monitor::progress::Progress;
-use crate::monitor::survey::{Survey, Unsettled};
+use crate::monitor::survey::Survey;
 use crate::pg::error::Report;
 use crate::pg::text::{Text, text};
 use crate::pg::{SqlState, query, xact};

@@ -6,10 +6,9 @@ use std::ptr::null_mut;
 use pgoutput::{Relation, RelationId};
 
 use crate::pg::catalog::relation_name;
-use crate::pg::error::Report;
 use crate::pg::text::{Text, text};
 use crate::pg::transaction::{Open, Snapshot};
-use crate::pg::{Oid, SqlState, context, list, sys};
+use crate::pg::{Oid, context, list, privilege, sys};
 
 /// Enters a Relation message into the map, in place of any for the same table. That also makes
 /// core forget all that it knew of the table, and that an error left it marked as open.
@@ -250,14 +249,7 @@ pub(super) unsafe fn check_privilege(relation: sys::Relation, privilege: u32) {
         if sys::check_enable_rls(relid, Oid::INVALID, false)
             == sys::CheckEnableRlsResult::RLS_ENABLED as i32
         {
-            let message = text![
-                "user \"",
-                Text::from_ptr(sys::GetUserNameFromId(user, true)),
-                "\" cannot replicate into relation with row-level security enabled: \"",
-                relation_name(relation),
-                "\""
-            ];
-            Report::new(SqlState::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
+            privilege::refuse_row_security(user, &relation_name(relation));
         }
     }
 }
