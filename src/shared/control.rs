@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgoutput::{Lsn, Timestamp};
 
+use super::overlap::Overlap;
 use crate::pg::connection::StreamOptions;
 use crate::pg::error::{FixedReport, Report};
 use crate::pg::origin::OriginId;
@@ -132,6 +133,7 @@ pub(super) struct Control {
     pub reason: FixedText<256>,
     pub last_error: Option<LastError>,
     pub failing: bool,
+    pub overlap: Overlap,
     pub last_host: Option<Process>,
     pub unsubscribed: Warned,
 }

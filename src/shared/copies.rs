@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pgoutput::Timestamp;
 
+use super::overlap::Overlap;
 use crate::pg::error::Report;
 use crate::pg::shmem::{SharedMutex, SharedSlice};
 use crate::pg::text::FixedText;
@@ -96,6 +97,7 @@ pub struct CopyRecord {
     status: SharedMutex<CopyStatus>,
     /// Stock's copy counts each row.
     rows: AtomicU64,
+    overlap: SharedMutex<Overlap>,
 }
 
 impl CopyRecord {
@@ -158,9 +160,15 @@ impl CopyRecord {
 
     pub fn fail(&self, error: &Report) {
         let (message, column) = (FixedText::new(&error.message), FixedText::new(&error.names[2]));
+        let is_excused = self.overlap.lock().excuses(error);
         self.update(|status| {
             let attempts = status.failure.map_or(0, |last| last.attempts).saturating_add(1);
-            status.failure = Some(Failure { attempts, code: error.code, message, column });
+            // Here any error trips `disable_on_error`, so one must be there to say why.
+            let cause = status.failure.filter(|_| is_excused);
+            status.failure = Some(match cause {
+                Some(cause) => Failure { attempts, ..cause },
+                None => Failure { attempts, code: error.code, message, column },
+            });
         });
     }
 }

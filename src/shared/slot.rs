@@ -173,6 +173,7 @@ impl SubscriptionSlot {
                     *received = failure.received.max(*received);
                 }
             }
+            _ if control.overlap.excuses(&failure.report) => {}
             _ => {
                 let source = ErrorSource::Stock { received: Lsn::INVALID };
                 control.record_error(&failure.report, lsn, apply_worker, source);

@@ -4,4 +4,5 @@ mod arguments;
 mod culprits;
 mod encodings;
 mod outage;
+mod overlap;
 mod stock_errors;
