@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::hash::{Hash, Hasher};
+use std::time::Duration;
 
 use pgoutput::Lsn;
 use xxhash_rust::xxh3::Xxh3;
@@ -330,6 +331,12 @@ pub fn max_sync_workers() -> usize {
 pub fn max_replication_workers() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::max_logical_replication_workers as usize }
+}
+
+/// The least time from the start of a replication worker to that of its successor.
+pub fn retry_interval() -> Duration {
+    // SAFETY: reads a setting.
+    Duration::from_millis(unsafe { sys::wal_retrieve_retry_interval } as u64)
 }
 
 /// Whether changes in this process's database are decoded for someone downstream.

@@ -163,7 +163,7 @@ impl CopyRecord {
         let is_excused = self.overlap.lock().excuses(error);
         self.update(|status| {
             let attempts = status.failure.map_or(0, |last| last.attempts).saturating_add(1);
-            // Here any error trips `disable_on_error`, so one must be there to say why.
+            // A taken origin trips `disable_on_error` here, so a first failure is always kept.
             let cause = status.failure.filter(|_| is_excused);
             status.failure = Some(match cause {
                 Some(cause) => Failure { attempts, ..cause },

@@ -9,31 +9,36 @@ use std::time::Duration;
 use pgoutput::Timestamp;
 
 use crate::pg::error::Report;
-use crate::pg::process::{self, Pid};
-use crate::pg::text::split_last;
+use crate::pg::text::split_first;
+use crate::pg::{process, subscription};
 
 /// How long a process may take to exit. It is less than the default `wal_retrieve_retry_interval`,
 /// so that a holder who stays is shown at the second attempt.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// The holder that was last in the way, and since when.
+/// The first and the last of the attempts in a row that have found a holder in their way.
 #[derive(Default)]
-pub(super) struct Overlap(Option<(Pid, Timestamp)>);
+pub(super) struct Overlap(Option<(Timestamp, Timestamp)>);
 
 impl Overlap {
     /// Whether `error` says only that a process, which may be exiting, has the origin or the slot.
+    /// Call it for each attempt that fails.
     pub fn excuses(&mut self, error: &Report) -> bool {
-        let Some(holder) = holder(error) else { return false };
+        let earlier = self.0.take();
+        if !names_a_holder(error) {
+            return false;
+        }
         let now = process::now();
-        self.0.take_if(|(last, _)| *last != holder);
-        let (_, since) = self.0.get_or_insert((holder, now));
-        now.since(*since) < GRACE
+        // After a longer gap, an attempt between the two has succeeded.
+        let in_a_row = |last| now.since(last) < subscription::retry_interval() + GRACE;
+        let first = earlier.filter(|(_, last)| in_a_row(*last)).map_or(now, |(first, _)| first);
+        self.0 = Some((first, now));
+        now.since(first) < GRACE
     }
 }
 
 /// The publisher's SQLSTATE does not reach us, which leaves the words. An error with a CONTEXT is
 /// about a row or a user's code, whatever it says.
-fn holder(error: &Report) -> Option<Pid> {
-    let (_, pid) = split_last(error.message.as_bytes(), " active for PID ")?;
-    str::from_utf8(pid).ok()?.parse().ok().map(Pid).filter(|_| error.context.is_empty())
+fn names_a_holder(error: &Report) -> bool {
+    error.context.is_empty() && split_first(error.message.as_bytes(), " active for PID ").is_some()
 }

@@ -1,12 +1,12 @@
 //! A worker that starts before its predecessor has gone finds the origin or the slot taken. That
 //! hides no other error, unless it lasts. Here a session or another subscription is the holder.
 
-use pg_test::{Database, Session, Subscription, quote_literal};
+use pg_test::{Database, Session, quote_literal};
 
 use crate::support::{insert_items, pair_with_items};
 
-/// For how long a holder may be a process that is exiting.
-const GRACE: &str = "3 s";
+/// It is 3 seconds, but the attempt before the test's holder may have met a real predecessor.
+const GRACE: &str = "2 s";
 
 /// Runs `take`, and fails unless `error` then keeps its value for [`GRACE`], and shows the holder
 /// after that.
@@ -38,10 +38,6 @@ fn take_origin(subscriber: &Database, order: &str) -> Session {
     session
 }
 
-fn last_error(subscription: &Subscription) -> String {
-    subscription.select("state, last_error", "parallel_apply.status")
-}
-
 #[test]
 fn a_taken_origin_hides_no_error_unless_it_stays_taken() {
     let pair = pair_with_items();
@@ -50,17 +46,20 @@ fn a_taken_origin_hides_no_error_unless_it_stays_taken() {
     pair.publisher.execute(&insert_items(1, 1));
     subscription.wait_for_status("state = 'error' AND last_error_sqlstate = '23505'");
 
-    let take = || take_origin(&pair.subscriber, "min");
-    drop(assert_shown_only_if_it_lasts(&pair.subscriber, &last_error(&subscription), take));
-    subscription.wait_for_status("last_error_sqlstate = '23505'");
+    let error = subscription.select("state, last_error", "parallel_apply.status");
+    // The first time does not count against the second.
+    for _ in 0..2 {
+        let take = || take_origin(&pair.subscriber, "min");
+        drop(assert_shown_only_if_it_lasts(&pair.subscriber, &error, take));
+        subscription.wait_for_status("last_error_sqlstate = '23505'");
+    }
 }
 
 #[test]
 fn a_taken_slot_is_no_error_unless_it_stays_taken() {
     for workers in [0, 1] {
         let pair = pair_with_items();
-        let subscription = pair.subscription().workers(workers).create();
-        subscription.disable();
+        let subscription = pair.subscription().workers(workers).create_disabled();
         pair.subscriber.execute(&format!(
             "CREATE SUBSCRIPTION other CONNECTION {} PUBLICATION sub
              WITH (create_slot = false, slot_name = 'sub', copy_data = false)",
@@ -92,7 +91,7 @@ fn a_taken_origin_hides_no_error_of_a_copy_unless_it_stays_taken() {
     pair.subscriber
         .wait_until("SELECT bool_or(NOT granted) FROM pg_locks WHERE locktype = 'transactionid'");
     pair.publisher.execute(&format!("INSERT INTO late VALUES (2); {}", insert_items(1, 1)));
-    pair.subscriber.wait_for("SELECT count(*) FROM item", "1");
+    pair.subscriber.wait_until("SELECT EXISTS (SELECT FROM item WHERE id = 1)");
     drop(obstacle);
     let error = "SELECT sync_error FROM parallel_apply.tables WHERE relid = 'late'::regclass";
     pair.subscriber.wait_until(&format!("SELECT ({error}) ~ 'duplicate key|insert_exists'"));

@@ -8,11 +8,17 @@ use crate::support::{flush_wal, insert_items, pair_with_items};
 #[track_caller]
 fn assert_keeps_failing(subscription: &Subscription, columns: &str, expected: &str) {
     let (columns, expected) = (format!("state, {columns}"), format!("error|{expected}"));
-    let query = subscription.select(&columns, "parallel_apply.status");
-    subscription.subscriber.wait_for(&query, &expected);
+    assert_keeps(subscription, &columns, &expected);
+}
+
+/// Waits for `columns` of the status, and fails unless they stay the same over several errors.
+#[track_caller]
+fn assert_keeps(subscription: &Subscription, columns: &str, expected: &str) {
+    let query = subscription.select(columns, "parallel_apply.status");
+    subscription.subscriber.wait_for(&query, expected);
     let mut times = Vec::new();
     pg_test::wait_until("three attempts", || {
-        assert_eq!(subscription.status(&columns), expected);
+        assert_eq!(subscription.status(columns), expected);
         times.push(subscription.status("last_error_time"));
         times.dedup();
         times.len() >= 3
@@ -54,7 +60,9 @@ fn a_subscription_that_never_had_workers_shows_each_kind_of_error_until_it_is_pa
     assert_eq!(subscription.status(error), "23514|id|");
     let committed_at = streamed.query("COMMIT; SELECT clock_timestamp()");
     subscription.wait_for_status(&format!("last_error_time > '{committed_at}'"));
-    assert_keeps_failing(&subscription, "last_error_sqlstate, last_error_column", "23514|id");
+    // Without an LSN to pass, an attempt that takes a second to fail counts as past the error.
+    subscription.wait_for_state("error");
+    assert_keeps(&subscription, "last_error_sqlstate, last_error_column", "23514|id");
     pair.subscriber.execute("ALTER TABLE item DROP CONSTRAINT small");
     subscription.wait_for_catch_up();
     subscription.wait_for_state("stock");
