@@ -6,6 +6,7 @@ mod commit_times;
 mod convergence;
 mod deadlocks;
 mod inserts;
+mod load;
 mod rig;
 mod routes;
 mod shared_tables;
