@@ -134,6 +134,23 @@ metrics:
       - multiple_unique_conflicts
     query_ref: status
 
+  - metric_name: parallel_apply_lost_writes_total
+    type: counter
+    help: Changes that were skipped for a concurrent local write.
+    key_labels: [datname, subname]
+    values: [lost_writes]
+    query: |
+      SELECT current_database() AS datname, subname, lost_writes FROM parallel_apply.status
+
+  - metric_name: parallel_apply_last_update_wins
+    type: gauge
+    help: 1 if the later commit wins a conflict.
+    key_labels: [datname, subname]
+    values: [value]
+    query: |
+      SELECT current_database() AS datname, subname, (value = 'last_update_wins')::int AS value
+      FROM parallel_apply.options WHERE option = 'conflict_resolution'
+
   - metric_name: parallel_apply_retention_active
     type: gauge
     help: 1 while deleted rows are retained. Only for subscriptions that ask for it.

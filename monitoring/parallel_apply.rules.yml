@@ -109,8 +109,20 @@ groups:
           summary: Subscription {{ $labels.subname }} has fewer workers than it wants
           description: parallel_apply.diagnose() names the limit that is too low.
 
+      - alert: ParallelApplyLostWrites
+        expr: increase(parallel_apply_lost_writes_total[10m]) > 0
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: Subscription {{ $labels.subname }} has given up writes for concurrent local ones
+          description: See the rows with lost_write in parallel_apply.conflicts or the log table.
+
+      # In a pair, each write to a row that the other node wrote last is a conflict.
       - alert: ParallelApplyConflicts
-        expr: increase(parallel_apply_conflicts_total[10m]) > 0
+        expr: |
+          increase(parallel_apply_conflicts_total[10m]) > 0
+          unless ignoring (type) parallel_apply_last_update_wins == 1
         for: 0m
         labels:
           severity: info

@@ -50,7 +50,8 @@ RETURNS TABLE (
     last_message_time timestamptz,
     last_error_relid regclass,
     last_error_column name,
-    transactions_set_aside bigint
+    transactions_set_aside bigint,
+    lost_writes bigint
 )
 LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_status';
@@ -81,6 +82,30 @@ CREATE OR REPLACE VIEW parallel_apply.tables AS SELECT * FROM parallel_apply._ta
 COMMENT ON VIEW parallel_apply.tables IS
     'how far each subscribed table is copied, and can be applied in parallel';
 DROP FUNCTION parallel_apply._old_tables();
+
+ALTER FUNCTION parallel_apply._conflicts() RENAME TO _old_conflicts;
+
+CREATE FUNCTION parallel_apply._conflicts()
+RETURNS TABLE (
+    subname name,
+    detected_at timestamptz,
+    relid regclass,
+    conflict_type text,
+    resolution text,
+    remote_lsn pg_lsn,
+    remote_commit_time timestamptz,
+    local_commit_time timestamptz,
+    key jsonb,
+    local_row jsonb,
+    remote_row jsonb,
+    lost_write boolean
+)
+LANGUAGE c ROWS 10 SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_conflicts';
+COMMENT ON FUNCTION parallel_apply._conflicts() IS 'the rows of parallel_apply.conflicts';
+
+CREATE OR REPLACE VIEW parallel_apply.conflicts AS SELECT * FROM parallel_apply._conflicts();
+DROP FUNCTION parallel_apply._old_conflicts();
 
 ALTER FUNCTION parallel_apply._workers() RENAME TO _old_workers;
 

@@ -14,7 +14,7 @@ pub const RAW_BINARY: &str = "raw_binary";
 pub const UNSETTLED: &str = "kind = 'set aside' AND \"position\" = 1 AND settled_at IS NULL";
 
 /// The name and the type of each, as `docs/set-aside.md` describes them.
-pub(super) const COLUMNS: [(&str, &str); 28] = [
+pub(super) const COLUMNS: [(&str, &str); 29] = [
     ("logged_at", "timestamptz"),
     ("subname", "name"),
     ("kind", "text"),
@@ -31,6 +31,7 @@ pub(super) const COLUMNS: [(&str, &str); 28] = [
     ("error_sqlstate", "text"),
     ("error_message", "text"),
     ("settled_at", "timestamptz"),
+    ("lost_write", "boolean"),
     ("error_detail", "text"),
     ("changes", "bigint"),
     ("identity_columns", "text[]"),

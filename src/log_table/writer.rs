@@ -22,7 +22,7 @@ const MESSAGE_BYTES: usize = 1024;
 const DETAIL_BYTES: usize = 8192;
 
 /// The columns that a new row is given, in the order of the statement's parameters.
-const GIVEN: [&str; 22] = [
+const GIVEN: [&str; 23] = [
     "kind",
     "finish_lsn",
     "remote_commit_time",
@@ -31,6 +31,7 @@ const GIVEN: [&str; 22] = [
     "operation",
     "conflict_type",
     "resolution",
+    "lost_write",
     "new_row",
     "old_row",
     "local_row",
@@ -55,6 +56,7 @@ pub struct Heading<'a> {
     pub position: Option<u64>,
     /// `None` for a change that is set aside.
     pub conflict: Option<(ConflictKind, Outcome)>,
+    pub is_lost_write: bool,
     pub error: Option<&'a Report>,
     pub local_files: Option<&'a [Oid]>,
 }
@@ -117,7 +119,8 @@ impl Writer {
     }
 
     pub fn add(&self, heading: &Heading<'_>, entry: &Entry<'_>) {
-        let Heading { transaction, position, conflict, error, local_files } = *heading;
+        let Heading { transaction, position, conflict, is_lost_write, error, local_files } =
+            *heading;
         let mut raw = Vec::new();
         let rows = [&entry.new, &entry.old, &entry.local].map(|row| json(row.as_ref(), &mut raw));
         let [new, old, local] = rows;
@@ -141,6 +144,7 @@ impl Writer {
             literal(&entry.operation),
             literal(&conflict.map(|(kind, _)| kind.name())),
             literal(&conflict.map(|(_, outcome)| outcome.name())),
+            literal(&is_lost_write),
             new,
             old,
             local,

@@ -36,6 +36,8 @@ pub struct Counters {
     pub retries: Counter,
     /// Streamed transactions that were applied as they arrived, and committed that way.
     pub streams_applied_early: Counter,
+    /// Changes that were skipped for a concurrent local write.
+    pub lost_writes: Counter,
     conflicts: [Counter; ConflictKind::ALL.len()],
 }
 
@@ -52,10 +54,18 @@ impl Counters {
             changes_folded,
             retries,
             streams_applied_early,
+            lost_writes,
             conflicts,
         } = self;
-        let plain =
-            [transactions, commits, changes, changes_folded, retries, streams_applied_early];
+        let plain = [
+            transactions,
+            commits,
+            changes,
+            changes_folded,
+            retries,
+            streams_applied_early,
+            lost_writes,
+        ];
         plain.into_iter().chain(conflicts).for_each(Counter::reset);
     }
 }

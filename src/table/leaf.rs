@@ -11,8 +11,8 @@ use super::incoming::{Incoming, Side};
 use super::mapping::Mapping;
 use super::stamp::Stamp;
 use super::unique::{Clash, Holders};
-use crate::pg::Oid;
 use crate::pg::executor::{Access, ResultRelation, Row, Search, Slot};
+use crate::pg::{Oid, xact};
 
 #[derive(Clone, Copy)]
 pub struct Leaf<'c> {
@@ -104,6 +104,18 @@ impl<'c> Leaf<'c> {
     pub fn find(self, like: Row<'c>, will_do: impl Fn(Row<'_>) -> bool) -> Option<Row<'c>> {
         let (finder, search) = self.finder();
         finder.find(search, like, will_do)
+    }
+
+    /// Who wrote a row that was found here.
+    #[inline]
+    pub fn stamp(self, found: Row<'_>) -> Stamp {
+        Stamp::of(found)
+    }
+
+    /// The same, if it [is foreign](Stamp::is_foreign).
+    #[inline]
+    pub fn foreign_stamp(self, found: Row<'_>) -> Option<Stamp> {
+        xact::tracks_commit_timestamps().then(|| self.stamp(found)).filter(Stamp::is_foreign)
     }
 
     /// See [`Finder::find_deleted`].

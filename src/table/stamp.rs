@@ -5,7 +5,6 @@ use schedule::retention::LocalXid;
 
 use crate::pg::executor::Row;
 use crate::pg::origin::{self, OriginId};
-use crate::pg::xact;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -29,10 +28,9 @@ impl Stamp {
         Self { xid, commit: origin::commit_of(xid), is_delete: false }
     }
 
-    /// The same, if it [is foreign](Self::is_foreign).
-    #[inline]
-    pub fn if_foreign(found: Row<'_>) -> Option<Self> {
-        xact::tracks_commit_timestamps().then(|| Self::of(found)).filter(Self::is_foreign)
+    /// Whether it is known to have come from a session on this node.
+    pub fn is_local(&self) -> bool {
+        self.commit.is_some_and(|(_, origin)| origin == OriginId::LOCAL)
     }
 
     /// Whether it is known to have come from anywhere but this subscription.

@@ -86,6 +86,7 @@ impl Aside {
             transaction,
             position: Some(self.changes),
             conflict: None,
+            is_lost_write: false,
             error: Some(&self.error),
             local_files: files.as_deref(),
         };

@@ -43,6 +43,14 @@ impl<'t> Local<'t> {
             Self::Clashes(all) => Some(all[0].holder),
         }
     }
+
+    fn stamp(self, leaf: Leaf<'_>) -> Option<Stamp> {
+        match self {
+            Self::Missing => None,
+            Self::Deleted(stamp) | Self::Row(_, stamp) => Some(stamp),
+            Self::Clashes(all) => Some(leaf.stamp(all[0].holder)),
+        }
+    }
 }
 
 /// A conflict in words, which outlast its rows.
@@ -76,6 +84,7 @@ impl Finding {
 
     fn count(&self, slot: &SubscriptionSlot) {
         slot.counters.conflicts(self.entry.kind).add(1);
+        slot.counters.lost_writes.add(self.entry.is_lost_write.into());
         compat::count_conflict(self.entry.subscription, self.entry.kind);
     }
 }
@@ -93,6 +102,17 @@ impl Stop {
 }
 
 impl Conflict<'_> {
+    /// Whether the change is given up for a local write that was made without knowing of it.
+    ///
+    /// A change that wins may have overwritten such a write too, or one that the publisher had
+    /// long applied. Only the publisher can tell: in the first case it skips that write in turn. So
+    /// of two nodes, exactly one counts each loss.
+    pub fn is_lost_write(&self, resolution: Resolution) -> bool {
+        resolution == Resolution::LastUpdateWins
+            && self.outcome == Outcome::Skipped
+            && self.local.stamp(self.leaf).is_some_and(|stamp| stamp.is_local())
+    }
+
     /// `sent` is the change, unless that is an insert which has waited in a batch.
     pub fn entry<'a>(&self, relation: &Relation<'_>, sent: Option<pgoutput::Row<'a>>) -> Entry<'a> {
         let image = |row| -> Image<'a> {
@@ -113,11 +133,8 @@ impl Conflict<'_> {
 
     pub fn describe(&self, view: &SubscriptionView, transaction: Begin) -> Finding {
         let leaf = self.leaf;
-        let (stamp, clash) = match self.local {
-            Local::Missing => (None, None),
-            Local::Deleted(stamp) | Local::Row(_, stamp) => (Some(stamp), None),
-            Local::Clashes(all) => (Some(Stamp::of(all[0].holder)), all.first()),
-        };
+        let stamp = self.local.stamp(leaf);
+        let clash = if let Local::Clashes(all) = self.local { all.first() } else { None };
         let row_json =
             |row: Option<Row<'_>>| row.map(|row| leaf.row_json(row, ROW_BYTES)).unwrap_or_default();
         let key = clash
@@ -130,6 +147,7 @@ impl Conflict<'_> {
             relid: leaf.relid(),
             kind: self.kind,
             outcome: self.outcome,
+            is_lost_write: self.is_lost_write(view.settings.conflict_resolution),
             remote_lsn: transaction.final_lsn,
             remote_commit_time: transaction.time,
             local_commit_time: stamp.and_then(|stamp| stamp.commit).map(|(time, _)| time),
@@ -153,6 +171,9 @@ impl Conflict<'_> {
         if view.settings.conflict_resolution != Resolution::Stock && self.outcome != Outcome::Error
         {
             detail.push(&text!["\nThe remote change was ", self.outcome.name(), "."]);
+        }
+        if entry.is_lost_write {
+            detail.push(" It is a lost write: the local one was concurrent.");
         }
         Finding { report: Report::new(code, message).detail(detail), entry }
     }
@@ -183,7 +204,7 @@ impl Conflict<'_> {
             Local::Clashes(clashes) => clashes.iter().fold(Text::default(), |lines, clash| {
                 let (separator, by) = (
                     if lines.is_empty() { "" } else { "\n" },
-                    by_whom(Stamp::of(clash.holder), "origin"),
+                    by_whom(self.leaf.stamp(clash.holder), "origin"),
                 );
                 let rows = self.rows(clash.describe(), Some(clash.holder));
                 text![

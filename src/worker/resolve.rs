@@ -44,7 +44,7 @@ impl<'a> RowWriter<'a> {
         search: Row<'a>,
         remote: Option<Row<'a>>,
     ) -> Option<bool> {
-        let foreign = Stamp::if_foreign(found);
+        let foreign = leaf.foreign_stamp(found);
         let wins = foreign.is_none_or(|stamp| self.overrides(stamp));
         if wins && (foreign.is_some() || leaf.has_triggers_before_changes()) && !leaf.lock(found) {
             return None;
@@ -175,7 +175,7 @@ impl<'a> RowWriter<'a> {
             .filter(|clash| clash.holder.place() != existing.holder.place())
             .copied()
             .collect();
-        let wins = Stamp::if_foreign(existing.holder).is_none_or(|stamp| self.overrides(stamp));
+        let wins = leaf.foreign_stamp(existing.holder).is_none_or(|stamp| self.overrides(stamp));
         let (kind, local) = match wins && !others.is_empty() {
             true => (ConflictKind::MultipleUniqueConflicts, Local::Clashes(clashes)),
             false => (ConflictKind::InsertExists, Local::Clashes(std::slice::from_ref(existing))),

@@ -10,7 +10,7 @@ use crate::failpoint;
 use crate::log_table::Heading;
 use crate::pg::error::Report;
 use crate::pg::invalidation::Source;
-use crate::table::{Incoming, Leaf, Row, Side, Stamp, Table};
+use crate::table::{Incoming, Leaf, Row, Side, Table};
 
 /// Makes one change to an open table.
 pub struct RowWriter<'a> {
@@ -42,7 +42,7 @@ impl<'a> RowWriter<'a> {
     pub fn find(&mut self, leaf: Leaf<'a>, search: Row<'a>) -> Option<Row<'a>> {
         let referee = Referee::of(self.attempt);
         let wins =
-            |row: Row<'_>| Stamp::if_foreign(row).is_some_and(|by| referee.is_sure_to_lose(by));
+            |row: Row<'_>| leaf.foreign_stamp(row).is_some_and(|by| referee.is_sure_to_lose(by));
         self.attempt.believe(|| leaf.find(search, wins), Option::is_none)
     }
 
@@ -100,6 +100,7 @@ impl<'a> RowWriter<'a> {
             transaction: location.transaction.get(),
             position: self.sent.map(|_| location.position.get()),
             conflict: Some((conflict.kind, conflict.outcome)),
+            is_lost_write: conflict.is_lost_write(self.attempt.resolution()),
             ..Heading::default()
         }
     }

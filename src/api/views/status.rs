@@ -87,6 +87,7 @@ fn counts(counters: &Counters) -> Vec<(String, u64)> {
         ("changes_folded", &counters.changes_folded),
         ("retries", &counters.retries),
         ("streams_applied_early", &counters.streams_applied_early),
+        ("lost_writes", &counters.lost_writes),
     ];
     let work = work.map(|(name, counter)| (name.to_owned(), counter.get()));
     let conflicts = ConflictKind::ALL

@@ -48,6 +48,7 @@ codes! {
     UnchangedToast = "unchanged_toast",
     InvalidIndex = "invalid_index",
     Drift = "drift",
+    LostWrites = "lost_writes",
     SequenceLags = "sequence_lags",
     PublisherUnreachable = "publisher_unreachable",
     MissingPublication = "missing_publication",

@@ -35,7 +35,7 @@ pub(super) fn findings(subject: &Subject, progress: &Progress) -> Vec<Finding> {
     findings
 }
 
-fn is_recent(time: Timestamp) -> bool {
+pub(super) fn is_recent(time: Timestamp) -> bool {
     process::now().since(time) < RECENT
 }
 

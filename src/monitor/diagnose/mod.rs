@@ -13,6 +13,7 @@ mod finding;
 mod indexes;
 mod keys;
 mod log;
+mod lost_writes;
 mod publisher;
 mod schema;
 mod sequences;
@@ -102,6 +103,7 @@ fn of_subscription(
         causes,
         copies,
         drift::findings(subject, &progress),
+        lost_writes::findings(subject, &progress),
         tables::findings(subject, &tables, &comparison.sends_old_rows),
     ]
     .into_iter()

@@ -7,6 +7,7 @@ mod convergence;
 mod deadlocks;
 mod inserts;
 mod load;
+mod lost_writes;
 mod rig;
 mod routes;
 mod shared_tables;
