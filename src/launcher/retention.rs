@@ -13,8 +13,8 @@ use crate::pg::error::{self, Level, Report};
 use crate::pg::text::{Text, text};
 use crate::pg::{context, process, xact};
 use crate::shared::horizon::Keeping;
-use crate::shared::registry;
 use crate::shared::retention::{RetentionState, WaitingFor};
+use crate::shared::{registry, rewrites};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -55,6 +55,7 @@ impl ConflictSlotKeeper {
 
     fn keep(&mut self) {
         let Some(retaining) = self.subscriptions.retaining() else { return };
+        forget_rewrites(retaining);
         if retaining.is_empty() {
             return remove(self.slot.take());
         }
@@ -89,6 +90,15 @@ impl ConflictSlotKeeper {
         }
         self.failure = Some((error.message, Instant::now()));
     }
+}
+
+/// Once a horizon has passed a rewrite, all changes still to come are later than that.
+fn forget_rewrites(retaining: &[Retaining]) {
+    let horizon =
+        |it: &Retaining| it.slot.retention.horizon().and_then(|xid| xact::full_id(LocalXid(xid)));
+    rewrites::forget_before(
+        retaining.iter().map(|it| horizon(it).unwrap_or(0)).min().unwrap_or(u64::MAX),
+    );
 }
 
 /// Takes the slot over from an earlier launcher, or makes it.

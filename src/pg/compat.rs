@@ -23,6 +23,15 @@ pub(super) const HAS_INFINITE_INTERVALS: bool = cfg_select! {
     any(feature = "pg17", feature = "pg18") => true,
 };
 
+/// Whether a part of `ALTER TABLE` gives a generated column another expression.
+pub(super) fn sets_expression(kind: sys::AlterTableType::Type) -> bool {
+    let setting: Option<sys::AlterTableType::Type> = cfg_select! {
+        feature = "pg16" => None,
+        any(feature = "pg17", feature = "pg18") => Some(sys::AlterTableType::AT_SetExpression),
+    };
+    setting == Some(kind)
+}
+
 /// What `transaction_timeout` does once it has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnTimeout {

@@ -105,3 +105,9 @@ pub fn max_worker_processes() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::max_worker_processes as usize }
 }
+
+/// `maintenance_work_mem`, in bytes.
+pub fn maintenance_memory() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { sys::maintenance_work_mem as usize * 1024 }
+}

@@ -91,15 +91,18 @@ pub fn join(origin: OriginId, holder: Pid) {
 /// Flushes the local log as far as a subscription's origin has advanced, and returns its remote
 /// position.
 pub fn durable_progress_of(subscription: Oid) -> Lsn {
+    // SAFETY: takes no pointers.
+    of(subscription)
+        .map_or(Lsn::INVALID, |it| Lsn(unsafe { sys::replorigin_get_progress(it.0, true) }))
+}
+
+/// That of a subscription's apply, if it has been created.
+pub fn of(subscription: Oid) -> Option<OriginId> {
     xact::assert_open();
     let name = name_for(subscription).to_c_string();
     // SAFETY: the name is only read.
-    unsafe {
-        match OriginId(sys::replorigin_by_name(name.as_ptr(), true)) {
-            OriginId::LOCAL => Lsn::INVALID,
-            origin => Lsn(sys::replorigin_get_progress(origin.0, true)),
-        }
-    }
+    Some(OriginId(unsafe { sys::replorigin_by_name(name.as_ptr(), true) }))
+        .filter(|origin| *origin != OriginId::LOCAL)
 }
 
 /// Runs `commit` so that it advances the origin to `position`, and carries the time `time`.

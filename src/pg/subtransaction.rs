@@ -8,21 +8,36 @@ use super::{context, guc, sys, xact};
 
 /// Runs `body` in a subtransaction. It must change nothing of Rust's that outlasts it.
 pub(super) fn attempt(body: impl FnOnce()) -> Result<(), Box<Report>> {
-    run(true, body)
+    run(true, || error::catch(|| guc::within_level(body)))
 }
 
 /// As [`attempt`], but the subtransaction is rolled back even if it succeeds.
 pub(super) fn undone<T>(body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
-    run(false, body)
+    run(false, || error::catch(|| guc::within_level(body)))
 }
 
-fn run<T>(may_commit: bool, body: impl FnOnce() -> T) -> Result<T, Box<Report>> {
+/// Runs a user's statement in a subtransaction, in any process. The caller raises any error again.
+pub(super) fn nested(body: impl FnOnce()) -> Result<(), Box<Report>> {
+    // SAFETY: reads and writes a global. The caller's memory outlasts the subtransaction.
+    unsafe {
+        let memory = sys::CurrentMemoryContext;
+        run(true, || {
+            sys::CurrentMemoryContext = memory;
+            error::intercept(body)
+        })
+    }
+}
+
+fn run<T>(
+    may_commit: bool,
+    body: impl FnOnce() -> Result<T, Box<Report>>,
+) -> Result<T, Box<Report>> {
     xact::assert_open();
     // SAFETY: the subtransaction is ended on either way out, which also ends the level of settings.
     unsafe {
         let (memory, owner) = (sys::CurrentMemoryContext, sys::CurrentResourceOwner);
         sys::BeginInternalSubTransaction(std::ptr::null());
-        let result = error::catch(|| guc::within_level(body));
+        let result = body();
         match may_commit && result.is_ok() {
             true => sys::ReleaseCurrentSubTransaction(),
             false => sys::RollbackAndReleaseCurrentSubTransaction(),

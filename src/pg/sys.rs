@@ -24,6 +24,20 @@ pub mod unguarded {
         pub fn TransactionIdIsCurrentTransactionId(xid: TransactionId) -> bool;
     }
 
+    // Its caller passes any error on untouched.
+    unsafe extern "C-unwind" {
+        pub fn standard_ProcessUtility(
+            plan: *mut super::PlannedStmt,
+            sql: *const std::ffi::c_char,
+            is_read_only_tree: bool,
+            context: super::ProcessUtilityContext::Type,
+            parameters: super::ParamListInfo,
+            environment: *mut super::QueryEnvironment,
+            receiver: *mut super::DestReceiver,
+            completion: *mut super::QueryCompletion,
+        );
+    }
+
     // Their caller has one guard around several.
     unsafe extern "C-unwind" {
         pub fn DecrTupleDescRefCount(descriptor: TupleDesc);

@@ -148,16 +148,20 @@ impl Finder {
     }
 
     /// Who last deleted a row that `like` identifies, among the deletes that `horizon` retains.
-    pub fn find_deleted(&self, search: &Search, like: Row<'_>, horizon: LocalXid) -> Option<Stamp> {
+    pub fn find_deleted(
+        &self,
+        search: &Search,
+        like: Row<'_>,
+        horizon: LocalXid,
+        use_index: bool,
+    ) -> Option<Stamp> {
         if !search.is_in_heap() {
             return None;
         }
-        // An index has no entries for rows that were dead when it was built.
-        search.scan_all(like, search.index_predates(horizon), |versions| {
-            std::iter::from_fn(|| self.next_match(versions, like, &self.other))
-                .filter_map(|version| version.retained_deleter(horizon))
-                .map(Stamp::of_delete)
-                .max_by_key(|stamp| stamp.commit.map(|(time, _)| time))
+        search.scan_all(like, use_index, |versions| {
+            let versions = std::iter::from_fn(|| self.next_match(versions, like, &self.other));
+            let deleters = versions.filter_map(|version| version.retained_deleter(horizon));
+            Stamp::latest(deleters.map(Stamp::of_delete))
         })
     }
 

@@ -9,6 +9,7 @@ use super::batch::Batch;
 use super::find::Finder;
 use super::incoming::{Incoming, Side};
 use super::mapping::Mapping;
+use super::past::Past;
 use super::stamp::Stamp;
 use super::unique::{Clash, Holders};
 use crate::pg::executor::{Access, ResultRelation, Row, Search, Slot};
@@ -27,6 +28,7 @@ pub(super) struct LeafState {
     granted: Cell<u32>,
     mapping: OnceCell<Mapping>,
     pub(super) finder: OnceCell<Finder>,
+    past: OnceCell<Past>,
     holders: Holders,
     converted: [Slot; 2],
     merged: Slot,
@@ -106,10 +108,14 @@ impl<'c> Leaf<'c> {
         finder.find(search, like, will_do)
     }
 
-    /// Who wrote a row that was found here.
+    /// Who wrote a row that was found here. A rewrite of the table does not count.
     #[inline]
     pub fn stamp(self, found: Row<'_>) -> Stamp {
-        Stamp::of(found)
+        let stamp = Stamp::of(found);
+        if !stamp.is_foreign() || !self.past().is_rewrite(stamp.xid) {
+            return stamp;
+        }
+        self.past().last(self.relation, found, false).unwrap_or(Stamp { commit: None, ..stamp })
     }
 
     /// The same, if it [is foreign](Stamp::is_foreign).
@@ -118,10 +124,13 @@ impl<'c> Leaf<'c> {
         xact::tracks_commit_timestamps().then(|| self.stamp(found)).filter(Stamp::is_foreign)
     }
 
-    /// See [`Finder::find_deleted`].
+    /// See [`Finder::find_deleted`]. It also knows the deletes from before a rewrite.
     pub fn find_deleted(self, like: Row<'_>, horizon: LocalXid) -> Option<Stamp> {
         let (finder, search) = self.finder();
-        finder.find_deleted(search, like, horizon)
+        // An index has no entries for rows that were dead when it was built. A rewrite leaves none.
+        let use_index = search.index_predates(horizon, |xid| self.past().is_rewrite(xid));
+        let retained = finder.find_deleted(search, like, horizon, use_index);
+        Stamp::latest(retained.into_iter().chain(self.past().last(self.relation, like, true)))
     }
 
     pub fn same_key(self, left: Row<'_>, right: Row<'_>) -> bool {
@@ -139,6 +148,11 @@ impl<'c> Leaf<'c> {
     /// See [`Holders::clashes`].
     pub fn clashes(self, row: Row<'_>, is_stored: bool) -> Vec<Clash<'c>> {
         self.state.holders.clashes(self.relation, row, is_stored)
+    }
+
+    #[inline]
+    fn past(self) -> &'c Past {
+        self.state.past.get_or_init(|| Past::of(self.relation))
     }
 
     #[inline]

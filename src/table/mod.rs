@@ -11,6 +11,7 @@ mod incoming;
 mod leaf;
 mod mapping;
 mod open;
+mod past;
 mod stamp;
 mod unique;
 mod write;

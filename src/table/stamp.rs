@@ -28,6 +28,11 @@ impl Stamp {
         Self { xid, commit: origin::commit_of(xid), is_delete: false }
     }
 
+    /// Of those whose commit is known, the last.
+    pub(super) fn latest(stamps: impl Iterator<Item = Self>) -> Option<Self> {
+        stamps.max_by_key(|stamp| stamp.commit.map(|(time, _)| time))
+    }
+
     /// Whether it is known to have come from a session on this node.
     pub fn is_local(&self) -> bool {
         self.commit.is_some_and(|(_, origin)| origin == OriginId::LOCAL)

@@ -40,6 +40,10 @@ impl LocalXid {
         if other.precedes(self) { other } else { self }
     }
 
+    pub fn newer(self, other: Self) -> Self {
+        if self.precedes(other) { other } else { self }
+    }
+
     fn next(self) -> Self {
         Self(self.0.wrapping_add(1).max(FIRST_NORMAL_XID))
     }

@@ -94,15 +94,30 @@ impl LeafFacts {
 
 /// For each key of an index, its column's name, unless it is an expression.
 fn key_names(index: &IndexRow<'_>, known: &[ColumnFacts]) -> Vec<Option<Text>> {
-    // SAFETY: the vector is stored plain, and has an element for each key column.
-    let numbers = index.get(sys::Anum_pg_index_indkey).map(|all| unsafe {
-        (*all.cast_mut_ptr::<sys::int2vector>()).values.as_slice(index.form.indnkeyatts as usize)
-    });
     let name = |number: &i16| match known.iter().find(|column| column.number as i16 == *number) {
         Some(column) => Some(column.name.clone()),
         None => column_name(index.form.indrelid, *number),
     };
-    numbers.unwrap_or_default().iter().map(name).collect()
+    key_numbers(index).iter().map(name).collect()
+}
+
+fn key_numbers<'a>(index: &IndexRow<'a>) -> &'a [i16] {
+    // SAFETY: the vector is stored plain, and has an element for each key column.
+    index.get(sys::Anum_pg_index_indkey).map_or(&[], |all| unsafe {
+        (*all.cast_mut_ptr::<sys::int2vector>()).values.as_slice(index.form.indnkeyatts as usize)
+    })
+}
+
+/// Those of a table's replica identity index or else of its primary key, counted from 0.
+pub fn key_columns(table: Oid) -> Vec<usize> {
+    xact::assert_open();
+    let mut key = Vec::new();
+    rows::INDEXES.scan(table, |index| {
+        if index.form.indisreplident || (index.form.indisprimary && key.is_empty()) {
+            key = key_numbers(&index).iter().map(|number| *number as usize - 1).collect();
+        }
+    });
+    key
 }
 
 fn digests(index: &IndexRow<'_>) -> bool {

@@ -64,6 +64,18 @@ pub fn try_lock_for_query(relid: Oid) -> bool {
     }
 }
 
+/// The partitioned tables above a table, its parent first.
+pub fn ancestors(relid: Oid) -> Vec<Oid> {
+    xact::assert_open();
+    // SAFETY: the list holds OIDs. It would also follow plain inheritance.
+    unsafe {
+        match sys::get_rel_relispartition(relid) {
+            true => list::oids(sys::get_partition_ancestors(relid)),
+            false => Vec::new(),
+        }
+    }
+}
+
 /// Runs `body` with a reader's lock, if that can be had at once.
 pub(super) fn with_lock<T>(relid: Oid, body: impl FnOnce() -> T) -> Option<T> {
     xact::assert_open();
@@ -82,14 +94,10 @@ pub(super) fn with_lock<T>(relid: Oid, body: impl FnOnce() -> T) -> Option<T> {
 pub fn describe_locked(relid: Oid, known: &[Rc<LeafFacts>]) -> Option<TableFacts> {
     xact::assert_open();
     context::with_scratch_memory(|| {
-        let (identity, is_partition) =
-            rows::CLASSES.read(relid, |class| (class.relreplident as u8, class.relispartition))?;
-        // SAFETY: the list holds OIDs.
-        let ancestors =
-            is_partition.then(|| unsafe { list::oids(sys::get_partition_ancestors(relid)) });
+        let identity = rows::CLASSES.read(relid, |class| class.relreplident as u8)?;
         let mut facts = TableFacts {
             relid,
-            ancestors: ancestors.unwrap_or_default(),
+            ancestors: ancestors(relid),
             members: Vec::new(),
             columns: Vec::new(),
             full_identity: identity == sys::REPLICA_IDENTITY_FULL,

@@ -10,7 +10,7 @@ use super::scan::Search;
 use super::target::{MapEntry, check_privilege};
 use crate::pg::catalog::fires_on_replica;
 use crate::pg::text::Text;
-use crate::pg::{Oid, compat, sys};
+use crate::pg::{Oid, compat, datum, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -137,6 +137,16 @@ impl ResultRelation {
         assert!(column < self.width());
         // SAFETY: the relation is open, and has that column.
         unsafe { *compat::attribute((*self.format.relation).rd_att, column) }
+    }
+
+    /// That of a row's values in some columns, as [`datum::digest`] has it.
+    pub fn digest(&self, row: Row<'_>, columns: &[usize]) -> u64 {
+        self.format.readable(row);
+        assert!(columns.iter().all(|column| *column < self.width()));
+        // SAFETY: the relation is open, and the row has its format.
+        self.format.state.per_change(|_| unsafe {
+            datum::digest((*self.format.relation).rd_att, columns, |column| row.get(column))
+        })
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = Index<'_>> {

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use schedule::retention::LocalXid;
 
 use super::state::State;
-use crate::pg::sys;
 use crate::pg::sys::unguarded;
+use crate::pg::{keyed_heap, sys};
 
 /// A place for one row of values. It belongs to the relation that first fills it.
 #[derive(Default)]
@@ -257,18 +257,11 @@ impl Row<'_> {
         // SAFETY: the page is pinned, and the header is read under its lock.
         unsafe {
             sys::LockBuffer(buffer, sys::BUFFER_LOCK_SHARE as i32);
-            let header = (*tuple).t_data;
             let is_retained = sys::HeapTupleSatisfiesVacuum(tuple, horizon.0.into(), buffer)
                 == sys::HTSV_Result::HEAPTUPLE_RECENTLY_DEAD;
-            let deleter = is_retained.then(|| {
-                if u32::from((*header).t_infomask) & sys::HEAP_XMAX_IS_MULTI != 0 {
-                    sys::HeapTupleGetUpdateXid(header)
-                } else {
-                    (*header).t_choice.t_heap.t_xmax
-                }
-            });
+            let deleter = is_retained.then(|| keyed_heap::remover((*tuple).t_data));
             sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
-            deleter.map(|xid| LocalXid(xid.into_inner()))
+            deleter
         }
     }
 

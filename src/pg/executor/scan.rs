@@ -349,13 +349,15 @@ impl Search {
         })
     }
 
-    /// Whether there is an index, and it was last defined before `xid` began.
-    pub fn index_predates(&self, xid: LocalXid) -> bool {
+    /// Whether there is an index, and it was last defined before `xid` began, or by a transaction
+    /// that `will_do`.
+    pub fn index_predates(&self, xid: LocalXid, will_do: impl Fn(LocalXid) -> bool) -> bool {
         // SAFETY: the index is open.
         self.index().is_some_and(|index| unsafe {
             let header = (*(*index).rd_indextuple).t_data;
             let created = sys::submodules::htup::HeapTupleHeaderGetXmin(header);
             sys::TransactionIdPrecedes(created, xid.0.into())
+                || will_do(LocalXid(created.into_inner()))
         })
     }
 

@@ -8,6 +8,7 @@ mod deadlocks;
 mod inserts;
 mod load;
 mod lost_writes;
+mod rewrites;
 mod rig;
 mod routes;
 mod shared_tables;
