@@ -248,3 +248,10 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'parallel_apply_discard';
 COMMENT ON FUNCTION parallel_apply.discard(name, pg_lsn) IS
     'gives up a transaction that was set aside';
+
+CREATE FUNCTION parallel_apply.interleave_sequences(node integer, nodes integer)
+RETURNS TABLE (sequence regclass, increment_by bigint, next_value bigint)
+LANGUAGE c SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'parallel_apply_interleave_sequences';
+COMMENT ON FUNCTION parallel_apply.interleave_sequences(integer, integer) IS
+    'has each sequence that feeds a key hand out only this node''s share of the values';

@@ -59,7 +59,7 @@ fn sync_sequences(call: &mut Call) {
         Report::new(SqlState::ERRCODE_INVALID_PARAMETER_VALUE, message).raise()
     });
     let mut rows = call.rows();
-    let plan = sequences::connect(&subscription)
+    let plan = sequences::connect(&subscription, c"parallel_apply sync_sequences")
         .and_then(|mut session| Plan::make(&mut session, &subscription, margin))
         .unwrap_or_else(|failure| failure.raise());
     for Synced { sequence, old_value, new_value } in plan.carry_out() {

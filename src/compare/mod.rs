@@ -2,6 +2,7 @@
 //! sequences, and whether a table can be copied again.
 
 pub mod catalogs;
+pub mod interleave;
 pub mod published;
 pub mod resync;
 pub mod sequences;

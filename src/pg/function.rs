@@ -103,6 +103,10 @@ impl Call {
         self.argument_of(position, sys::BOOLOID).map(|value| value.value() != 0)
     }
 
+    pub fn integer(&self, position: usize) -> Option<i32> {
+        self.argument_of(position, sys::INT4OID).map(|value| value.value() as i32)
+    }
+
     pub fn bigint(&self, position: usize) -> Option<i64> {
         self.argument_of(position, sys::INT8OID).map(|value| value.value() as i64)
     }

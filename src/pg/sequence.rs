@@ -1,6 +1,10 @@
-//! Reads and sets sequences, and keeps no lock on them: there may be more than the lock table holds.
+//! Reads and sets sequences, and keeps no lock unless asked to: there may be more of them than the
+//! lock table holds.
 
-use super::{Oid, context, sys, xact};
+use std::cell::Cell;
+use std::time::Instant;
+
+use super::{Oid, SqlState, context, locks, subtransaction, sys, xact};
 
 /// It conflicts with the lock that `nextval` keeps until its transaction ends.
 const AGAINST_USERS: i32 = sys::ShareRowExclusiveLock as i32;
@@ -57,6 +61,36 @@ pub fn without_users<T>(sequence: Oid, body: impl FnOnce() -> T) -> T {
         let result = body();
         sys::UnlockRelationOid(sequence, AGAINST_USERS);
         result
+    }
+}
+
+/// Keeps other transactions from drawing from any of them, until this one ends.
+///
+/// One that has drawn from a later sequence may be waiting for an earlier. Before it would take that
+/// for a deadlock, this lets go of all, and begins again with the one that it could not get.
+pub fn keep_from_users(mut sequences: Vec<Oid>) {
+    loop {
+        let held = Cell::new(0);
+        let outcome = subtransaction::attempt(|| {
+            let mut deadline = None::<Instant>;
+            for sequence in &sequences {
+                if let Some(deadline) = deadline {
+                    let left = deadline.saturating_duration_since(Instant::now());
+                    subtransaction::set_lock_timeout(Some(left));
+                }
+                // SAFETY: takes no pointers.
+                unsafe { sys::LockRelationOid(*sequence, AGAINST_USERS) };
+                held.set(held.get() + 1);
+                deadline.get_or_insert_with(|| Instant::now() + locks::deadlock_timeout() / 2);
+            }
+        });
+        match outcome {
+            Ok(()) => return,
+            Err(error) if held.get() > 0 && error.is(SqlState::ERRCODE_LOCK_NOT_AVAILABLE) => {
+                sequences[..=held.get()].rotate_right(1);
+            }
+            Err(error) => error.raise(),
+        }
     }
 }
 

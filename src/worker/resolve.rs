@@ -120,7 +120,9 @@ impl<'a> RowWriter<'a> {
                 "\""
             ])
             .detail("The update left a TOASTed value unchanged, so the publisher did not send it.")
-            .hint("Set REPLICA IDENTITY FULL on the published table.")
+            .hint(
+                "Set REPLICA IDENTITY FULL on the published table, and on each of its partitions.",
+            )
             .log(Level::Warning);
         }
         is_whole

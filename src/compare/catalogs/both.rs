@@ -40,6 +40,14 @@ impl Both {
         Ok(Self { theirs, ours, namesakes })
     }
 
+    pub fn matches<'b>(&'b self, published: &'b [PublishedTable]) -> Vec<Match<'b>> {
+        let matched = |published: &'b PublishedTable| {
+            let theirs = self.theirs.tables.get(published.oid)?;
+            Some(Match { published, theirs, ours: self.here(theirs) })
+        };
+        published.iter().filter_map(matched).collect()
+    }
+
     pub fn here(&self, theirs: &Table) -> Option<&Table> {
         self.ours.tables.get(*self.namesakes.get(&theirs.oid)?)
     }

@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 
+use super::hazard::Hazard;
 use super::side::Name;
 use super::width::Loss;
 use crate::pg::Oid;
@@ -11,8 +12,12 @@ use crate::pg::text::Text;
 pub struct Comparison {
     /// In an order in which they can be mended.
     pub differences: Vec<Difference>,
+    pub hazards: Vec<Hazard>,
     /// For each published table that is here, whether the publisher sends whole old rows.
     pub sends_old_rows: HashMap<Oid, bool>,
+    /// For the same, the publisher's tables that need `REPLICA IDENTITY FULL` for an update to have
+    /// the TOAST values that it leaves unchanged.
+    pub withholds_toast: HashMap<Oid, Vec<Name>>,
 }
 
 pub enum Difference {
@@ -144,6 +149,9 @@ pub enum KeyFault {
     NoKey,
     /// The publisher does not send the old value of this column of the key here.
     KeyNotSent(Text),
+    /// This partition of the publisher's logs less of an old row than its root promises, and than
+    /// apply needs.
+    PartitionSendsLess(Text),
     /// There is no key here, and this column cannot be compared.
     NoEquality { column: Text, type_name: Text },
 }

@@ -7,9 +7,9 @@ use hashbrown::{HashMap, HashSet};
 use super::both::{Both, Match};
 use super::difference::{Comparison, Difference};
 use super::needs::Needs;
-use super::side::PATIENCE;
+use super::side::{Name, PATIENCE};
 use super::tables::Identity;
-use super::{columns, keys, left_out, missing, required};
+use super::{columns, keys, left_out, missing, pair, required};
 use crate::compare::published::Published;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::text;
@@ -55,10 +55,7 @@ impl Inquiry {
         session.deadline = Some(Instant::now() + PATIENCE);
         let published = Published::read(session, subscription)?;
         let both = &Both::read(session, &published.tables)?;
-        let matches = Vec::from_iter(published.tables.iter().filter_map(|published| {
-            let theirs = both.theirs.tables.get(published.oid)?;
-            Some(Match { published, theirs, ours: both.here(theirs) })
-        }));
+        let matches = both.matches(&published.tables);
 
         let (names, mut needs) = (subscription.publication_list(), Needs::new(both));
         let is_copied = |table| subscribed.get(&table) == Some(&true);
@@ -84,8 +81,31 @@ impl Inquiry {
         let sends_old_rows = matches.iter().filter_map(|each| {
             Some((each.target()?.oid, each.theirs.identity() == Identity::Full))
         });
-        Ok(Comparison { differences, sends_old_rows: sends_old_rows.collect() })
+        let withholds_toast = matches
+            .iter()
+            .filter_map(|each| Some((each.target()?.oid, without_toast(both, *each))));
+        let is_subscribed =
+            |each: &Match<'_>| each.target().is_some_and(|it| subscribed.contains_key(&it.oid));
+        let applied = Vec::from_iter(matches.iter().copied().filter(is_subscribed));
+        Ok(Comparison {
+            differences,
+            hazards: pair::find(session, subscription, both, &applied)?,
+            sends_old_rows: sends_old_rows.collect(),
+            withholds_toast: withholds_toast.collect(),
+        })
     }
+}
+
+/// A partition's own identity decides what is logged of its rows, and that of the published table
+/// only what this is called in the stream. Neither follows the other, and they should agree.
+fn without_toast(both: &Both, each: Match<'_>) -> Vec<Name> {
+    let leaves = Vec::from_iter(both.theirs.tables.leaves(each.theirs));
+    if !leaves.iter().any(|leaf| leaf.has_toast) {
+        return Vec::new();
+    }
+    let root = Some(each.theirs).filter(|table| !table.holds_rows());
+    let lacking = root.into_iter().chain(leaves).filter(|it| it.identity() != Identity::Full);
+    lacking.map(|table| table.name.clone()).collect()
 }
 
 fn unsubscribed(

@@ -39,6 +39,9 @@ pub(super) fn check(
         // What apply needs depends on how those are mended.
         if let Some(target) = each.target().filter(|_| problems.len() == known) {
             problems.extend(both.ours.tables.leaves(target).filter_map(|it| check.finding(it)));
+            if problems.len() == known {
+                problems.extend(check.partitions(target));
+            }
         }
     }
     Ok(problems.into_iter().map(Difference::Key).collect())
@@ -140,6 +143,29 @@ impl Check<'_> {
         };
         let (table, published) = (leaf.name.spelled(), theirs.name.clone());
         Some(KeyProblem { relid: Some(leaf.oid), table, published, fault, mend })
+    }
+
+    /// Rows are sent under the identity of the published table, with what their partition's has logged.
+    fn partitions(&self, target: &Table) -> Option<KeyProblem> {
+        let (theirs, tables) = (self.each.theirs, &self.both.ours.tables);
+        let ours: HashMap<_, _> = tables.leaves(target).map(|leaf| (&leaf.name, leaf)).collect();
+        let is_enough = |sender: &Table, leaf: &Table| match leaf.search_key() {
+            [] => sender.identity() == Identity::Full,
+            key => leaf.numbered(key).all(|it| identifies(sender, sender.identity(), &it.name)),
+        };
+        let lacking =
+            self.both.theirs.tables.leaves(theirs).filter(|sender| match ours.get(&sender.name) {
+                Some(leaf) => !is_enough(sender, leaf),
+                None => !ours.values().all(|leaf| is_enough(sender, leaf)),
+            });
+        let lacking = Vec::from_iter(lacking.map(|sender| sender.name.spelled()));
+        let fault = KeyFault::PartitionSendsLess(lacking.first()?.clone());
+        let statements =
+            lacking.iter().map(|it| text!["ALTER TABLE ", it, " REPLICA IDENTITY FULL"]);
+        let mend =
+            self.can_send_whole_rows().then(|| Mend::OnPublisher(Text::join(statements, "; ")));
+        let (table, published) = (target.name.spelled(), theirs.name.clone());
+        Some(KeyProblem { relid: Some(target.oid), table, published, fault, mend })
     }
 
     fn send_whole_rows(&self) -> Option<Text> {

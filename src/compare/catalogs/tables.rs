@@ -37,6 +37,7 @@ pub(super) struct Table {
     kind: u8,
     replica_identity: u8,
     pub is_partition: bool,
+    pub has_toast: bool,
     /// By partitioning or by inheritance.
     pub parent: Option<Oid>,
     pub children: Vec<Oid>,
@@ -121,14 +122,26 @@ impl Tables {
 
         let rows = side.ask(text![
             "SELECT c.oid, (SELECT nspname FROM pg_namespace n WHERE n.oid = relnamespace), relname,
-                    relkind, relreplident, relispartition, partstrat, partattrs, partdefid <> 0
+                    relkind, relreplident, relispartition, partstrat, partattrs, partdefid <> 0,
+                    reltoastrelid <> 0
              FROM pg_class c LEFT JOIN LATERAL (
                  SELECT * FROM pg_partitioned_table WHERE relkind = 'p' AND partrelid = c.oid OFFSET 0
              ) p ON true WHERE c.oid = ",
             family
         ])?;
         let tables = rows.into_iter().map(|row| {
-            let [oid, schema, name, kind, identity, is_partition, strategy, key, has_default] = row;
+            let [
+                oid,
+                schema,
+                name,
+                kind,
+                identity,
+                is_partition,
+                strategy,
+                key,
+                has_default,
+                has_toast,
+            ] = row;
             let oid = query::oid(&oid);
             let table = Table {
                 oid,
@@ -136,6 +149,7 @@ impl Tables {
                 kind: letter(&kind),
                 replica_identity: letter(&identity),
                 is_partition: is_true(&is_partition),
+                has_toast: is_true(&has_toast),
                 parent: parents.get(&oid).copied(),
                 children: children.remove(&oid).unwrap_or_default(),
                 partitioning: (!strategy.is_empty()).then(|| Partitioning {

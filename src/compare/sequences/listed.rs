@@ -1,5 +1,8 @@
 //! The sequences of either side, and where the publisher's stand.
 
+use hashbrown::HashMap;
+
+use super::supply::Supply;
 use super::target::Definition;
 use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
@@ -14,9 +17,11 @@ const BATCH: usize = 100;
 /// It locks no sequence.
 const LIST: &str = "
     SELECT c.oid, n.nspname, c.relname, s.seqstart, s.seqincrement,
+           CASE WHEN s.seqincrement > 0 THEN s.seqmin ELSE s.seqmax END,
            CASE WHEN s.seqincrement > 0 THEN s.seqmax ELSE s.seqmin END, s.seqcycle,
            has_sequence_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'),
-           has_sequence_privilege(c.oid, 'SELECT, USAGE'), has_sequence_privilege(c.oid, 'UPDATE')
+           has_sequence_privilege(c.oid, 'SELECT, USAGE'), has_sequence_privilege(c.oid, 'UPDATE'),
+           pg_has_role(c.relowner, 'USAGE')
     FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
     JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relpersistence <> 't' ORDER BY n.nspname, c.relname";
@@ -30,6 +35,7 @@ pub struct Listed {
     /// Whether `pg_sequences` would show its value.
     may_see: bool,
     pub may_set: bool,
+    pub is_owned: bool,
 }
 
 impl Listed {
@@ -43,21 +49,31 @@ impl Listed {
         session.rows(LIST)?.into_iter().map(read).collect()
     }
 
-    fn read(row: [Text; 10]) -> Option<Self> {
-        let [oid, schema, name, start, increment, limit, flags @ ..] = row;
-        let [cycles, may_select, may_see, may_set] = flags.each_ref().map(is_true);
+    pub fn by_oid(all: Vec<Self>) -> HashMap<Oid, Self> {
+        all.into_iter().map(|listed| (listed.oid, listed)).collect()
+    }
+
+    pub fn supply(&self, position: Option<Position>) -> Supply {
+        Supply { definition: self.definition, position }
+    }
+
+    fn read(row: [Text; 12]) -> Option<Self> {
+        let [oid, schema, name, start, increment, origin, limit, flags @ ..] = row;
+        let [cycles, may_select, may_see, may_set, is_owned] = flags.each_ref().map(is_true);
         Some(Self {
             oid: query::oid(&oid),
             name: text![query::identifier(&schema), ".", query::identifier(&name)],
             definition: Definition {
                 start: query::number(&start)?,
                 increment: query::number(&increment)?,
+                origin: query::number(&origin)?,
                 limit: query::number(&limit)?,
                 cycles,
             },
             may_select,
             may_see,
             may_set,
+            is_owned,
         })
     }
 
@@ -81,16 +97,24 @@ impl Listed {
 
 /// Those of the publisher's `sequences`, in their order.
 pub fn positions(session: &mut Session, sequences: &[Listed]) -> Result<Vec<Position>, Failure> {
+    let known = sequences.iter().zip(known_positions(session, sequences)?);
+    known.map(|(sequence, position)| position.ok_or_else(|| sequence.unreadable())).collect()
+}
+
+/// The same, with `None` for each that the role may not read.
+pub fn known_positions(
+    session: &mut Session,
+    sequences: &[Listed],
+) -> Result<Vec<Option<Position>>, Failure> {
     let mut positions = Vec::with_capacity(sequences.len());
     for batch in sequences.chunks(BATCH) {
         let rows = session.rows(Text::join(batch.iter().map(Listed::question), ";"))?;
         if rows.len() != batch.len() {
             return Err(invalid_answer());
         }
-        for (sequence, [last_value, is_called]) in batch.iter().zip(rows) {
-            let last_value = query::number(&last_value).ok_or_else(|| sequence.unreadable())?;
-            positions.push(Position { last_value, is_called: is_true(&is_called) });
-        }
+        positions.extend(rows.iter().map(|[last_value, is_called]| {
+            Some(Position { last_value: query::number(last_value)?, is_called: is_true(is_called) })
+        }));
     }
     Ok(positions)
 }

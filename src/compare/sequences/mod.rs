@@ -3,13 +3,20 @@
 //! No rollback undoes a `setval`. So all that can fail is done first, in making a [`Plan`].
 
 mod listed;
+mod share;
+mod supply;
 mod target;
 
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
+use schedule::resolution::Resolution;
 
-use self::listed::Listed;
+pub use self::listed::{Listed, known_positions, positions};
+pub use self::share::{Share, Surroundings};
+pub use self::supply::{Overlap, Supply};
+pub use self::target::Definition;
 use self::target::{Goal, OutOfBounds};
 use crate::pg::error::{Level, Report};
 use crate::pg::sequence::{self, Position};
@@ -17,6 +24,7 @@ use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, SqlState, signals};
 use crate::publisher::session::{Failure, Session};
+use crate::settings::Settings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -45,9 +53,9 @@ pub struct Synced {
 }
 
 /// A session that may take any time, once it is connected.
-pub fn connect(subscription: &Subscription) -> Result<Session, Failure> {
+pub fn connect(subscription: &Subscription, name: &CStr) -> Result<Session, Failure> {
     let deadline = Some(Instant::now() + CONNECT_TIMEOUT);
-    let mut session = Session::open(subscription, c"parallel_apply sync_sequences", deadline)?;
+    let mut session = Session::open(subscription, name, deadline)?;
     session.deadline = None;
     Ok(session)
 }
@@ -74,15 +82,22 @@ impl Plan {
                 }
             }
         }
-        let positions = listed::positions(session, &remotes)?;
+        let positions = positions(session, &remotes)?;
 
-        let mut steps = Vec::new();
+        let is_pair =
+            Settings::load(subscription.oid).conflict_resolution == Resolution::LastUpdateWins;
+        let (mut steps, mut apart) = (Vec::new(), Vec::new());
         for ((local, remote), published) in locals.into_iter().zip(remotes).zip(positions) {
             signals::check_for_interrupts();
             let Some(found) = sequence::position(local.oid) else {
                 missing.push(local.name);
                 continue;
             };
+            // It would go on in the other node's range, and the rows would overwrite each other.
+            if is_pair && local.supply(Some(found)).is_apart_from(&remote.supply(Some(published))) {
+                apart.push(local.name);
+                continue;
+            }
             let goal = Goal {
                 local: local.definition,
                 remote: remote.definition,
@@ -97,6 +112,7 @@ impl Plan {
         let warnings = [
             warning("some of the publisher's sequences do not exist here", missing),
             warning("some sequences run the other way on the publisher", opposed),
+            warning("some sequences have a range of their own on each node", apart),
         ];
         Ok(Self { steps, warnings: warnings.into_iter().flatten().collect() })
     }

@@ -6,6 +6,8 @@ use crate::pg::sequence::Position;
 pub struct Definition {
     pub start: i64,
     pub increment: i64,
+    /// The bound from which it moves, and to which it cycles.
+    pub origin: i64,
     /// The bound towards which it moves.
     pub limit: i64,
     pub cycles: bool,

@@ -12,6 +12,11 @@ use crate::pg::error::Report;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
 
+const CLASH: &str = "Rows with different keys have taken the same value, one on each node. On each \
+    node, update that node's own row to a placeholder value. Once both nodes have both rows, give the \
+    value back to one of them. Do not delete a row or skip the transaction before that: the row would \
+    be lost.";
+
 /// `causes` are the findings that can stop apply. The hint has the ways out, the safest first.
 pub(super) fn finding(
     subject: &Subject,
@@ -32,6 +37,10 @@ pub(super) fn finding(
         None => cause(&report, causes),
     };
     let culprit = Culprit::of(&report);
+    // The other node has gone on from the row that is held up, and may be stuck on this node's.
+    let is_clash = subject.is_active_active()
+        && blame.is_none()
+        && ["23505", "23P01"].contains(&report.sql_state().as_str());
 
     if let Some(cause) = cause {
         (finding.hint, finding.relid) = (cause.hint.clone(), cause.relid);
@@ -43,6 +52,8 @@ pub(super) fn finding(
         if let Some(enable) = &enable {
             finding = finding.here(enable);
         }
+    } else if is_clash {
+        (finding.hint, finding.relid) = (text![CLASH], culprit.as_ref().map(Culprit::relid));
     } else if is_misread && subject.subscription.binary {
         // The types may be alike by now, but a change is sent with those that it was made with.
         let statement = subject.ask_for_text();
@@ -64,7 +75,10 @@ pub(super) fn finding(
 
     // Stock's parallel workers give no LSN.
     let is_bad_data = report.kind().is_about_data() && (error.lsn.is_valid() || culprit.is_some());
-    if is_bad_data && let Some(steps) = steps_to_set_aside(subject, causes) {
+    if is_bad_data
+        && !is_clash
+        && let Some(steps) = steps_to_set_aside(subject, causes)
+    {
         let offer = " To go on, and keep such transactions in a log table for later, run ";
         finding.hint.push(&text![offer, steps, "."]);
     }
@@ -73,7 +87,11 @@ pub(super) fn finding(
     let is_lasting =
         is_misread || is_about_schema(&report) || cause.is_some_and(|cause| !is_rare(cause));
     let is_stored = subject.settings.log_table.is_some() && !progress.is_stock;
-    if error.lsn.is_valid() && blame.is_none() && (!is_lasting || is_bad_data && is_stored) {
+    if error.lsn.is_valid()
+        && blame.is_none()
+        && !is_clash
+        && (!is_lasting || is_bad_data && is_stored)
+    {
         finding.hint.push(&offer_to_skip(subject, error.lsn, is_stored));
     }
     if let Some(enable) = enable {

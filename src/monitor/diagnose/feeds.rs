@@ -16,6 +16,7 @@ use crate::pg::text::{Text, text};
 pub(super) struct Feed {
     pub sequence: Oid,
     pub bounds: Bounds,
+    pub increment: i64,
     pub table: Oid,
     /// Not quoted.
     pub column: Text,
@@ -111,7 +112,7 @@ impl Feeds {
 /// Each step is a lookup in an index, whatever the planner takes the catalogs' sizes to be.
 fn declared() -> HashMap<Oid, Vec<Feed>> {
     let rows = query::rows(text![
-        "SELECT seqrelid, seqmin, seqmax, seqincrement > 0, attrelid, attname, ",
+        "SELECT seqrelid, seqmin, seqmax, seqincrement, attrelid, attname, ",
         MAY_READ,
         " FROM pg_sequence, LATERAL (
              SELECT adrelid, adnum FROM (
@@ -133,11 +134,13 @@ fn declared() -> HashMap<Oid, Vec<Feed>> {
            AND has_table_privilege(seqrelid, 'SELECT')"
     ]);
     let mut declared = HashMap::<_, Vec<_>>::new();
-    for [sequence, min, max, ascends, table, column, may_read] in rows {
-        let [min, max] = [min, max].map(|bound| query::number(&bound).unwrap_or_default());
+    for [sequence, min, max, increment, table, column, may_read] in rows {
+        let [min, max, increment] =
+            [min, max, increment].map(|it| query::number(&it).unwrap_or_default());
         let (sequence, table) = (query::oid(&sequence), query::oid(&table));
-        let bounds = Bounds { min, max, ascends: is_true(&ascends) };
-        let feed = Feed { sequence, bounds, table, column, is_readable: is_true(&may_read) };
+        let bounds = Bounds { min, max, ascends: increment > 0 };
+        let feed =
+            Feed { sequence, bounds, increment, table, column, is_readable: is_true(&may_read) };
         declared.entry(table).or_default().push(feed);
     }
     declared

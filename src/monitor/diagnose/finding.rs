@@ -9,6 +9,9 @@ use crate::pg::text::{Piece, Text, text};
 use crate::pg::{Oid, query};
 use crate::settings::Settings;
 
+/// How many tables a finding names, where one step mends any number.
+const TABLES_NAMED: usize = 5;
+
 /// The subscription that is being looked at.
 pub struct Subject {
     pub subscription: Subscription,
@@ -140,6 +143,22 @@ impl Finding {
 
 pub(super) fn contains(text: &Text, part: &[u8]) -> bool {
     part.is_empty() || text.as_bytes().windows(part.len()).any(|window| window == part)
+}
+
+/// The table if there is only one, and the names of the first few.
+pub(super) fn some_of(tables: &[(Oid, Text)]) -> (Option<Oid>, Text) {
+    let mut names =
+        Text::join(tables.iter().take(TABLES_NAMED).map(|(_, name)| name.clone()), ", ");
+    if tables.len() > TABLES_NAMED {
+        names.push(&text![" and ", tables.len() - TABLES_NAMED, " more"]);
+    }
+    (if let [(relid, _)] = tables { Some(*relid) } else { None }, names)
+}
+
+/// Whether the extension has yet to be updated from 0.1.0.
+pub(super) fn is_extension_old() -> bool {
+    let sql = "SELECT FROM pg_extension WHERE extname = 'parallel_apply' AND extversion = '0.1.0'";
+    !query::rows::<0>(sql).is_empty()
 }
 
 pub(super) fn counted(count: usize, noun: &str) -> Text {

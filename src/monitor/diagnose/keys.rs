@@ -33,6 +33,18 @@ pub(super) fn finding(KeyProblem { relid, table, published, fault, mend }: KeyPr
             Code::KeyNotSent,
             text!["column ", column, " of its key here is not in the publisher's replica identity"],
         ),
+        KeyFault::PartitionSendsLess(partition) => (
+            Code::KeyNotSent,
+            Severity::Error,
+            text![
+                "an update or a delete in table ",
+                table,
+                " can miss its row, because the replica identity of the publisher's partition ",
+                partition,
+                " lacks columns by which rows are found here"
+            ],
+            "Give each partition the replica identity of its root.",
+        ),
         KeyFault::NoEquality { column, type_name } => lost(
             Code::NoEquality,
             text![

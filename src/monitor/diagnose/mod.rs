@@ -14,6 +14,8 @@ mod indexes;
 mod keys;
 mod log;
 mod lost_writes;
+mod pair;
+mod pair_tables;
 mod publisher;
 mod schema;
 mod sequences;
@@ -70,6 +72,11 @@ fn find(subjects: &[Subject]) -> Vec<(Text, Finding)> {
         let found = of_subscription(subject, listed, inquiries.next()).into_iter();
         findings.extend(found.map(|finding| (subject.subscription.name.clone(), finding)));
     }
+    // The other node hands out values too, though this one does not know of a pair.
+    let is_in_pair = |name: &Text| {
+        findings.iter().any(|(subname, it)| subname == name && it.code == Code::ResolutionMismatch)
+    };
+    let lagging = Vec::from_iter(lagging.into_iter().filter(|(name, _)| !is_in_pair(name)));
     findings.extend(lagging);
     findings
 }
@@ -104,7 +111,8 @@ fn of_subscription(
         copies,
         drift::findings(subject, &progress),
         lost_writes::findings(subject, &progress),
-        tables::findings(subject, &tables, &comparison.sends_old_rows),
+        comparison.hazards.into_iter().map(|hazard| pair::finding(subject, hazard)).collect(),
+        tables::findings(subject, &tables, &comparison.sends_old_rows, &comparison.withholds_toast),
     ]
     .into_iter()
     .flatten()

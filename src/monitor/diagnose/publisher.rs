@@ -1,16 +1,13 @@
 //! Findings about the publisher: that it cannot be asked, and what of it does not arrive.
 
 use super::code::Code;
-use super::finding::{Finding, Severity, Subject};
+use super::finding::{Finding, Severity, Subject, some_of};
 use super::{keys, schema};
 use crate::compare::catalogs::{Difference, Name};
 use crate::monitor::progress::message_for_owner;
 use crate::pg::Oid;
 use crate::pg::error::Report;
 use crate::pg::text::{Text, text};
-
-/// One refresh mends any number of tables.
-const TABLES_NAMED: usize = 5;
 
 pub(super) fn unanswered(subject: &Subject, failure: &Report) -> Finding {
     // The messages of libpq quote parts of the connection string.
@@ -81,14 +78,9 @@ fn missing_publication(subject: &Subject, name: &Text) -> Finding {
 
 /// The problem of tables that are `what`, with the table if it is only one.
 fn get_no_rows(tables: &[(Oid, Text)], what: &str) -> (Option<Oid>, Text) {
-    let mut names =
-        Text::join(tables.iter().take(TABLES_NAMED).map(|(_, name)| name.clone()), ", ");
-    if tables.len() > TABLES_NAMED {
-        names.push(&text![" and ", tables.len() - TABLES_NAMED, " more"]);
-    }
-    match tables {
-        [(relid, _)] => (Some(*relid), text!["table ", names, " is ", what, ", and gets no rows"]),
-        _ => (None, text!["tables ", names, " are ", what, ", and get no rows"]),
+    match some_of(tables) {
+        (None, names) => (None, text!["tables ", names, " are ", what, ", and get no rows"]),
+        (relid, name) => (relid, text!["table ", name, " is ", what, ", and gets no rows"]),
     }
 }
 

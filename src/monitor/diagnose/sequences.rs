@@ -19,10 +19,11 @@ use crate::pg::{Oid, catalog, query, signals};
 ///
 /// It may scan a table, if the column has no index.
 pub(super) fn findings<'s>(
-    subjects: impl Iterator<Item = (&'s Subject, &'s Vec<Listed>)>,
+    subjects: impl Iterator<Item = (&'s Subject, &'s Vec<Listed>)> + Clone,
 ) -> Vec<(Text, Finding)> {
     let feeds = LazyCell::new(Feeds::read);
     let (mut sequences, mut seen) = (BTreeMap::new(), HashSet::new());
+    let may_be_pair = subjects.clone().any(|(subject, _)| subject.subscription.origin_none);
     // Each node of a pair hands out values of its own, and there is no cutover.
     for (subject, tables) in subjects.filter(|(subject, _)| !subject.is_active_active()) {
         let mut feeds = feeds.of(tables.iter().map(|table| table.relid).collect());
@@ -30,7 +31,9 @@ pub(super) fn findings<'s>(
         feeds.sort_by_cached_key(|feed| (catalog::spelled(feed.table), feed.column.clone()));
         for feed in feeds {
             let name = catalog::spelled(feed.sequence);
-            let sequence = Sequence { oid: feed.sequence, name: name.clone(), bounds: feed.bounds };
+            let stride = Some(feed.increment).filter(|it| may_be_pair && it.unsigned_abs() > 1);
+            let sequence =
+                Sequence { oid: feed.sequence, name: name.clone(), bounds: feed.bounds, stride };
             let (_, columns) = sequences.entry(name).or_insert((sequence, Vec::new()));
             columns.push(Column {
                 subname: subject.subscription.name.clone(),
@@ -52,6 +55,8 @@ struct Sequence {
     oid: Oid,
     name: Text,
     bounds: Bounds,
+    /// Its increment, if it must move by whole steps, since it may be interleaved with another node's.
+    stride: Option<i64>,
 }
 
 struct Column {
@@ -100,6 +105,16 @@ impl Sequence {
         text!["FROM ", used, " WHERE (SELECT ", lags, " FROM ", sequence, ")"]
     }
 
+    /// Where to set it, in terms of `used`.
+    fn target(&self) -> Text {
+        let Some(step) = self.stride else { return text!["used"] };
+        let Bounds { min, max, ascends } = self.bounds;
+        let (nearest, limit) = if ascends { ("least", max) } else { ("greatest", min) };
+        let rest =
+            text!["mod(mod(last_value::numeric - used, ", step, ") + ", step, ", ", step, ")"];
+        text!["(SELECT ", nearest, "(used + ", rest, ", ", limit, ")::bigint FROM ", self.name, ")"]
+    }
+
     /// `None` if the table is locked.
     fn lags(&self, column: &Column) -> Option<bool> {
         self.lags_at_a_glance(column).or_else(|| {
@@ -145,7 +160,8 @@ fn finding(sequence: &Sequence, columns: &[Column]) -> Option<(Text, Finding)> {
         problem.push(&text![", and may lag ", column.describe(), why]);
     }
     // Scripts take the statement to reach from "SELECT setval" to the last parenthesis of the hint.
-    let setval = text!["SELECT setval(", query::literal(&sequence.name), ", used) "];
+    let setval =
+        text!["SELECT setval(", query::literal(&sequence.name), ", ", sequence.target(), ") "];
     let statement = text![setval, sequence.lag_behind(&readable)];
     let hint = text![
         "parallel_apply.sync_sequences() takes the publisher's own value, which also covers rows ",

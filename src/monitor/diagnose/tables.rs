@@ -6,9 +6,9 @@ use hashbrown::{HashMap, HashSet};
 use schedule::{Class, Triggers};
 
 use super::code::Code;
-use super::finding::{Finding, Severity, Subject};
+use super::finding::{Finding, Severity, Subject, is_extension_old};
 use super::indexes;
-use crate::compare::catalogs::any_of;
+use crate::compare::catalogs::{Name, any_of};
 use crate::monitor::tables::Table;
 use crate::pg::catalog::{TableFacts, TriggerFacts, spelled};
 use crate::pg::invalidation::Validity;
@@ -17,38 +17,36 @@ use crate::pg::{Oid, query};
 use crate::shared::remote_tables::Identity;
 use crate::shared::rivals;
 
-/// `sends_old_rows` is what the publisher has said of its tables, if it could be asked.
+/// The two maps are what the publisher has said of its tables, if it could be asked.
 pub(super) fn findings(
     subject: &Subject,
     tables: &[Table],
     sends_old_rows: &HashMap<Oid, bool>,
+    withholds_toast: &HashMap<Oid, Vec<Name>>,
 ) -> Vec<Finding> {
     let is_grouping = subject.settings.why_not_grouping().is_none();
-    let is_old = LazyCell::new(|| {
-        let sql =
-            "SELECT FROM pg_extension WHERE extname = 'parallel_apply' AND extversion = '0.1.0'";
-        !query::rows::<0>(sql).is_empty()
-    });
-    let (mut findings, mut full, mut keyed) = (Vec::new(), Vec::new(), Vec::new());
+    let is_old = LazyCell::new(is_extension_old);
+    let (mut findings, mut full) = (Vec::new(), Vec::new());
     for table in tables {
         let Some(facts) = &table.facts else { continue };
         findings.extend(class(table, facts, || *is_old));
         if is_grouping {
             findings.extend(shared(subject, table, facts));
         }
-        // Until the publisher has described the table, it is taken to mirror this one.
-        let described = table.remote.map(|remote| remote.identity == Identity::Full);
-        match sends_old_rows.get(&table.relid).copied().or(described).unwrap_or(facts.full_identity)
-        {
-            true => full.push(table),
-            false => keyed.push(table),
+        if sends_old_rows.get(&table.relid).copied().unwrap_or_else(|| seems_full(table, facts)) {
+            full.push(table);
         }
     }
     findings.extend(indexes::unusable(&full));
     if subject.is_active_active() {
-        findings.extend(unchanged_toast(&keyed));
+        findings.extend(unchanged_toast(tables, withholds_toast));
     }
     findings
+}
+
+/// Until the publisher has described the table, it is taken to mirror this one.
+fn seems_full(table: &Table, facts: &TableFacts) -> bool {
+    table.remote.map_or(facts.full_identity, |remote| remote.identity == Identity::Full)
 }
 
 fn class(table: &Table, facts: &TableFacts, is_old: impl Fn() -> bool) -> Option<Finding> {
@@ -131,25 +129,50 @@ fn shared(subject: &Subject, table: &Table, facts: &TableFacts) -> Option<Findin
     )
 }
 
-fn unchanged_toast(tables: &[&Table]) -> Vec<Finding> {
-    let leaves = any_of(tables.iter().flat_map(|table| table.leaves()));
-    let rows =
-        query::rows(text!["SELECT oid FROM pg_class WHERE reltoastrelid <> 0 AND oid = ", leaves]);
-    let toasted: HashSet<Oid> = rows.iter().map(|[leaf]| query::oid(leaf)).collect();
-    let finding = |table: &&Table| {
-        let leaf = table.leaves().find(|leaf| toasted.contains(leaf))?;
+fn unchanged_toast(tables: &[Table], withholds_toast: &HashMap<Oid, Vec<Name>>) -> Vec<Finding> {
+    let unasked = tables.iter().filter(|table| !withholds_toast.contains_key(&table.relid));
+    let rows = query::rows(text![
+        "SELECT oid, reltoastrelid <> 0, relreplident = 'f' FROM pg_class WHERE oid = ",
+        any_of(unasked.flat_map(Table::leaves))
+    ]);
+    let those_with = |column: usize| -> HashSet<Oid> {
+        let rows = rows.iter().filter(|row: &&[Text; 3]| query::is_true(&row[column]));
+        rows.map(|[leaf, ..]| query::oid(leaf)).collect()
+    };
+    let (toasted, full) = (those_with(1), those_with(2));
+    // The stream describes no partitions, so the publisher's are taken to mirror those here.
+    let by_guess = |table: &Table| {
+        let facts =
+            table.facts.as_ref().filter(|_| table.leaves().any(|it| toasted.contains(&it)))?;
+        let top = (!seems_full(table, facts)).then_some(table.relid);
+        let below = table.leaves().filter(|leaf| *leaf != table.relid && !full.contains(leaf));
+        Some(Vec::from_iter(top.into_iter().chain(below).map(spelled)))
+    };
+    let finding = |table: &Table| {
+        let (lacking, is_alike) = match withholds_toast.get(&table.relid) {
+            Some(names) => (
+                names.iter().map(Name::spelled).collect(),
+                names.iter().all(|name| name.relation_here().is_some()),
+            ),
+            None => (by_guess(table)?, true),
+        };
         let problem = text![
             "table ",
             table.name,
             " may not converge under last_update_wins, because an update does not send the TOAST ",
             "values that it leaves unchanged"
         ];
-        let statement = text!["ALTER TABLE ", table.name, " REPLICA IDENTITY FULL"];
-        let hint = text!["Run ", statement, " on both nodes."];
+        let statements =
+            lacking.iter().map(|it| text!["ALTER TABLE ", it, " REPLICA IDENTITY FULL"]);
+        let statement = Some(Text::join(statements, "; ")).filter(|it| !it.is_empty())?;
+        let hint = text![
+            "Run ",
+            statement,
+            if is_alike { " on both nodes." } else { " on the other node." }
+        ];
         let finding = Finding::new(Code::UnchangedToast, Severity::Warning, problem, hint);
-        // The other node has a finding of its own. Partitions would not follow their root.
-        let finding = if leaf == table.relid { finding.on_publisher(statement) } else { finding };
-        Some(finding.about(table.relid))
+        // The other node has a finding of its own.
+        Some(finding.on_publisher(statement).about(table.relid))
     };
     tables.iter().filter_map(finding).collect()
 }

@@ -2,15 +2,18 @@
 //!
 //! What needs only one direction, and a group whose members are known, uses a [`rig::Rig`].
 
+mod clashes;
 mod commit_times;
 mod convergence;
 mod deadlocks;
+mod findings;
 mod inserts;
 mod load;
 mod lost_writes;
 mod rewrites;
 mod rig;
 mod routes;
+mod sequences;
 mod shared_tables;
 
 use pg_test::{Node, Subscription, assert_same_data};

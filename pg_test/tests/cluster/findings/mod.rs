@@ -16,7 +16,7 @@ const SERIOUS: &str = "parallel_apply.findings WHERE severity <> 'info'";
 
 /// Each serious finding's code and table, with the side for its statement if it has one.
 #[track_caller]
-fn serious(database: &Database) -> Vec<String> {
+pub fn serious(database: &Database) -> Vec<String> {
     database.rows(&format!(
         "SELECT concat_ws(' ', code, relid, 'on ' || run_on) COLLATE \"C\" FROM {SERIOUS} ORDER BY 1"
     ))
@@ -37,7 +37,7 @@ pub fn column_of(database: &Database, code: &str, column: &str) -> String {
 
 /// Runs the statements of all serious findings, as a script would, until there are no such findings.
 #[track_caller]
-fn mend_all(subscription: &Subscription) {
+pub fn mend_all(subscription: &Subscription) {
     let Subscription { publisher, subscriber, .. } = subscription;
     wait_for("all findings to be mended", || {
         let rows = subscriber.rows(&format!("SELECT run_on, statement FROM {SERIOUS}"));
