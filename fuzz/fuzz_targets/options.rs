@@ -36,5 +36,7 @@ fn check_round_trip(options: Options) {
 fn check_table_round_trip(options: TableOptions) {
     let label = options.to_label().unwrap_or("{}".to_owned());
     assert!(label.is_ascii(), "{label}");
-    assert_eq!(TableOptions::salvage(label.as_bytes()), (options, None));
+    if label.len() <= options::MAX_LABEL_BYTES {
+        assert_eq!(TableOptions::salvage(label.as_bytes()), (options, None));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use options::{Invalid, Name, Options, TableOption, TableOptions};
+use options::{Invalid, MAX_LABEL_BYTES, Name, Options, TableOption, TableOptions};
 
 use super::checks::{require_preloaded, required};
 use super::subscriptions;
@@ -14,7 +14,7 @@ use crate::pg::function::{Call, sql_function};
 use crate::pg::label::{self, Labelled};
 use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
-use crate::pg::{SqlState, guc, interval, privilege};
+use crate::pg::{SqlState, encoding, guc, interval, privilege};
 use crate::settings::{Settings, change, limits};
 
 sql_function!(parallel_apply_set_workers, set_workers);
@@ -118,8 +118,12 @@ fn set_table_option(call: &mut Call) {
     let name = table_option_named(&required(call.text(1), "option"));
     let value = required(call.text(2), "value");
     require_preloaded();
+    let spelled = match name {
+        TableOption::DroppedColumns => text![encoding::to_utf8(&value)],
+        TableOption::Triggers => value.clone(),
+    };
     change_table(call, |options| {
-        if let Err(invalid) = options.set(name, Some(value.as_bytes())) {
+        if let Err(invalid) = options.set(name, Some(spelled.as_bytes())) {
             refuse_value(name.as_str(), &value, &invalid);
         }
     });
@@ -199,5 +203,13 @@ fn change_table(call: &Call, edit: impl FnOnce(&mut TableOptions)) {
 
     let mut options = label::table_options(table);
     edit(&mut options);
-    label::write(Labelled::Table(table), options.to_label().as_deref());
+    let label = options.to_label();
+    if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
+        let message = text!["options of table ", catalog::spelled(table), " are too long"];
+        Report::new(SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED, message)
+            .detail(options::Error::TooLong.to_string())
+            .hint("Drop fewer columns at a time.")
+            .raise();
+    }
+    label::write(Labelled::Table(table), label.as_deref());
 }

@@ -78,6 +78,11 @@ impl Culprit {
         sources.into_iter().find_map(|source| source(error))
     }
 
+    /// `None` unless the error is that a table lacks columns of the publisher's.
+    pub fn of_missing_columns(error: &Report) -> Option<Self> {
+        split_first(error.message.as_bytes(), UNMAPPED[0]).and_then(|_| Self::in_mapping(error))
+    }
+
     pub fn relid(&self) -> Oid {
         self.table.relid
     }
@@ -85,6 +90,10 @@ impl Culprit {
     /// The first, if there are several.
     pub fn column(&self) -> Option<Text> {
         self.columns.first().cloned()
+    }
+
+    pub fn columns(&self) -> &[Text] {
+        &self.columns
     }
 
     pub fn constraint(&self) -> &Text {

@@ -1,6 +1,7 @@
 //! Works out, in any backend, how a subscription is doing: all that the views and `diagnose()` tell,
 //! and whether it is safe to cut over.
 
+pub mod column_changes;
 pub mod culprit;
 pub mod cutover;
 pub mod diagnose;

@@ -7,7 +7,7 @@
 use std::ffi::c_int;
 
 use super::text::{NAME_BYTES, Text, text};
-use super::{Oid, subtransaction, sys};
+use super::{Oid, subtransaction, sys, xact};
 
 const SQL_ASCII: c_int = sys::pg_enc::PG_SQL_ASCII as c_int;
 const UTF8: c_int = sys::pg_enc::PG_UTF8 as c_int;
@@ -47,6 +47,36 @@ pub fn to_utf8(text: &Text) -> String {
     // SAFETY: the result is a C string, which may be `text` itself.
     let converted = unsafe { Text::from_ptr(sys::pg_server_to_any(text.as_ptr(), len, UTF8)) };
     String::from_utf8_lossy(converted.as_bytes()).into_owned()
+}
+
+/// As [`to_utf8`], but with `None` for the error.
+pub fn try_to_utf8(text: &Text) -> Option<String> {
+    // SAFETY: takes no pointers.
+    String::from_utf8(convert(text.as_bytes(), unsafe { sys::GetDatabaseEncoding() }, UTF8)?).ok()
+}
+
+/// As [`from_utf8`], but with `None` for the error. It needs no subtransaction.
+pub fn try_from_utf8(string: &str) -> Option<Text> {
+    // SAFETY: takes no pointers.
+    convert(string.as_bytes(), UTF8, unsafe { sys::GetDatabaseEncoding() }).map(Text::from)
+}
+
+fn convert(bytes: &[u8], from: c_int, to: c_int) -> Option<Vec<u8>> {
+    if bytes.is_ascii() || from == to || [from, to].contains(&SQL_ASCII) {
+        return Some(bytes.to_vec());
+    }
+    xact::assert_open();
+    let mut converted = vec![0; bytes.len() * sys::MAX_CONVERSION_GROWTH as usize + 1];
+    let (len, room) = (bytes.len().try_into().ok()?, converted.len().try_into().ok()?);
+    // SAFETY: the function only reads `bytes`, and writes a C string that fits in `room`.
+    let consumed = unsafe {
+        let function =
+            Some(sys::FindDefaultConversionProc(from, to)).filter(|it| *it != Oid::INVALID)?;
+        let (source, target) = (bytes.as_ptr().cast_mut(), converted.as_mut_ptr());
+        sys::pg_do_encoding_conversion_buf(function, from, to, source, len, target, room, true)
+    };
+    converted.truncate(converted.iter().position(|byte| *byte == 0)?);
+    (consumed == len).then_some(converted)
 }
 
 /// What to give the input function of a type in place of `literal`. `None` is NULL.

@@ -13,6 +13,7 @@
 //! | which local table a name means | leader | those of its facts, and its row in `pg_subscription_rel` |
 //! | which other subscriptions have a table | leader, workers | those of its facts, their rows in `pg_subscription_rel`, [`Topic::Subscription`] and [`Topic::Settings`] |
 //! | core's map entry, and the table's sync state | workers | those of its facts, and its row in `pg_subscription_rel` |
+//! | which columns are passed over | workers | those of its facts, and the tables above it |
 //! | a `KeptTable`, or an open one: indexes, scans, input functions, compiled expressions, privileges | workers | the same, and [`Topic::Privileges`] |
 //! | the log table, and the statements that write it | workers | that table, [`Topic::Subscription`] and [`Topic::Privileges`] |
 //!

@@ -132,6 +132,11 @@ impl Subscription {
         )
     }
 
+    /// The name of its slot on the publisher. Empty if it has none.
+    pub fn slot(&self) -> Text {
+        text![self.slot_name.as_c_str()]
+    }
+
     /// Differs after any change for which stock apply would reconnect.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = Xxh3::new();

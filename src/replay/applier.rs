@@ -7,7 +7,7 @@ use pgoutput::OwnedTuple;
 use schedule::retention::LocalXid;
 
 use super::age::{Age, Ages};
-use super::change::{self, Action, Change, RemoteTable};
+use super::change::{self, Action, Change, Dropped, RemoteTable};
 use super::refusal::Objections;
 use super::rows::RowWriter;
 use super::stored::{Header, Stored};
@@ -76,10 +76,10 @@ impl<'x, 's> Applier<'x, 's> {
             " ORDER BY \"position\""
         ];
         let mut rows = log.as_owner(|| Cursor::open(self.open, sql));
-        let mut positions = 1..;
+        let (mut positions, mut dropped) = (1.., Dropped::default());
         let changes = std::iter::from_fn(|| {
             memory::check();
-            let change = rows.next(Change::read);
+            let change = rows.next(|fields| Change::read(fields, &mut dropped));
             let found = change.as_ref().map_or(self.header.changes + 1, |change| change.position);
             if positions.next() != Some(found) {
                 stored.refuse_as_partial("Its rows were changed meanwhile.");

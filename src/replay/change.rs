@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hashbrown::HashMap;
 use pgoutput::{OwnedTuple, Tuple, Value};
 
 use crate::log_table::{RAW_BINARY, RAW_TEXT};
+use crate::pg::catalog::DroppedColumns;
 use crate::pg::cursor::Field;
 use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
@@ -53,10 +55,15 @@ pub enum Action {
     Truncate { restart_identity: bool },
 }
 
+/// The dropped columns of each `table_name`, as they were when it was first met.
+#[derive(Default)]
+pub struct Dropped(HashMap<Text, DroppedColumns>);
+
 type Image<'r> = BTreeMap<&'r [u8], Value<'r>>;
 
 impl Change {
-    pub fn read(fields: [Field<'_>; COLUMN_COUNT]) -> Self {
+    /// It leaves out the columns that apply would pass over now.
+    pub fn read(fields: [Field<'_>; COLUMN_COUNT], dropped: &mut Dropped) -> Self {
         let [
             position,
             table,
@@ -74,20 +81,27 @@ impl Change {
         let Some([schema, name]) = catalog::split_qualified(&table.text()) else {
             reader.refuse("Column \"table_name\" must hold a name with its schema.");
         };
-        let (old, mut new) = (reader.image(old, "old_row"), reader.image(new, "new_row"));
-        let identity = BTreeSet::from_iter(identity.strings().into_iter().flatten());
+        let (mut old, mut new) = (reader.image(old, "old_row"), reader.image(new, "new_row"));
+        let mut identity = BTreeSet::from_iter(identity.strings().into_iter().flatten());
         if let Some(new) = &mut new {
             let left_out = unchanged.strings().into_iter().flatten();
             for column in left_out.chain(old.iter().flat_map(Image::keys).copied()) {
                 new.entry(column).or_insert(Value::Unchanged);
             }
         }
+        let has_full_identity = is_true(&is_full.text());
+        let dropped = dropped.0.entry(table.text()).or_insert_with(|| {
+            catalog::find_relation(&schema, &name).map(DroppedColumns::of).unwrap_or_default()
+        });
+        identity.retain(|column| !dropped.covers(column, !has_full_identity));
+        for image in old.iter_mut().chain(&mut new) {
+            image.retain(|column, _| !dropped.covers(column, identity.contains(column)));
+        }
         let columns = Vec::from_iter(new.iter().chain(&old).take(1).flat_map(Image::keys).copied());
         if columns.len() > MOST_COLUMNS {
             reader.refuse("It has more columns than a table can have.");
         }
 
-        let has_full_identity = is_true(&is_full.text());
         let tuple = |image: &Image<'_>| {
             let values = columns.iter().map(|column| *image.get(column).unwrap_or(&Value::Null));
             OwnedTuple::new(&Vec::from_iter(values)).unwrap_or_else(|| memory::exhausted())

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 use pgoutput::Value;
 
-use super::change::{COLUMN_COUNT, Change, hex};
+use super::change::{COLUMN_COUNT, Change, Dropped, hex};
 use super::history;
 use super::refusal::Objections;
 use super::stored::Stored;
@@ -142,8 +142,9 @@ impl Inquiry<'_, '_> {
         steps: &mut Cursor<'_, { COLUMN_COUNT + 3 }>,
     ) -> Result<(), Failure> {
         let (mut batch, mut outcome, table) = (Batch::default(), Outcome::new(), self.table);
+        let mut dropped = Dropped::default();
         while let Some(added) = steps.next(|[is_new, is_put_back, is_last, change @ ..]| {
-            let (is_new, change) = (is_true(&is_new.text()), Change::read(change));
+            let (is_new, change) = (is_true(&is_new.text()), Change::read(change, &mut dropped));
             // An update takes its key away and puts it back, with the values that it has left unchanged.
             if is_new && !is_true(&is_put_back.text()) {
                 outcome.clear();

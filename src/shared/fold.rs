@@ -16,6 +16,8 @@ enum ColumnRule {
     Checked,
     NotNull,
     Free,
+    /// The table lacks it, so its values are passed over, or else no update can be applied.
+    Absent,
 }
 
 /// A rule for each of the publisher's columns.
@@ -31,7 +33,9 @@ impl FoldRule {
         let columns: HashMap<_, _> =
             facts.columns.iter().map(|local| (local.name.as_bytes(), local)).collect();
         let rules = remote.columns.iter().map(|sent| {
-            let local = columns.get(sent.name.to_bytes())?;
+            let Some(local) = columns.get(sent.name.to_bytes()) else {
+                return (!sent.in_identity).then_some(ColumnRule::Absent);
+            };
             Some(if sent.in_identity {
                 ColumnRule::Key
             } else if local.routes || !local.column_type.accepts_all_of(sent) {
@@ -57,6 +61,7 @@ impl FoldRule {
             && self.0.iter().zip(later.values().zip(earlier.values())).all(
                 |(rule, (later, earlier))| match rule {
                     ColumnRule::Key => later == earlier && later != Value::Unchanged,
+                    ColumnRule::Absent => true,
                     _ if later == earlier || earlier == Value::Unchanged => true,
                     _ if later == Value::Unchanged => false,
                     ColumnRule::Checked => false,

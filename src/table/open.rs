@@ -150,12 +150,17 @@ impl<'x> Table<'x> {
         });
     }
 
+    /// If not, any update [suits](Self::suits) it.
+    #[inline]
+    pub fn computes_columns(&self) -> bool {
+        self.executor.target().has_stored_generated_columns()
+    }
+
     /// Whether the executor computes just the generated columns that this update calls for.
     #[inline]
     pub fn suits(&self, update: Incoming<'_>) -> bool {
         let is_declared = |known: &Vec<usize>| update.left_out().eq(known.iter().copied());
-        !self.executor.target().has_stored_generated_columns()
-            || self.state.left_out.get().is_none_or(is_declared)
+        !self.computes_columns() || self.state.left_out.get().is_none_or(is_declared)
     }
 
     /// The leaf that a decoded row belongs in.

@@ -7,6 +7,7 @@ use schedule::retention::reachable;
 
 use super::setback::Setback;
 use super::shape::{self, Column};
+use crate::pg::catalog::DroppedColumns;
 use crate::pg::inspection::Inspection;
 use crate::pg::query::{self, is_true};
 use crate::pg::text::{Text, text};
@@ -23,6 +24,7 @@ pub struct Local {
     /// The owner, if the current user cannot read all rows.
     reader: Option<Oid>,
     pub columns: Vec<Column>,
+    pub dropped: DroppedColumns,
     storage: Text,
     /// Whether other tables of the publisher, or of another, are replicated into its rows too.
     pub is_shared: bool,
@@ -70,6 +72,7 @@ impl Local {
             is_partitioned: is_true(&is_partitioned),
             reader: (!is_true(&may_read)).then(|| query::oid(&owner)),
             columns: shape::columns(query::rows(shape::columns_query(relid))),
+            dropped: DroppedColumns::of(relid),
             storage: Text::default(),
             is_shared: is_true(&is_shared),
             is_published: is_true(&is_published),

@@ -128,7 +128,11 @@ impl Attempt<'_> {
     fn digest(&self, remote: &[Column], link: &Link) -> Result<Digest, Setback> {
         let Self { table, local, .. } = *self;
         let mut columns = Vec::new();
-        for sent in remote.iter().filter(|sent| table.sends(sent.number, sent.is_generated)) {
+        let is_compared = |sent: &&Column| {
+            table.sends(sent.number, sent.is_generated)
+                && !local.dropped.contains(sent.name.as_bytes())
+        };
+        for sent in remote.iter().filter(is_compared) {
             let own = local.columns.iter().find(|own| own.name == sent.name).ok_or_else(|| {
                 Setback::lasting(text![
                     "column ",

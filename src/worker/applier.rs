@@ -127,7 +127,9 @@ impl<'x> Applier<'x> {
         }
         self.tables.keep_order(attempt, position, kind);
         attempt.me.set_position(attempt.location.transaction.get().xid, relid);
-        self.tables.write(attempt, position, kind, |writer| writer.apply(&change, folded > 0));
+        self.tables.write(attempt, position, kind, |writer| {
+            writer.local.with_change(&change, |change| writer.apply(change, folded > 0));
+        });
         tally.changes += 1 + u64::from(folded);
         tally.folded += u64::from(folded);
         failpoint::may_invalidate("after_change");
@@ -152,7 +154,9 @@ impl<'x> Applier<'x> {
         let local = &self.tables.get(position).local;
         if local.is_as_scheduled && local.is_inert && !local.runs_queries() {
             let attempt = &mut self.worker.attempt;
-            self.tables.write(attempt, position, kind, |writer| writer.look_up(&change));
+            self.tables.write(attempt, position, kind, |writer| {
+                writer.local.with_change(&change, |change| writer.look_up(change));
+            });
         }
     }
 
@@ -181,11 +185,15 @@ impl<'x> Applier<'x> {
         if self.tables.is_due_for_closing() {
             self.close_tables();
         }
-        let update = rows::updated_values(&change.row, self.worker.attempt.resolution());
+        let resolution = self.worker.attempt.resolution();
+        let update = rows::updated_values(&change.row, resolution);
         if let Some(position) = self.tables.position(version) {
             let (known, attempt) = (self.tables.get(position), &self.worker.attempt);
+            let suits = |change: &Change<'_>| {
+                rows::updated_values(&change.row, resolution).is_none_or(|it| known.table.suits(it))
+            };
             if known.local.readiness.covers(attempt.location.transaction.get().final_lsn)
-                && update.is_none_or(|update| known.table.suits(update))
+                && (!known.table.computes_columns() || known.local.with_change(change, suits))
             {
                 return Some(position);
             }

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use hashbrown::{HashMap, HashSet};
-use pgoutput::{Column, Relation, RelationId};
+use pgoutput::{Change, Column, Relation, RelationId};
 use schedule::{Class, Triggers};
 
+use super::narrowing::Narrowing;
 use crate::failpoint;
 use crate::pg::Oid;
 use crate::pg::catalog::{self, LeafFacts, TableFacts};
@@ -33,6 +34,19 @@ pub struct RemoteTable {
 impl RemoteTable {
     pub fn relation(&self) -> Relation<'_> {
         Relation::parse(&self.message).expect("the scanner has checked it")
+    }
+
+    /// Locks the local table as core would, but cannot fail over a column. It leaves core's entry
+    /// without any, to be defined anew.
+    fn lock_local<'x>(
+        &self,
+        open: Open<'x>,
+        namespace: Option<Oid>,
+        purpose: Purpose,
+    ) -> Target<'x> {
+        let bare = Relation { full_identity: false, columns: Vec::new(), ..self.relation() };
+        table::define(open, &bare.to_bytes(), namespace);
+        Target::open(open, self.id, purpose)
     }
 
     /// The schema in which the leader found the table, if that has been renamed since and the
@@ -61,6 +75,7 @@ impl RemoteTable {
 /// What the worker has found out for itself, with the table locked. While it is current, so is the
 /// table's entry in core's relation map.
 pub struct LocalTable {
+    /// Without the columns that are passed over.
     pub remote: Rc<RemoteTable>,
     pub relid: Oid,
     pub validity: Validity,
@@ -75,12 +90,13 @@ pub struct LocalTable {
     pub is_inert: bool,
     /// Whether it has [rivals](rivals::of).
     pub needs_own_commits: bool,
-    /// For each of the publisher's columns, the local one's number, if rows are routed or indexed by it.
+    /// For each column that is sent, the local one's number, if rows are routed or indexed by it.
     pub sought_by: Vec<Option<i16>>,
     /// When a group last found the key of one of its inserts to be in conflict.
     pub contested_at: Cell<Option<Instant>>,
     /// Whether this worker has seen to the warning that the table is not subscribed.
     pub has_warned: Cell<bool>,
+    narrowing: Option<Narrowing>,
     entry: MapEntry,
     ancestors: Vec<Oid>,
     partitions: Vec<Rc<LeafFacts>>,
@@ -97,11 +113,33 @@ impl LocalTable {
     ) -> (Self, Target<'x>) {
         let mut validity = Validity::begin();
         let relation = remote.relation();
-        // Core marks its entry as valid only after building it, and so can miss an invalidation.
-        table::define(open, &remote.message, remote.former_namespace(&relation, subscription.oid));
-        let target = Target::open(open, remote.id, purpose);
-        let relid = target.relid();
-        let facts = catalog::describe_locked(relid, partitions).expect("the table is open");
+        let namespace = || remote.former_namespace(&relation, subscription.oid);
+        // Which columns core is told of depends on those of the table, which only a lock holds still.
+        let (target, facts, narrowing, applied) = loop {
+            let locked = remote.lock_local(open, namespace(), purpose);
+            let facts =
+                catalog::describe_locked(locked.relid(), partitions).expect("the table is open");
+            let narrowing = Narrowing::new(&facts, &relation);
+            let applied = narrowing.as_ref().map_or_else(
+                || Rc::clone(&remote),
+                |narrowing| {
+                    Rc::new(RemoteTable { message: narrowing.message(&relation), ..*remote })
+                },
+            );
+            // Core marks its entry as valid only after building it, and so can miss an invalidation.
+            table::define(open, &applied.message, namespace());
+            let target = Target::open(open, remote.id, purpose);
+            locked.pass_over();
+            // No lock on a table keeps its schema from being renamed.
+            if target.relid() == facts.relid {
+                break (target, facts, narrowing, applied);
+            }
+            target.pass_over();
+        };
+        let relid = facts.relid;
+        if narrowing.is_some() {
+            validity.depend_on(facts.ancestors.iter().copied().map(Source::Relation));
+        }
         let profile = Profile::new(&facts, &relation, subscription.binary);
         let readiness = remote.readiness(relid, subscription.oid);
         failpoint::may_invalidate("after_describe");
@@ -122,12 +160,24 @@ impl LocalTable {
             sought_by,
             contested_at: Cell::new(None),
             has_warned: Cell::new(false),
+            narrowing,
             entry: target.entry(),
             ancestors: facts.ancestors,
             partitions,
-            remote,
+            remote: applied,
         };
         (local, target)
+    }
+
+    /// Lends `body` a change as it is to be applied: without the values that are passed over.
+    #[inline]
+    pub fn with_change<T>(&self, change: &Change<'_>, body: impl FnOnce(&Change<'_>) -> T) -> T {
+        match &self.narrowing {
+            None => body(change),
+            Some(narrowing) => {
+                narrowing.with_row(&change.row, |row| body(&Change { row, ..*change }))
+            }
+        }
     }
 
     /// Whether its rows run code that may run queries. It is then open for one change, and alone.

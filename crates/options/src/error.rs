@@ -18,6 +18,8 @@ pub enum Invalid {
     NoDuration,
     #[error("The value must be the name of a table.")]
     TableName,
+    #[error("The value must be the names of columns, separated by commas.")]
+    ColumnNames,
     #[error("Available values: {}.", .0.join(", "))]
     Choice(Vec<&'static str>),
 }

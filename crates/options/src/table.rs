@@ -2,10 +2,10 @@
 
 use schedule::Triggers;
 
-use crate::Invalid;
 use crate::name::normalize;
 use crate::set::assign;
 use crate::word::{parse_choice, show_choice};
+use crate::{ColumnNames, Invalid};
 
 const TRIGGERS: &[(&str, Triggers)] = &[
     ("serial", Triggers::Serial),
@@ -16,10 +16,11 @@ const TRIGGERS: &[(&str, Triggers)] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableOption {
     Triggers,
+    DroppedColumns,
 }
 
 impl TableOption {
-    pub const ALL: [Self; 1] = [Self::Triggers];
+    pub const ALL: [Self; 2] = [Self::Triggers, Self::DroppedColumns];
 
     /// Takes the spellings that [`Name::parse`](crate::Name::parse) does.
     pub fn parse(spelling: &[u8]) -> Option<Self> {
@@ -30,14 +31,17 @@ impl TableOption {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Triggers => "triggers",
+            Self::DroppedColumns => "dropped_columns",
         }
     }
 }
 
-/// An option that is `None` is that of the partitioned table above, or else the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TableOptions {
+    /// `None` stands for that of the partitioned table above, or else for the default.
     pub triggers: Option<Triggers>,
+    /// They are in addition to those of the partitioned tables above.
+    pub dropped_columns: Option<ColumnNames>,
 }
 
 impl TableOptions {
@@ -47,13 +51,17 @@ impl TableOptions {
             TableOption::Triggers => {
                 assign(&mut self.triggers, value, |text| parse_choice(TRIGGERS, text))
             }
+            TableOption::DroppedColumns => {
+                assign(&mut self.dropped_columns, value, ColumnNames::parse)
+            }
         }
     }
 
     /// The value of an option that is set.
-    pub fn show(&self, name: TableOption) -> Option<&'static str> {
+    pub fn show(&self, name: TableOption) -> Option<String> {
         match name {
-            TableOption::Triggers => Some(show_choice(TRIGGERS, self.triggers?)),
+            TableOption::Triggers => Some(show_choice(TRIGGERS, self.triggers?).to_owned()),
+            TableOption::DroppedColumns => Some(self.dropped_columns.as_ref()?.to_string()),
         }
     }
 }

@@ -10,6 +10,7 @@ mod commit_order;
 mod conflicts;
 mod copy;
 mod differential;
+mod dropped_columns;
 mod errors;
 mod faults;
 mod feedback;

@@ -7,7 +7,7 @@ use super::difference::{Difference, MissingColumn, NarrowerType, OldRows};
 use super::needs::Needs;
 use super::side::any_of;
 use super::tables::{Column, Table};
-use super::width;
+use super::{dropped, width};
 use crate::pg::query::{self, identifier};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, signals};
@@ -33,8 +33,11 @@ pub(super) fn compare(
         let columns: HashMap<_, _> = table.columns.iter().map(|ours| (&ours.name, ours)).collect();
         for theirs in each.sent() {
             let Some(ours) = columns.get(&theirs.name) else {
-                missing
-                    .extend(seen.insert((root.oid, &theirs.name)).then_some((each, root, theirs)));
+                if !dropped::is_covered(each, table.oid, theirs)
+                    && seen.insert((root.oid, &theirs.name))
+                {
+                    missing.push((each, root, theirs));
+                }
                 continue;
             };
             if ours.is_generated && seen.insert((root.oid, &theirs.name)) {
@@ -100,6 +103,7 @@ fn add(
         add,
         awaits,
         old_rows,
+        is_in_key: dropped::is_in_key(each, column),
     })
 }
 

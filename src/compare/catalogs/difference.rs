@@ -35,6 +35,7 @@ pub enum Difference {
         table: Text,
     },
     MissingColumn(MissingColumn),
+    Listed(ListedColumns),
     /// The publisher sends a column that is computed here.
     GeneratedColumn {
         relid: Oid,
@@ -102,6 +103,27 @@ pub struct MissingColumn {
     pub add: Text,
     pub awaits: Option<Text>,
     pub old_rows: OldRows,
+    /// Whether the publisher identifies rows by it, other than by sending them whole.
+    pub is_in_key: bool,
+}
+
+/// Some of the names in a table's option `dropped_columns`.
+pub struct ListedColumns {
+    pub relid: Oid,
+    /// Not quoted, and never empty.
+    pub columns: Vec<Text>,
+    pub listing: Listing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    /// The table here has them.
+    Kept,
+    /// Only the publisher has them.
+    Sent,
+    /// They may be in changes that are yet to be applied.
+    Draining,
+    LeftOver,
 }
 
 /// What the rows that are here already have in a missing column on the publisher.

@@ -9,7 +9,7 @@ use super::difference::{Comparison, Difference};
 use super::needs::Needs;
 use super::side::{Name, PATIENCE};
 use super::tables::Identity;
-use super::{columns, keys, left_out, missing, pair, required};
+use super::{columns, dropped, keys, left_out, missing, pair, required};
 use crate::compare::published::Published;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::text;
@@ -63,6 +63,7 @@ impl Inquiry {
         let is_binary = subscription.binary && session.major_version() >= FIRST_WITH_BINARY;
         let mut columns = columns::compare(both, &matches, is_copied, is_binary, &mut needs);
         columns.extend(required::find(both, &matches));
+        columns.extend(dropped::find(session, subscription, both, &matches)?);
         let keys = keys::check(session, &names, both, &matches)?;
         let left_out = left_out::find(session, &names, both, &matches)?;
 

@@ -6,6 +6,7 @@
 mod both;
 mod columns;
 mod difference;
+mod dropped;
 mod fed;
 mod hazard;
 mod indexes;
@@ -25,8 +26,8 @@ mod way_back;
 mod width;
 
 pub use difference::{
-    Comparison, Difference, KeyFault, KeyProblem, Mend, MissingColumn, MissingLabels, MissingTable,
-    NarrowerType, OldRows,
+    Comparison, Difference, KeyFault, KeyProblem, ListedColumns, Listing, Mend, MissingColumn,
+    MissingLabels, MissingTable, NarrowerType, OldRows,
 };
 pub use fed::{FedColumn, fed_columns};
 pub use hazard::{Hazard, LoneColumn, SecondIndex, Setup, SharedValues};

@@ -18,6 +18,7 @@ use super::tables::{Column, Table};
 use super::unique::Uniqueness;
 use super::way_back::{self, WayBack};
 use super::{fed, overlap};
+use crate::pg::catalog::DroppedColumns;
 use crate::pg::subscription::Subscription;
 use crate::pg::text::text;
 use crate::pg::{process, query};
@@ -116,7 +117,10 @@ fn lone_columns(both: &Both, matches: &[Match<'_>], ways_back: &[WayBack]) -> Ve
         let here = table.columns.iter().filter(|it| lacks(each.theirs, it));
         let there = each.theirs.columns.iter().filter(|it| lacks(table, it) && !each.sends(it));
         for (column, is_here) in here.map(|it| (it, true)).chain(there.map(|it| (it, false))) {
-            if !seen.insert((root.oid, &column.name)) {
+            // One that is being dropped has a finding of its own.
+            if !seen.insert((root.oid, &column.name))
+                || DroppedColumns::listed(table.oid).contains(column.name.as_bytes())
+            {
                 continue;
             }
             let is_sent = |back: &WayBack| {

@@ -57,6 +57,8 @@ codes! {
     MissingTable = "missing_table",
     MissingPartition = "missing_partition",
     MissingColumn = "missing_column",
+    DroppedColumn = "dropped_column",
+    DroppedColumnLeftOver = "dropped_column_left_over",
     GeneratedColumn = "generated_column",
     RequiredColumn = "required_column",
     NarrowerType = "narrower_type",

@@ -11,6 +11,7 @@ use crate::monitor::progress::{Progress, State};
 use crate::pg::error::Report;
 use crate::pg::query;
 use crate::pg::text::{Text, text};
+use crate::settings::dropped;
 
 const CLASH: &str = "Rows with different keys have taken the same value, one on each node. On each \
     node, update that node's own row to a placeholder value. Once both nodes have both rows, give the \
@@ -63,6 +64,12 @@ pub(super) fn finding(
         finding.hint = text![
             "See the server log, and remove the cause. A table here may differ from the publisher's."
         ];
+        if let Some(missing) = Culprit::of_missing_columns(&report)
+            && let Some(offer) = dropped::offer(missing.relid(), missing.columns())
+        {
+            (finding.hint, finding.relid) =
+                (text![offer, " ", finding.hint], Some(missing.relid()));
+        }
         let is_mended = causes.iter().all(|cause| cause.code != Code::PublisherUnreachable);
         if let Some(enable) = enable.as_ref().filter(|_| is_mended) {
             finding = finding.here(enable);

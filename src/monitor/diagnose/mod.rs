@@ -7,6 +7,7 @@ mod code;
 mod constraint;
 mod copy;
 mod drift;
+mod dropped;
 mod failure;
 mod feeds;
 mod finding;

@@ -90,7 +90,10 @@ pub(super) fn lone_column(lone: LoneColumn) -> Finding {
     let problem =
         text!["column ", identifier(&column), " of table ", table, " is only on ", place, effect];
     let hint = match is_sent {
-        true => "Add it on the other node, whose finding missing_column has the statement.",
+        true => {
+            "Add it on the other node, whose finding missing_column has the statement. If it is being dropped, \
+                 list it in the table option \"dropped_columns\" on both nodes."
+        }
         false => "Unless it is meant for one node, add it on both, and publish it.",
     };
     Finding::new(Code::OneSidedColumn, severity, problem, hint).about(relid)

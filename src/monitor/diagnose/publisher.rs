@@ -2,7 +2,7 @@
 
 use super::code::Code;
 use super::finding::{Finding, Severity, Subject, some_of};
-use super::{keys, schema};
+use super::{dropped, keys, schema};
 use crate::compare::catalogs::{Difference, Name};
 use crate::monitor::progress::message_for_owner;
 use crate::pg::Oid;
@@ -34,6 +34,7 @@ pub(super) fn findings(subject: &Subject, differences: Vec<Difference>) -> Vec<F
         Difference::MissingTable(missing) => schema::missing_table(missing),
         Difference::NotATable { relid, table } => schema::not_a_table(&table).about(relid),
         Difference::MissingColumn(missing) => schema::missing_column(subject, missing),
+        Difference::Listed(listed) => dropped::finding(subject, listed),
         Difference::GeneratedColumn { relid, table, column } => {
             schema::generated_column(&table, &column).about(relid)
         }

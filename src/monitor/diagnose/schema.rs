@@ -7,6 +7,7 @@ use crate::compare::catalogs::{
 };
 use crate::pg::query::identifier;
 use crate::pg::text::{Text, text};
+use crate::settings::dropped;
 
 pub(super) fn missing_type(name: &Text, create: Option<Text>) -> Finding {
     let problem =
@@ -73,7 +74,7 @@ pub(super) fn not_a_table(name: &Text) -> Finding {
 }
 
 pub(super) fn missing_column(subject: &Subject, missing: MissingColumn) -> Finding {
-    let MissingColumn { relid, table, column, add, awaits, old_rows } = missing;
+    let MissingColumn { relid, table, column, add, awaits, old_rows, is_in_key } = missing;
     let problem = text!["table ", table, " lacks the published column ", identifier(&column)];
     let mut finding = mended_by(Code::MissingColumn, problem, add.clone(), awaits);
     match old_rows {
@@ -92,6 +93,11 @@ pub(super) fn missing_column(subject: &Subject, missing: MissingColumn) -> Findi
         OldRows::Renamed(rename) => {
             (finding.hint, finding.statement) = (renamed_or_added(&rename, &add), None);
         }
+    }
+    if !is_in_key && let Some(offer) = dropped::offer(relid, std::slice::from_ref(&column)) {
+        finding.hint = text![offer, " Otherwise it must be added. ", finding.hint];
+        // A column that is added again on one node is empty there.
+        finding.statement.take_if(|_| subject.is_active_active());
     }
     finding.about(relid).shown_by(text!["\"", column, "\""])
 }

@@ -62,6 +62,11 @@ pub(in crate::pg) unsafe fn relation_name(relation: sys::Relation) -> Text {
     name_of(unsafe { &(*(*relation).rd_rel).relname })
 }
 
+pub(super) fn has_column(table: Oid, name: &Text) -> bool {
+    // SAFETY: the name is only read.
+    unsafe { sys::get_attnum(table, name.to_c_string().as_ptr()) > 0 }
+}
+
 /// `None` for the number 0, which stands for an expression, and if the table is gone.
 pub(super) fn column_name(table: Oid, number: i16) -> Option<Text> {
     // SAFETY: the result is null or a C string.

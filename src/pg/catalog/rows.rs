@@ -120,6 +120,21 @@ pub(in crate::pg) fn partition_key(table: Oid) -> Option<Vec<i16>> {
     })
 }
 
+/// `None` if the column is gone.
+pub(in crate::pg) fn read_column<R>(
+    table: Oid,
+    number: i16,
+    read: impl FnOnce(&sys::FormData_pg_attribute) -> R,
+) -> Option<R> {
+    // SAFETY: the row is one of `pg_attribute`, and is released after it has been read.
+    unsafe {
+        let tuple = sys::SearchSysCacheAttNum(table, number).as_mut()?;
+        let result = read(&*sys::heap_tuple_get_struct(tuple));
+        sys::ReleaseSysCache(tuple);
+        Some(result)
+    }
+}
+
 fn with_cached<R>(
     cache: Cache::Type,
     oid: Oid,

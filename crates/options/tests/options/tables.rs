@@ -3,7 +3,8 @@
 use options::{Error, Invalid, MAX_LABEL_BYTES, Options, TableOption, TableOptions};
 use schedule::Triggers;
 
-const ORDERED: TableOptions = TableOptions { triggers: Some(Triggers::Ordered) };
+const ORDERED: TableOptions =
+    TableOptions { triggers: Some(Triggers::Ordered), dropped_columns: None };
 
 fn bad_choice() -> Invalid {
     Invalid::Choice(vec!["serial", "ordered", "independent"])
@@ -17,9 +18,9 @@ fn the_format_is_stable() {
         (r#"{"triggers":"ordered"}"#, Triggers::Ordered),
         (r#"{"triggers":"independent"}"#, Triggers::Independent),
     ] {
-        let options = TableOptions { triggers: Some(triggers) };
-        assert_eq!(TableOptions::salvage(label.as_bytes()), (options, None));
+        let options = TableOptions { triggers: Some(triggers), dropped_columns: None };
         assert_eq!(options.to_label().as_deref(), Some(label));
+        assert_eq!(TableOptions::salvage(label.as_bytes()), (options, None));
     }
 }
 
@@ -45,13 +46,13 @@ fn a_refused_value_changes_nothing_and_a_reset_leaves_no_label() {
 
 #[test]
 fn each_fault_is_named_and_valid_options_are_salvaged() {
-    let none = TableOptions::default();
+    let none = TableOptions::default;
     let unknown = Error::UnknownOption("workers".to_owned());
     let cases: [(&[u8], TableOptions, Error); 6] = [
-        (b"", none, Error::NotAnObject),
-        (br#""ordered""#, none, Error::NotAnObject),
-        (&[b' '; MAX_LABEL_BYTES + 1], none, Error::TooLong),
-        (br#"{"triggers": null}"#, none, Error::Value("triggers", bad_choice())),
+        (b"", none(), Error::NotAnObject),
+        (br#""ordered""#, none(), Error::NotAnObject),
+        (&[b' '; MAX_LABEL_BYTES + 1], none(), Error::TooLong),
+        (br#"{"triggers": null}"#, none(), Error::Value("triggers", bad_choice())),
         (br#"{"workers": 2, "triggers": "ordered"}"#, ORDERED, unknown),
         (br#"{"Triggers": "ordered", "triggers": "serial"}"#, ORDERED, Error::Repeated("triggers")),
     ];
@@ -64,4 +65,34 @@ fn each_fault_is_named_and_valid_options_are_salvaged() {
 fn a_subscription_has_no_option_of_a_table() {
     let error = Error::UnknownOption("triggers".to_owned());
     assert_eq!(Options::from_label(br#"{"triggers":"ordered"}"#), Err(error));
+}
+
+#[test]
+fn column_names_are_read_as_sql_reads_them() {
+    let cases: [(&str, &[&str], &str); 6] = [
+        ("Fax", &["fax"], r#"{"dropped_columns":"fax"}"#),
+        (" a ,b,\n\tA ", &["a", "b"], r#"{"dropped_columns":"a, b"}"#),
+        (r#""Fax", "fax""#, &["Fax", "fax"], r#"{"dropped_columns":"\"Fax\", fax"}"#),
+        (r#""a, ""b""""#, &[r#"a, "b""#], r#"{"dropped_columns":"\"a, \"\"b\"\"\""}"#),
+        ("_1$", &["_1$"], r#"{"dropped_columns":"_1$"}"#),
+        ("ÄB", &["Äb"], r#"{"dropped_columns":"\u00c4b"}"#),
+    ];
+    for (value, names, label) in cases {
+        let mut options = TableOptions::default();
+        options.set(TableOption::DroppedColumns, Some(value.as_bytes())).unwrap();
+        assert_eq!(Vec::from_iter(options.dropped_columns.as_ref().unwrap().iter()), names);
+        assert_eq!(options.to_label().as_deref(), Some(label));
+        assert_eq!(TableOptions::salvage(label.as_bytes()), (options, None));
+    }
+}
+
+#[test]
+fn what_is_no_list_of_names_is_refused() {
+    let values = [
+        "", " ", "a,", ",a", "a,,b", "a b", "t.a", "{a}", "'a'", "\"\"", "\"a", "\"a\"b", "\"\0\"",
+    ];
+    for value in values.map(str::as_bytes).into_iter().chain([&b"\xff"[..]]) {
+        let outcome = TableOptions::default().set(TableOption::DroppedColumns, Some(value));
+        assert_eq!(outcome, Err(Invalid::ColumnNames), "{}", value.escape_ascii());
+    }
 }

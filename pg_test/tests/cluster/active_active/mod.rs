@@ -3,6 +3,7 @@
 //! What needs only one direction, and a group whose members are known, uses a [`rig::Rig`].
 
 mod clashes;
+mod columns;
 mod commit_times;
 mod convergence;
 mod deadlocks;

@@ -85,7 +85,7 @@ fn they_are_checked_and_stay_with_their_table() {
     );
     assert_eq!(
         hint(call("reset_table_option('item', 'trigger')")),
-        "The options of a table are: triggers."
+        "The options of a table are: triggers, dropped_columns."
     );
     assert_eq!(node.query(LABELS), ordered);
 
