@@ -4,5 +4,6 @@
 pub mod catalogs;
 pub mod interleave;
 pub mod published;
+pub mod readers;
 pub mod resync;
 pub mod sequences;

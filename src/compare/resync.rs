@@ -1,30 +1,48 @@
 //! Has one table copied again, if its rows can all come back and their loss reaches nobody else.
 
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use super::published::Published;
+use super::readers::{Reader, with_family};
 use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
 use crate::pg::resync::{self, Locked};
 use crate::pg::subscription::{Readiness, Subscription, TableSync};
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, fresh, privilege};
+use crate::pg::wait::{self, WaitEvent};
+use crate::pg::{Oid, fresh, privilege, xact};
 use crate::publisher::session::{Failure, Session, invalid_answer};
+use crate::settings::Settings;
 
 /// The subscription is locked meanwhile, so a silent publisher must not be waited for.
 const PUBLISHER_TIMEOUT: Duration = Duration::from_secs(30);
 
+const NAP: Duration = Duration::from_millis(50);
+
+const APPLICATION_NAME: &CStr = c"parallel_apply resync";
+
 /// The subscription must have been read after [`resync::begin`].
 pub fn run(subscription: &Subscription, table: Oid) {
+    let name = privilege::require_truncate(table);
+    if let Some(obstacle) = obstacle_here(subscription, table) {
+        refuse(&name, &obstacle);
+    }
+    let peers = match Settings::load(subscription.oid).can_pair(subscription) {
+        true => {
+            await_peers(subscription, table).unwrap_or_else(|obstacle| refuse(&name, &obstacle))
+        }
+        false => Vec::new(),
+    };
     let check_here = || {
         let name = privilege::require_truncate(table);
-        if let Some(obstacle) = obstacle_here(subscription, table) {
+        let hazard = || HAZARDS.iter().find_map(|it| it.find(subscription.oid, table, &peers));
+        if let Some(obstacle) = obstacle_here(subscription, table).or_else(hazard) {
             refuse(&name, &obstacle);
         }
-        name
     };
     // A refusal should not disturb apply, but only the lock makes the answer last.
-    let name = check_here();
+    check_here();
     if let Err(obstacle) = check_publisher(subscription, table) {
         refuse(&name, &obstacle);
     }
@@ -64,12 +82,56 @@ fn obstacle_here(subscription: &Subscription, table: Oid) -> Option<Report> {
                 .hint("Use DROP/CREATE SUBSCRIPTION."),
         );
     }
-    HAZARDS.iter().find_map(|hazard| hazard.find(subscription.oid, table))
+    None
+}
+
+/// The publisher's subscriptions to this database that the copy will not reach, once they have shown
+/// that they keep up. No table is locked meanwhile, so a commit there can still be confirmed from here.
+/// For what is written after this, it is the sync worker that waits.
+fn await_peers(subscription: &Subscription, table: Oid) -> Result<Vec<Reader>, Failure> {
+    let deadline = Instant::now() + PUBLISHER_TIMEOUT;
+    let mut session = Session::open(subscription, APPLICATION_NAME, Some(deadline))?;
+    let mut list = || {
+        session.deadline = Some(Instant::now() + PUBLISHER_TIMEOUT);
+        let mut peers = Reader::list(table, session.major_version(), |sql| session.rows(sql))?;
+        peers.retain(|reader| reader.origin_none);
+        peers.iter().find_map(busy_peer).map_or(Ok(peers), |obstacle| Err(Failure::from(obstacle)))
+    };
+    // Each node has locked its subscription before it asks. So of two calls at once, one finds the
+    // other's lock in its first answer, or what that has committed in its second.
+    if list()?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let position = xact::flush_all();
+    loop {
+        let peers = list()?;
+        match peers.iter().find(|peer| peer.is_behind(position)) {
+            None => return Ok(peers),
+            Some(peer) if !peer.is_enabled || Instant::now() > deadline => {
+                return Err(peer.lag().into());
+            }
+            Some(_) => wait::wait(WaitEvent::CopyPair, NAP),
+        }
+    }
+}
+
+fn busy_peer(peer: &Reader) -> Option<Report> {
+    let doing = match (peer.is_syncing(), peer.is_locked) {
+        (true, _) => "is copying it from this node",
+        (false, true) => "is being altered or resynced",
+        (false, false) => return None,
+    };
+    Some(
+        Report::unfit(text!["subscription \"", peer.name, "\" on the publisher ", doing])
+            .detail("One node of a pair must keep the rows.")
+            .hint("Try again when that has ended, if the nodes still differ."),
+    )
 }
 
 /// Something in the local catalog that makes it unsafe to empty a table.
 struct Hazard {
     /// Its name. `members` has the table and its partitions, and `family` also the tables above.
+    /// `slots` leaves out those of the other node of a pair.
     query: &'static str,
     /// What comes before and after the name.
     message: [&'static str; 2],
@@ -88,7 +150,7 @@ const HAZARDS: [Hazard; 5] = [
     Hazard {
         // A standby's logical slots show here only in the `catalog_xmin` of its physical one.
         query: "SELECT pubname FROM pg_publication p
-                WHERE EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database()
+                WHERE EXISTS (SELECT FROM slots WHERE database = current_database()
                                  OR slot_type = 'physical' AND catalog_xmin IS NOT NULL)
                   AND (puballtables
                    OR p.oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid IN (TABLE family))
@@ -123,20 +185,18 @@ const HAZARDS: [Hazard; 5] = [
 ];
 
 impl Hazard {
-    fn find(&self, subscription: Oid, table: Oid) -> Option<Report> {
+    fn find(&self, subscription: Oid, table: Oid, peers: &[Reader]) -> Option<Report> {
+        let of_peers = Text::join(peers.iter().map(Reader::slots).chain([text!["false"]]), " OR ");
         let [name] = fresh::rows(text![
-            "WITH RECURSIVE target (subid, relid) AS (VALUES (",
+            with_family(table.to_u32()),
+            ", target (subid, relid) AS (VALUES (",
             subscription.to_u32(),
             "::oid, ",
             table.to_u32(),
             "::oid)),
-             members (relid) AS (
-                SELECT relid FROM target UNION
-                SELECT c.oid FROM members JOIN pg_inherits ON inhparent = relid
-                JOIN pg_class c ON c.oid = inhrelid AND c.relispartition),
-             family AS (
-                TABLE members UNION
-                SELECT up.relid::oid FROM target, pg_partition_ancestors(target.relid) up) ",
+             slots AS (SELECT * FROM pg_replication_slots WHERE NOT (",
+            of_peers,
+            ")) ",
             self.query,
             " ORDER BY 1 LIMIT 1"
         ])
@@ -149,7 +209,7 @@ impl Hazard {
 /// Finds out whether the copy could start.
 fn check_publisher(subscription: &Subscription, table: Oid) -> Result<(), Failure> {
     let deadline = Some(Instant::now() + PUBLISHER_TIMEOUT);
-    let mut session = Session::open(subscription, c"parallel_apply resync", deadline)?;
+    let mut session = Session::open(subscription, APPLICATION_NAME, deadline)?;
     let tables = Published::read(&mut session, subscription)?.into_all_tables()?;
     let source = tables.iter().find(|source| source.local() == Some(table));
     let source = source.ok_or_else(|| Report::unfit("the publisher does not publish it"))?;

@@ -12,19 +12,24 @@
 //! | `load` | stores the rows that the `crew` of `worker`s sends, or reads them itself |
 //! | `indexes`, `analyze` | what follows the last row |
 //! | `journal` | removes the files of index builds after a crash |
+//! | `merge` | takes the place of all those where the table has rows, and conflicts are resolved |
+//! | `guard`, `settle` | in a pair: keep local writes out, and wait for earlier ones to arrive |
 //! | `progress` | tells the views |
 
 mod analyze;
 mod crew;
+mod guard;
 mod indexes;
 mod journal;
 mod load;
 mod local;
+mod merge;
 mod message;
 mod parts;
 mod progress;
 mod remote;
 mod room;
+mod settle;
 mod statement;
 mod worker;
 
@@ -32,29 +37,35 @@ use std::cell::Cell;
 use std::ffi::CStr;
 
 use self::load::Job;
+use self::merge::Merge;
 use self::statement::Statement;
 use crate::pg::copy::sync_worker::{self, Hooks, SyncWorker};
 use crate::pg::copy::{Layout, Source, Table};
 use crate::pg::error::{Level, Report};
 use crate::pg::text::text;
-use crate::pg::xact;
+use crate::pg::{write_guard, xact};
 use crate::settings::Settings;
 
 thread_local! {
     /// Set from the start of a copy whose table is to be analyzed, to whether it is partitioned.
     static TO_ANALYZE: Cell<Option<bool>> = const { Cell::new(None) };
+    /// Whether the table may have rows that the publisher lacks. An earlier worker may have made the copy.
+    static MAY_BE_MERGED: Cell<bool> = const { Cell::new(true) };
 }
 
 pub fn install() {
     sync_worker::install(Hooks {
         active,
+        prepare,
         copy,
         row: || progress::count_rows(1),
         copied,
         catch_up,
+        preview: merge::catch_up::preview,
         hand_over,
         failed: progress::fail,
     });
+    write_guard::install(guard::check);
 }
 
 fn active(worker: SyncWorker) {
@@ -65,9 +76,25 @@ fn active(worker: SyncWorker) {
     }
 }
 
+fn prepare(worker: SyncWorker, source: &Source) {
+    if Settings::load(worker.subscription).can_pair(&worker.read_subscription()) {
+        settle::run(worker.relid, source);
+    }
+}
+
 fn copy(worker: SyncWorker, source: &Source, sql: &CStr) -> bool {
     progress::begin_rows();
     let settings = Settings::load(worker.subscription);
+    if settings.conflict_resolution.upserts() {
+        let (merge, is_partitioned) = Table::open(worker.relid, false, |table| {
+            (Merge::prepare(table, sql.to_bytes()), table.is_partitioned())
+        });
+        if merge.is_some_and(|merge| merge.run(worker, source, &settings)) {
+            TO_ANALYZE.set(settings.copies_tables().then_some(is_partitioned));
+            return true;
+        }
+    }
+    MAY_BE_MERGED.set(false);
     if !settings.copies_tables() {
         return false;
     }
@@ -119,10 +146,15 @@ fn copied(worker: SyncWorker) {
     progress::end_rows();
 }
 
-fn catch_up(worker: SyncWorker) {
+fn catch_up(worker: SyncWorker) -> bool {
     if TO_ANALYZE.take() == Some(true) {
         analyze::partitions_later(worker);
     }
+    MAY_BE_MERGED.get()
+        && xact::ensure(|| {
+            let resolves = Settings::load(worker.subscription).conflict_resolution.upserts();
+            resolves.then(|| merge::catch_up::begin(worker)).is_some()
+        })
 }
 
 /// If a crash takes this commit back, the table needs a slot that is gone. Stock leaves the commit to

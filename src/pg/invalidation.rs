@@ -9,6 +9,7 @@
 //! |---|---|---|
 //! | the subscription and its options | every process | [`Topic::Subscription`], and reloads |
 //! | whether all tables are READY | host, leader | [`Topic::TableStates`] |
+//! | which subscriptions of a pair are copying tables | any session that writes | [`Topic::Subscription`] and [`Topic::TableStates`] |
 //! | a table's facts, and so its profile | leader, workers | the table, its partitions and indexes, and each type and function that the facts name; with a trigger, also the tables above it, whose options it inherits |
 //! | which local table a name means | leader | those of its facts, and its row in `pg_subscription_rel` |
 //! | which other subscriptions have a table | leader, workers | those of its facts, their rows in `pg_subscription_rel`, [`Topic::Subscription`] and [`Topic::Settings`] |
@@ -186,8 +187,11 @@ impl Validity {
     }
 }
 
-/// Starts the clock. Call it once, after connecting.
+/// Starts the clock, unless it runs. Call it after connecting.
 pub fn listen() {
+    if is_listening() {
+        return;
+    }
     // A callback must not fail, so it never allocates.
     CHANGES.with_borrow_mut(|changes| changes.others.reserve(MAX_SOURCES));
     for (position, (cache, _)) in CACHES.into_iter().enumerate() {

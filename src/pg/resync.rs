@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::subscription::{self, Readiness};
 use super::wait::{self, WaitEvent};
-use super::{Oid, list, sys, xact};
+use super::{Oid, list, sys, write_guard, xact};
 
 const EXCLUSIVE: i32 = sys::AccessExclusiveLock as i32;
 
@@ -106,7 +106,7 @@ impl Locked {
                 let heap = sys::table_open(leaf, sys::NoLock as i32);
                 sys::CheckTableNotInUse(heap, c"resync".as_ptr());
                 if (&raw const sys::object_access_hook).read().is_some() {
-                    sys::RunObjectTruncateHook(leaf);
+                    write_guard::lifted(|| sys::RunObjectTruncateHook(leaf));
                 }
                 sys::CheckTableForSerializableConflictIn(heap);
                 let toast = Some((*(*heap).rd_rel).reltoastrelid).filter(|id| *id != Oid::INVALID);

@@ -176,6 +176,14 @@ impl Subscription {
         })
     }
 
+    /// Whether a sync worker has ever been at a table that is not READY.
+    pub fn has_begun_copy(&self, table: Oid) -> bool {
+        xact::assert_open();
+        // SAFETY: the function writes only the position.
+        let state = unsafe { sys::GetSubscriptionRelState(self.oid, table, &mut 0) };
+        state as u8 != sys::SUBREL_STATE_INIT
+    }
+
     pub fn has_apply_worker(&self) -> bool {
         apply_worker_of(self.oid).is_some()
     }
@@ -342,6 +350,13 @@ pub fn max_replication_workers() -> usize {
 pub fn retry_interval() -> Duration {
     // SAFETY: reads a setting.
     Duration::from_millis(unsafe { sys::wal_retrieve_retry_interval } as u64)
+}
+
+/// How long a replication worker bears with a silent publisher. `None` for no limit.
+pub fn receiver_timeout() -> Option<Duration> {
+    // SAFETY: reads a setting.
+    let millis = unsafe { sys::wal_receiver_timeout };
+    (millis > 0).then(|| Duration::from_millis(millis as u64))
 }
 
 /// Whether changes in this process's database are decoded for someone downstream.

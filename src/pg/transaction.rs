@@ -53,17 +53,23 @@ impl Transaction {
     /// Lends `body` a subtransaction of a user's transaction, which it cannot end. An error rolls that
     /// back, and is then raised again. The user's statement keeps its start time.
     pub(super) fn nest<T>(body: impl FnOnce(Open<'_>) -> T) -> T {
-        let (snapshots, queries, on_this_thread) = Default::default();
-        let transaction = Self { state: State::Open.into(), snapshots, queries, on_this_thread };
         let mut result = None;
         xact::keeping_statement_time(|| {
-            subtransaction::attempt(|| {
-                result = Some(body(Open(&transaction)));
-                transaction.assert_at_rest();
-            })
+            subtransaction::attempt(|| result = Some(Self::join(body)))
         })
         .unwrap_or_else(|error| error.raise());
         result.expect("the body has returned")
+    }
+
+    /// Lends `body` the open transaction, which it cannot end. The caller sees to it that an error
+    /// leads to an abort.
+    pub(super) fn join<T>(body: impl FnOnce(Open<'_>) -> T) -> T {
+        xact::assert_open();
+        let (snapshots, queries, on_this_thread) = Default::default();
+        let transaction = Self { state: State::Open.into(), snapshots, queries, on_this_thread };
+        let result = body(Open(&transaction));
+        transaction.assert_at_rest();
+        result
     }
 
     #[inline]

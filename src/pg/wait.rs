@@ -30,6 +30,7 @@ pub enum WaitEvent {
     CopyQueue,
     CopyRows,
     CopyIndexLock,
+    CopyPair,
     ClockSkew,
 }
 
@@ -60,6 +61,7 @@ impl WaitEvent {
             Self::CopyQueue => c"ParallelApplyCopyQueue",
             Self::CopyRows => c"ParallelApplyCopyRows",
             Self::CopyIndexLock => c"ParallelApplyCopyIndexLock",
+            Self::CopyPair => c"ParallelApplyCopyPair",
             Self::ClockSkew => c"ParallelApplyClockSkew",
         }
     }

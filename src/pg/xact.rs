@@ -156,6 +156,15 @@ pub fn flush(position: Lsn) {
     unsafe { sys::XLogFlush(position.0) };
 }
 
+/// Flushes all that has committed, asynchronously too, and returns a position after it that a walsender
+/// will reach. It takes a `wal_level` that allows for one.
+pub fn flush_all() -> Lsn {
+    // SAFETY: takes no pointers. The record is one that the server writes now and then anyway.
+    let end = Lsn(unsafe { sys::LogStandbySnapshot() });
+    flush(end);
+    end
+}
+
 /// Has the open transaction's commit wait for the disk, whatever `synchronous_commit` says.
 pub fn flush_at_commit() {
     assert_open();

@@ -145,7 +145,7 @@ impl<'a> RowWriter<'a, '_> {
         }
         self.touched.has_new_keys = true;
         loop {
-            if let Some(holder) = key_holder(leaf, row) {
+            if let Some(holder) = leaf.key_holder(row) {
                 if !self.may_take_key(Right::Update) || self.replace(leaf, holder, row) {
                     return;
                 }
@@ -167,7 +167,7 @@ impl<'a> RowWriter<'a, '_> {
     /// Deletes the row that has the key to which another is to move. False if that is objected to.
     fn clear_key(&mut self, leaf: Leaf<'a>, moved: Row<'a>) -> bool {
         self.touched.has_new_keys = true;
-        while let Some(holder) = key_holder(leaf, moved) {
+        while let Some(holder) = leaf.key_holder(moved) {
             if !self.may_take_key(Right::Delete) {
                 return false;
             }
@@ -198,11 +198,6 @@ impl<'a> RowWriter<'a, '_> {
     fn subject(&self, is_new: bool) -> Text {
         self.touched.row(&self.change.show(&self.touched.key, is_new))
     }
-}
-
-fn key_holder<'a>(leaf: Leaf<'a>, row: Row<'_>) -> Option<Row<'a>> {
-    let clashes = leaf.has_key().then(|| leaf.clashes(row, false))?;
-    clashes.into_iter().find(|clash| clash.on_key).map(|clash| clash.holder)
 }
 
 /// Raises an error if another row has a unique value of one that has just been written.

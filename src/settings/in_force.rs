@@ -96,6 +96,11 @@ impl Settings {
         self.enabled && self.workers > 0 && self.parallel_copy
     }
 
+    /// Whether the subscription is set up as one direction of an active-active pair.
+    pub fn can_pair(&self, subscription: &Subscription) -> bool {
+        self.conflict_resolution == Resolution::LastUpdateWins && subscription.origin_none
+    }
+
     /// What keeps retention from working, if it is asked for. The message is a lower-case clause.
     pub fn retention_problem(&self) -> Option<Report> {
         self.retention_problems().next()

@@ -59,14 +59,20 @@ pub struct Failure {
     pub attempts: u32,
     code: i32,
     message: FixedText<512>,
+    hint: FixedText<192>,
     /// The column at fault, if that is known.
     pub column: FixedText<64>,
 }
 
 impl Failure {
-    /// It has only the SQLSTATE and the primary message.
+    /// It has only the SQLSTATE, the primary message and the hint.
     pub fn report(&self) -> Report {
-        Report { code: self.code, message: self.message.get(), ..Report::default() }
+        Report {
+            code: self.code,
+            message: self.message.get(),
+            hint: self.hint.get(),
+            ..Report::default()
+        }
     }
 }
 
@@ -167,7 +173,13 @@ impl CopyRecord {
             let cause = status.failure.filter(|_| is_excused);
             status.failure = Some(match cause {
                 Some(cause) => Failure { attempts, ..cause },
-                None => Failure { attempts, code: error.code, message, column },
+                None => Failure {
+                    attempts,
+                    code: error.code,
+                    message,
+                    hint: FixedText::new(&error.hint),
+                    column,
+                },
             });
         });
     }

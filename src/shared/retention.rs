@@ -102,7 +102,10 @@ impl WaitingFor {
                 "End the oldest transactions in pg_stat_activity and pg_prepared_xacts on the \
                  publisher."
             }
-            Self::TableSync => "Wait until every table in pg_subscription_rel is ready.",
+            Self::TableSync => {
+                "See \"sync_error\" in parallel_apply.tables. A copy that is running needs only \
+                 time, and for one that fails parallel_apply.diagnose() has the remedy."
+            }
             Self::Apply => "See \"bottleneck\" in parallel_apply.status for what holds apply back.",
             Self::NextRound => "No action is needed.",
         }

@@ -156,7 +156,7 @@ impl<'c> Leaf<'c> {
     }
 
     #[inline]
-    fn mapping(self) -> &'c Mapping {
+    pub(super) fn mapping(self) -> &'c Mapping {
         self.state.mapping.get_or_init(|| Mapping::new(self.relation))
     }
 

@@ -5,6 +5,7 @@
 //! Leaves and rows last until the change ends.
 
 mod batch;
+mod content;
 mod describe;
 mod find;
 mod incoming;

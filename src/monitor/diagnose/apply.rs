@@ -5,13 +5,14 @@ use std::time::Duration;
 use options::{Grouping, Options};
 
 use super::code::Code;
-use super::failure;
 use super::finding::{Finding, Severity, Subject};
+use super::{copy, failure};
 use crate::monitor::progress::{NO_WORKER, Progress, State};
-use crate::monitor::waits;
+use crate::monitor::{sync, waits};
 use crate::pg::text::text;
 use crate::pg::{label, process, xact};
 use crate::settings::limits;
+use crate::shared::retention::WaitingFor;
 
 /// Shorter waits for a lock come and go in a healthy subscription.
 const LONG_LOCK_WAIT: Duration = Duration::from_secs(1);
@@ -165,12 +166,14 @@ fn retention(subject: &Subject, progress: &Progress) -> Option<Finding> {
         true => (Code::RetentionStalled, Severity::Warning),
         false => (Code::RetentionInactive, Severity::Error),
     };
-    Some(Finding::new(
-        code,
-        severity,
-        text![problem, ": it is waiting for ", cause.name()],
-        cause.hint(),
-    ))
+    let problem = text![problem, ": it is waiting for ", cause.name()];
+    let failing = || sync::tables(&subject.subscription).find_map(|it| copy::failure(subject, &it));
+    Some(match (cause == WaitingFor::TableSync).then(failing).flatten() {
+        Some(copy) => {
+            Finding::new(code, severity, text![problem, ", and ", copy.problem], copy.hint)
+        }
+        None => Finding::new(code, severity, problem, cause.hint()),
+    })
 }
 
 fn awaited_flush(subject: &Subject, progress: &Progress) -> Option<Finding> {

@@ -27,29 +27,7 @@ pub(super) fn findings(subject: &Subject, tables: &[Listed]) -> Vec<Finding> {
 }
 
 fn failures(subject: &Subject, tables: &[&Listed]) -> Vec<Finding> {
-    let next = match subject.subscription.enabled {
-        true => text!["The copy is tried again by itself."],
-        false => text!["Then run ", subject.alter(), " ENABLE."],
-    };
-    let mut failing = tables.iter().filter_map(|table| {
-        let error = table.sync.error(&subject.subscription)?;
-        let times = match table.sync.failure()?.attempts {
-            1 => text![""],
-            attempts => text![" ", attempts, " times in a row"],
-        };
-        let problem = text!["the copy of table ", table.name, " has failed", times, ": ", error];
-        // A crash has come between the drop of the slot and the commit that records it.
-        let has_lost_slot = table.sync.state == SyncState::CatchingUp
-            && table.sync.failure()?.report().is(SqlState::ERRCODE_UNDEFINED_OBJECT)
-            && contains(&error, b"_sync_");
-        let hint = match has_lost_slot {
-            true => {
-                text!["It cannot go on. To start it again, run ", subject.resync(&table.name), "."]
-            }
-            false => text!["See the server log, and remove the cause. ", next],
-        };
-        Some(Finding::new(Code::CopyFailed, Severity::Error, problem, hint).about(table.relid))
-    });
+    let mut failing = tables.iter().filter_map(|table| failure(subject, table));
     let mut findings = Vec::from_iter(failing.by_ref().take(FAILURES_NAMED));
     let others = failing.count();
     findings.extend((others > 0).then(|| {
@@ -61,6 +39,49 @@ fn failures(subject: &Subject, tables: &[&Listed]) -> Vec<Finding> {
         )
     }));
     findings
+}
+
+pub(super) fn failure(subject: &Subject, table: &Listed) -> Option<Finding> {
+    let (error, failure) = (table.sync.error(&subject.subscription)?, table.sync.failure()?);
+    let times = match failure.attempts {
+        1 => text![""],
+        attempts => text![" ", attempts, " times in a row"],
+    };
+    let problem = text!["the copy of table ", table.name, " has failed", times, ": ", error];
+    let (report, resync) = (failure.report(), subject.resync(&table.name));
+    let next = match subject.subscription.enabled {
+        true => text!["The copy is tried again by itself."],
+        false => text!["Then run ", subject.alter(), " ENABLE."],
+    };
+    // A crash has come between the drop of the slot and the commit that records it.
+    let has_lost_slot = table.sync.state == SyncState::CatchingUp
+        && report.is(SqlState::ERRCODE_UNDEFINED_OBJECT)
+        && contains(&error, b"_sync_");
+    let is_in_the_way = report.is(SqlState::ERRCODE_UNIQUE_VIOLATION)
+        || report.is(SqlState::ERRCODE_EXCLUSION_VIOLATION);
+    let is_pair = subject.settings.can_pair(&subject.subscription);
+    let hint = if has_lost_slot {
+        text!["It cannot go on. To start it again, run ", resync, "."]
+    } else if is_in_the_way && is_pair {
+        text![
+            "The server log names the value. Change or delete the row that has it here, in a session \
+             with session_replication_role = replica, or drop the constraint if the publisher lacks it. ",
+            next
+        ]
+    } else if is_in_the_way && table.sync.state != SyncState::CatchingUp {
+        text![
+            "The server log names the value. If the table has rows of its own, delete those that are \
+             in the way, or give them all up with ",
+            resync,
+            ". Otherwise drop the constraint. ",
+            next
+        ]
+    } else if is_pair && !report.hint.is_empty() && error == report.message {
+        text![report.hint, " ", next]
+    } else {
+        text!["See the server log, and remove the cause. ", next]
+    };
+    Some(Finding::new(Code::CopyFailed, Severity::Error, problem, hint).about(table.relid))
 }
 
 fn short_of_copy_workers(table: &Listed) -> Option<Finding> {

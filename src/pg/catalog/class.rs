@@ -2,10 +2,11 @@
 
 use std::ptr::null_mut;
 
+use super::family::members;
 use super::names::name_of;
 use super::rows;
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, list, sys, xact};
+use crate::pg::{Oid, sys, xact};
 
 /// A table that is not partitioned, and that survives a crash.
 pub struct PlainTable {
@@ -52,16 +53,6 @@ pub fn find_type(name: &str) -> Oid {
 
 /// The numbers of the files of a table, or of its partitions. TRUNCATE and rewrites give new ones.
 pub fn heap_files(table: Oid) -> Vec<Oid> {
-    xact::assert_open();
-    // SAFETY: the result is a list of OIDs.
-    let members = unsafe {
-        match sys::get_rel_relkind(table) as u8 {
-            sys::RELKIND_PARTITIONED_TABLE => {
-                list::oids(sys::find_all_inheritors(table, sys::NoLock as i32, null_mut()))
-            }
-            _ => vec![table],
-        }
-    };
     let file = |member| rows::CLASSES.read(member, |class| class.relfilenode);
-    members.into_iter().filter_map(file).filter(|file| *file != Oid::INVALID).collect()
+    members(table).into_iter().filter_map(file).filter(|file| *file != Oid::INVALID).collect()
 }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
+use std::slice::from_raw_parts;
 use std::time::Duration;
 
 use crate::pg::error::boundary;
@@ -13,7 +14,7 @@ use crate::pg::sys::WalRcvExecStatus as Status;
 use crate::pg::sys::ffi::pg_guard_ffi_boundary as guarded;
 use crate::pg::text::{Piece, Text, text};
 use crate::pg::wait::{Sleeper, WaitEvent};
-use crate::pg::{compat, context, sys, walreceiver, xact};
+use crate::pg::{compat, context, signals, sys, walreceiver, xact};
 
 const NAP: Duration = Duration::from_secs(10);
 
@@ -92,8 +93,8 @@ impl Source {
         })
     }
 
-    /// Starts a `COPY TO`, whose data [`read`] then gives.
-    pub(super) fn start_transfer(&self, statement: &Text) -> Result<(), Text> {
+    /// Starts a `COPY TO`, whose data [`read`] or [`next_message`](Self::next_message) then gives.
+    pub fn start_transfer(&self, statement: &Text) -> Result<(), Text> {
         context::with_scratch_memory(|| {
             let result = self.execute::<0>(statement);
             if result.status != Status::WALRCV_OK_COPY_OUT {
@@ -105,6 +106,29 @@ impl Source {
         })
     }
 
+    /// What `look` makes of the next message of the `COPY TO`. `None` once that has ended.
+    pub fn next_message<T>(&self, look: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let receive =
+            walreceiver::functions().walrcv_receive.expect("libpqwalreceiver sets them all");
+        // While it is taken, nothing can ask for another message.
+        let transfer = TRANSFER.take()?;
+        loop {
+            signals::check_for_interrupts();
+            let (mut message, mut socket) = (null_mut(), sys::PGINVALID_SOCKET);
+            // SAFETY: the connection is open, and the function writes the two values.
+            match unsafe { guarded(|| receive(self.0, &mut message, &mut socket)) } {
+                ..0 => return None,
+                0 => await_data(socket),
+                len => {
+                    // SAFETY: a message stays in place until the next is asked for.
+                    let result = look(unsafe { from_raw_parts(message.cast(), len as usize) });
+                    TRANSFER.set(Some(transfer));
+                    return Some(result);
+                }
+            }
+        }
+    }
+
     fn execute<const N: usize>(&self, sql: &Text) -> sys::WalRcvExecResult {
         xact::assert_open();
         assert!(!is_transferring(), "a copy is read to its end");
@@ -114,6 +138,11 @@ impl Source {
         // is never null.
         unsafe { *guarded(|| execute(self.0, sql.as_ptr(), N as c_int, types.as_ptr())) }
     }
+}
+
+fn await_data(socket: sys::pgsocket) {
+    SLEEPER
+        .with_borrow_mut(|sleeper| sleeper.wait_or_read(WaitEvent::CopyData, NAP, Socket(socket)));
 }
 
 pub(super) fn is_transferring() -> bool {
@@ -144,11 +173,7 @@ pub(super) unsafe extern "C-unwind" fn read(
                 match receive(connection, &mut message, &mut socket) {
                     ..0 => return filled as c_int,
                     0 if filled >= least => break,
-                    0 => boundary(|| {
-                        SLEEPER.with_borrow_mut(|sleeper| {
-                            sleeper.wait_or_read(WaitEvent::CopyData, NAP, Socket(socket));
-                        });
-                    }),
+                    0 => boundary(|| await_data(socket)),
                     received => (data, len) = (message.cast_const().cast(), received as usize),
                 }
                 continue;

@@ -6,10 +6,13 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 
+use pgoutput::Lsn;
+
 use super::source::Source;
 use crate::pg::error::{Report, boundary};
 use crate::pg::subscription::Subscription;
 use crate::pg::sys::WalRcvExecStatus as Status;
+use crate::pg::transaction::{Open, Transaction};
 use crate::pg::{Oid, origin, resync, sys, walreceiver, xact};
 
 /// A binary copy without rows: the signature, no flags, no extension, and the end.
@@ -23,6 +26,8 @@ pub const BINARY_FORMAT: &str = " WITH (FORMAT binary)";
 pub struct Hooks {
     /// Called before each statement for the publisher, and before the stream.
     pub active: fn(SyncWorker),
+    /// Called with the table locked for writing, before the publisher's snapshot is taken.
+    pub prepare: fn(SyncWorker, &Source),
     /// Called in place of starting the copy, as the user that stores its rows, and once privileges
     /// and columns have been checked. If it says yes, it has stored the rows and has ended the
     /// publisher's transaction.
@@ -31,8 +36,11 @@ pub struct Hooks {
     pub row: fn(),
     /// Called after either copy, before the local commit.
     pub copied: fn(SyncWorker),
-    /// Called once the copy is committed, by this worker or an earlier one.
-    pub catch_up: fn(SyncWorker),
+    /// Called once the copy is committed, by this worker or an earlier one. It says whether
+    /// `preview` is wanted, for which no transaction is then streamed before its commit.
+    pub catch_up: fn(SyncWorker) -> bool,
+    /// Called with each message of the stream, before stock applies it.
+    pub preview: fn(SyncWorker, &[u8]),
     /// Called in the transaction that hands the table over, before its slot is dropped.
     pub hand_over: fn(SyncWorker),
     /// Called as the error that ends the worker is logged. It must not raise another.
@@ -48,6 +56,8 @@ enum Step {
     },
     /// Stock reads these bytes instead.
     Replaced(&'static [u8]),
+    /// Stock reads the stream, and the extension sees each message first.
+    Previewed,
 }
 
 thread_local! {
@@ -79,6 +89,28 @@ impl SyncWorker {
     /// Call it in a transaction.
     pub fn read_subscription(self) -> Subscription {
         Subscription::of_stock_worker()
+    }
+
+    /// The transaction that `ALTER SUBSCRIPTION ... SKIP` has named, as far as stock knows.
+    pub fn skip_lsn(self) -> Lsn {
+        // SAFETY: the worker reads its subscription before it connects.
+        Lsn(unsafe { (*sys::MySubscription).skiplsn })
+    }
+
+    /// Lends `body` a subtransaction of that which stores the copy.
+    pub fn in_subtransaction(self, body: impl FnOnce(Open<'_>)) {
+        Transaction::nest(body);
+    }
+
+    /// Lends `body` the transaction in which stock is about to apply a change, and which it will commit.
+    /// An error ends the worker.
+    pub fn in_apply_transaction(self, body: impl FnOnce(Open<'_>)) {
+        if !xact::is_open() {
+            xact::begin();
+            // SAFETY: this is one of stock's workers, which does the same when it begins one itself.
+            unsafe { sys::maybe_reread_subscription() };
+        }
+        Transaction::join(body);
     }
 }
 
@@ -117,7 +149,10 @@ pub(in crate::pg) unsafe extern "C-unwind" fn execute(
         boundary(|| (hooks.active)(worker));
         sys::CurrentMemoryContext = memory;
         let sql = CStr::from_ptr(statement);
-        if sql.to_bytes().starts_with(b"COPY ") {
+        if sql.to_bytes().starts_with(b"BEGIN ") {
+            boundary(|| (hooks.prepare)(worker, &Source(connection)));
+            sys::CurrentMemoryContext = memory;
+        } else if sql.to_bytes().starts_with(b"COPY ") {
             let is_binary = sql.to_bytes().ends_with(BINARY_FORMAT.as_bytes());
             if boundary(|| (hooks.copy)(worker, &Source(connection), sql)) {
                 STEP.set(Step::Replaced(if is_binary { EMPTY_BINARY_COPY } else { &[] }));
@@ -158,7 +193,7 @@ pub(in crate::pg) unsafe fn receive(
     let original = walreceiver::functions().walrcv_receive.expect("libpqwalreceiver sets them all");
     // SAFETY: the arguments are passed on as they came, and the caller only reads a message.
     unsafe {
-        match hooks_for(connection).map(|(hooks, _)| (hooks, STEP.get())) {
+        match hooks_for(connection).map(|found| (found, STEP.get())) {
             None | Some((_, Step::NoCopy)) => original(connection, buffer, socket),
             Some((_, Step::Replaced([]))) => -1,
             Some((_, Step::Replaced(bytes))) => {
@@ -166,7 +201,17 @@ pub(in crate::pg) unsafe fn receive(
                 *buffer = bytes.as_ptr().cast_mut().cast();
                 bytes.len() as c_int
             }
-            Some((hooks, Step::Stock { is_binary })) => {
+            Some(((hooks, worker), Step::Previewed)) => {
+                let (len, memory) =
+                    (original(connection, buffer, socket), sys::CurrentMemoryContext);
+                if len > 0 {
+                    let message = std::slice::from_raw_parts((*buffer).cast(), len as usize);
+                    boundary(|| (hooks.preview)(worker, message));
+                    sys::CurrentMemoryContext = memory;
+                }
+                len
+            }
+            Some(((hooks, _), Step::Stock { is_binary })) => {
                 let len = original(connection, buffer, socket);
                 // Each message is one row, but for that which ends binary data.
                 let is_end = || {
@@ -189,17 +234,22 @@ pub(in crate::pg) unsafe fn start_streaming(
     options: *const sys::WalRcvStreamOptions,
 ) -> bool {
     let original = walreceiver::functions().walrcv_startstreaming;
-    // SAFETY: the arguments are passed on as they came.
+    // SAFETY: a sync worker passes logical options, which are only read.
     unsafe {
+        let mut options = options.read();
         if let Some((hooks, worker)) = hooks_for(connection) {
             let memory = sys::CurrentMemoryContext;
-            boundary(|| {
+            let is_previewed = boundary(|| {
                 (hooks.active)(worker);
-                (hooks.catch_up)(worker);
+                (hooks.catch_up)(worker)
             });
+            if is_previewed {
+                STEP.set(Step::Previewed);
+                options.proto.logical.streaming_str = std::ptr::null_mut();
+            }
             sys::CurrentMemoryContext = memory;
         }
-        original.expect("libpqwalreceiver sets them all")(connection, options)
+        original.expect("libpqwalreceiver sets them all")(connection, &options)
     }
 }
 

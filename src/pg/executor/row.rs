@@ -213,6 +213,10 @@ impl Place {
         Self { offset: self.offset + 1, ..self }
     }
 
+    pub fn page_and_item(self) -> (u32, u16) {
+        (self.page(), self.offset)
+    }
+
     #[inline]
     pub(super) fn page(self) -> sys::BlockNumber {
         u32::from(self.block[0]) << 16 | u32::from(self.block[1])

@@ -1,0 +1,130 @@
+//! What a merge asks the publisher, in the snapshot that its rows come from.
+
+use pgoutput::Timestamp;
+
+use crate::compare::readers::{Reader, Stage, with_family};
+use crate::copy::remote::one;
+use crate::copy::settle;
+use crate::copy::statement::Statement;
+use crate::pg::copy::Source;
+use crate::pg::query::{self, is_true};
+use crate::pg::subscription::Subscription;
+use crate::pg::text::{Text, text};
+use crate::pg::{Oid, catalog, fresh, process};
+
+/// What the publisher can tell of when its rows were written.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    is_tracked: bool,
+    /// Whether the role may name `xmin`, which no grant on the table's own columns allows.
+    pub is_readable: bool,
+    /// Whether its system identifier is the greater.
+    pub wins_ties: bool,
+}
+
+impl Clock {
+    pub fn read(source: &Source, statement: &Statement) -> Result<Self, Text> {
+        let [is_tracked, is_readable, system_id] = one(source.rows(text![
+            "SELECT current_setting('track_commit_timestamp')::bool, has_column_privilege(",
+            query::regclass(&statement.name),
+            ", 'xmin', 'SELECT'), system_identifier FROM pg_control_system()"
+        ])?)?;
+        let system_id = query::number::<i64>(&system_id).unwrap_or_default().cast_unsigned();
+        Ok(Self {
+            is_tracked: is_true(&is_tracked),
+            is_readable: is_true(&is_readable) || !is_true(&is_tracked),
+            wins_ties: system_id > process::system_identifier(),
+        })
+    }
+
+    /// An expression for the commit time of a row, as text. It is NULL where that is unknown.
+    pub fn of_row(self) -> Text {
+        match self.is_tracked && self.is_readable {
+            true => text![commit_time("xmin"), "::text"],
+            false => text!["NULL::text"],
+        }
+    }
+}
+
+/// An expression for that of a transaction, as a [`Timestamp`] counts it.
+fn commit_time(xid: &str) -> Text {
+    text![
+        "(1000000 * extract(epoch FROM pg_xact_commit_timestamp(",
+        xid,
+        ") - '2000-01-01 00:00:00+00'::timestamptz))::int8"
+    ]
+}
+
+/// A publisher that subscribes to this database, in which the table is published.
+pub struct Peer {
+    readers: Vec<Reader>,
+    /// It has had each row that was written here by this time, and would publish its deletion.
+    pub copied_at: Option<Timestamp>,
+}
+
+impl Peer {
+    pub fn find(
+        table: Oid,
+        subscription: &Subscription,
+        source: &Source,
+        statement: &Statement,
+    ) -> Result<Option<Self>, Text> {
+        let readers = settle::readers(table, source);
+        if readers.is_empty() || !catalog::is_published(table) {
+            return Ok(None);
+        }
+        let subscriptions = readers.iter().map(|reader| text![reader.subscription.to_u32()]);
+        // A table that was subscribed without its data has no position.
+        let [copied_at] = one(source.rows(text![
+            "SELECT min(",
+            commit_time("xmin"),
+            ") FROM pg_subscription_rel
+             WHERE srsubstate IN ('s', 'r') AND srsublsn IS NOT NULL AND srrelid = ",
+            query::regclass(&statement.name),
+            " AND srsubid IN (",
+            Text::join(subscriptions, ", "),
+            ") AND current_setting('track_commit_timestamp')::bool
+               AND (SELECT bool_and(pubdelete AND pubtruncate) FROM pg_publication WHERE pubname IN (",
+            subscription.publication_list(),
+            "))"
+        ])?)?;
+        let copied_at = query::number(&copied_at).map(Timestamp);
+        Ok(Some(Self {
+            readers,
+            copied_at: copied_at.filter(|time| was_offered_whole(table, *time)),
+        }))
+    }
+
+    /// How it can get the rows that it lacks. `None` if it is about to.
+    pub fn remedy(&self) -> Option<&'static str> {
+        if self.readers.iter().any(Reader::is_syncing) {
+            return None;
+        }
+        Some(match self.readers.iter().any(|reader| reader.stage == Stage::Copied) {
+            true => {
+                "Once the table is ready here, call parallel_apply.resync() for it on the publisher."
+            }
+            false => {
+                "Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION on the publisher, and then \
+                 parallel_apply.verify() on both nodes."
+            }
+        })
+    }
+}
+
+/// Whether a copy that ended at that time is sure to have been of this very table, with the partitions
+/// that it has now, and without a row filter.
+fn was_offered_whole(table: Oid, time: Timestamp) -> bool {
+    let doubts = fresh::rows::<1>(text![
+        with_family(table.to_u32()),
+        ", entries (writer, is_filtered) AS (
+            SELECT xmin, false FROM pg_class WHERE oid IN (TABLE members) UNION ALL
+            SELECT xmin, prqual IS NOT NULL FROM pg_publication_rel WHERE prrelid IN (TABLE family))
+         SELECT true FROM entries WHERE is_filtered OR ",
+        commit_time("writer"),
+        " > ",
+        time.0,
+        " LIMIT 1"
+    ]);
+    doubts.is_empty()
+}
