@@ -2,6 +2,7 @@
 
 use pg_test::{Config, Installation, Pair};
 
+use crate::findings::column_of;
 use crate::support::{assert_balanced, steady_load, watch_balance};
 
 #[test]
@@ -28,6 +29,10 @@ fn an_upgrade_from_13_runs_under_load_through_to_the_cutover() {
     watch_balance(&pair.subscriber, 300);
     load.finish_pgbench();
     subscription.assert_converges();
+
+    subscription.set_option("conflict_resolution", "apply_remote");
+    pair.subscriber.execute("CREATE UNIQUE INDEX ON pgbench_branches (abs(bbalance))");
+    assert_eq!(column_of(&pair.subscriber, "unique_only_here", "relid"), "pgbench_branches");
 
     subscription.remove();
     let moved = assert_balanced(&pair.subscriber);

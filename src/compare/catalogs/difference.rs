@@ -15,9 +15,16 @@ pub struct Comparison {
     pub hazards: Vec<Hazard>,
     /// For each published table that is here, whether the publisher sends whole old rows.
     pub sends_old_rows: HashMap<Oid, bool>,
-    /// For the same, the publisher's tables that need `REPLICA IDENTITY FULL` for an update to have
-    /// the TOAST values that it leaves unchanged.
-    pub withholds_toast: HashMap<Oid, Vec<Name>>,
+    /// For the same, what keeps an update from having the TOAST values that it leaves unchanged.
+    pub withholds_toast: HashMap<Oid, WithheldToast>,
+}
+
+#[derive(Default)]
+pub struct WithheldToast {
+    /// The publisher's tables that need `REPLICA IDENTITY FULL`.
+    pub tables: Vec<Name>,
+    /// A column that is not published, so that the publisher would then refuse to update them.
+    pub unpublished: Option<Text>,
 }
 
 pub enum Difference {

@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use super::both::{Both, Match};
 use super::difference::{Comparison, Difference};
 use super::needs::Needs;
-use super::side::{Name, PATIENCE};
+use super::side::PATIENCE;
 use super::tables::Identity;
 use super::{columns, dropped, keys, left_out, missing, pair, required};
 use crate::compare::published::Published;
@@ -82,9 +82,10 @@ impl Inquiry {
         let sends_old_rows = matches.iter().filter_map(|each| {
             Some((each.target()?.oid, each.theirs.identity() == Identity::Full))
         });
-        let withholds_toast = matches
-            .iter()
-            .filter_map(|each| Some((each.target()?.oid, without_toast(both, *each))));
+        let withholds_toast = matches.iter().filter_map(|&each| {
+            Some((each.target()?.oid, keys::without_toast(session, both, each)))
+        });
+        let withholds_toast = withholds_toast.collect();
         let is_subscribed =
             |each: &Match<'_>| each.target().is_some_and(|it| subscribed.contains_key(&it.oid));
         let applied = Vec::from_iter(matches.iter().copied().filter(is_subscribed));
@@ -92,21 +93,9 @@ impl Inquiry {
             differences,
             hazards: pair::find(session, subscription, both, &applied)?,
             sends_old_rows: sends_old_rows.collect(),
-            withholds_toast: withholds_toast.collect(),
+            withholds_toast,
         })
     }
-}
-
-/// A partition's own identity decides what is logged of its rows, and that of the published table
-/// only what this is called in the stream. Neither follows the other, and they should agree.
-fn without_toast(both: &Both, each: Match<'_>) -> Vec<Name> {
-    let leaves = Vec::from_iter(both.theirs.tables.leaves(each.theirs));
-    if !leaves.iter().any(|leaf| leaf.has_toast) {
-        return Vec::new();
-    }
-    let root = Some(each.theirs).filter(|table| !table.holds_rows());
-    let lacking = root.into_iter().chain(leaves).filter(|it| it.identity() != Identity::Full);
-    lacking.map(|table| table.name.clone()).collect()
 }
 
 fn unsubscribed(

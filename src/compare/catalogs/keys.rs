@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::both::{Both, Match};
-use super::difference::{Difference, KeyFault, KeyProblem, Mend};
+use super::difference::{Difference, KeyFault, KeyProblem, Mend, WithheldToast};
 use super::side::Side;
 use super::tables::{Column, Identity, Table};
 use crate::compare::published::FIRST_WITH_FILTERS;
@@ -22,7 +22,6 @@ pub(super) fn check(
     matches: &[Match<'_>],
 ) -> Result<Vec<Difference>, Failure> {
     let filtered = filtered_columns(session, publications)?;
-    let checks_generated = session.major_version() >= FIRST_TO_SEND_GENERATED;
     let mut problems = Vec::new();
     for &each in matches {
         if !each.published.operations.update && !each.published.operations.delete {
@@ -30,9 +29,7 @@ pub(super) fn check(
         }
         let numbers = filtered.get(&each.theirs.oid).filter(|_| each.published.filter.is_some());
         let filter = Vec::from_iter(each.theirs.numbered(numbers.map_or(&[], Vec::as_slice)));
-        let withheld = each.theirs.columns.iter().filter(|column| !each.sends(column));
-        let withheld = Vec::from_iter(withheld.filter(|it| checks_generated || !it.is_generated));
-        let check = Check { both, each, filter, withheld };
+        let check = Check { both, each, filter, withheld: withheld(session, each) };
 
         let known = problems.len();
         problems.extend(both.theirs.tables.leaves(each.theirs).filter_map(|it| check.sending(it)));
@@ -45,6 +42,28 @@ pub(super) fn check(
         }
     }
     Ok(problems.into_iter().map(Difference::Key).collect())
+}
+
+/// The columns that are not published, and so must not be in a replica identity.
+fn withheld<'b>(session: &Session, each: Match<'b>) -> Vec<&'b Column> {
+    let checks_generated = session.major_version() >= FIRST_TO_SEND_GENERATED;
+    let withheld = each.theirs.columns.iter().filter(|column| !each.sends(column));
+    withheld.filter(|column| checks_generated || !column.is_generated).collect()
+}
+
+/// A partition's own identity decides what is logged of its rows, and that of the published table
+/// only what this is called in the stream. Neither follows the other, and they should agree.
+pub(super) fn without_toast(session: &Session, both: &Both, each: Match<'_>) -> WithheldToast {
+    let leaves = Vec::from_iter(both.theirs.tables.leaves(each.theirs));
+    if !leaves.iter().any(|leaf| leaf.has_toast) {
+        return WithheldToast::default();
+    }
+    let root = Some(each.theirs).filter(|table| !table.holds_rows());
+    let lacking = root.into_iter().chain(leaves).filter(|it| it.identity() != Identity::Full);
+    WithheldToast {
+        tables: lacking.map(|table| table.name.clone()).collect(),
+        unpublished: withheld(session, each).first().map(|column| identifier(&column.name)),
+    }
 }
 
 /// For each table, the columns in those row filters that apply to updates or deletes.
@@ -73,7 +92,6 @@ struct Check<'b> {
     each: Match<'b>,
     /// The columns in the row filter.
     filter: Vec<&'b Column>,
-    /// Those that are not published, and so must not be in a replica identity.
     withheld: Vec<&'b Column>,
 }
 

@@ -27,7 +27,7 @@ mod width;
 
 pub use difference::{
     Comparison, Difference, KeyFault, KeyProblem, ListedColumns, Listing, Mend, MissingColumn,
-    MissingLabels, MissingTable, NarrowerType, OldRows,
+    MissingLabels, MissingTable, NarrowerType, OldRows, WithheldToast,
 };
 pub use fed::{FedColumn, fed_columns};
 pub use hazard::{Hazard, LoneColumn, SecondIndex, Setup, SharedValues};

@@ -8,7 +8,7 @@ use schedule::{Class, Triggers};
 use super::code::Code;
 use super::finding::{Finding, Severity, Subject, is_extension_old};
 use super::indexes;
-use crate::compare::catalogs::{Name, any_of};
+use crate::compare::catalogs::{Name, WithheldToast, any_of};
 use crate::monitor::tables::Table;
 use crate::pg::catalog::{TableFacts, TriggerFacts, spelled};
 use crate::pg::invalidation::Validity;
@@ -22,7 +22,7 @@ pub(super) fn findings(
     subject: &Subject,
     tables: &[Table],
     sends_old_rows: &HashMap<Oid, bool>,
-    withholds_toast: &HashMap<Oid, Vec<Name>>,
+    withholds_toast: &HashMap<Oid, WithheldToast>,
 ) -> Vec<Finding> {
     let is_grouping = subject.settings.why_not_grouping().is_none();
     let is_old = LazyCell::new(is_extension_old);
@@ -129,7 +129,10 @@ fn shared(subject: &Subject, table: &Table, facts: &TableFacts) -> Option<Findin
     )
 }
 
-fn unchanged_toast(tables: &[Table], withholds_toast: &HashMap<Oid, Vec<Name>>) -> Vec<Finding> {
+fn unchanged_toast(
+    tables: &[Table],
+    withholds_toast: &HashMap<Oid, WithheldToast>,
+) -> Vec<Finding> {
     let unasked = tables.iter().filter(|table| !withholds_toast.contains_key(&table.relid));
     let rows = query::rows(text![
         "SELECT oid, reltoastrelid <> 0, relreplident = 'f' FROM pg_class WHERE oid = ",
@@ -149,8 +152,9 @@ fn unchanged_toast(tables: &[Table], withholds_toast: &HashMap<Oid, Vec<Name>>) 
         Some(Vec::from_iter(top.into_iter().chain(below).map(spelled)))
     };
     let finding = |table: &Table| {
-        let (lacking, is_alike) = match withholds_toast.get(&table.relid) {
-            Some(names) => (
+        let withheld = withholds_toast.get(&table.relid);
+        let (lacking, is_alike) = match withheld {
+            Some(WithheldToast { tables: names, .. }) => (
                 names.iter().map(Name::spelled).collect(),
                 names.iter().all(|name| name.relation_here().is_some()),
             ),
@@ -165,14 +169,20 @@ fn unchanged_toast(tables: &[Table], withholds_toast: &HashMap<Oid, Vec<Name>>) 
         let statements =
             lacking.iter().map(|it| text!["ALTER TABLE ", it, " REPLICA IDENTITY FULL"]);
         let statement = Some(Text::join(statements, "; ")).filter(|it| !it.is_empty())?;
-        let hint = text![
-            "Run ",
-            statement,
-            if is_alike { " on both nodes." } else { " on the other node." }
-        ];
-        let finding = Finding::new(Code::UnchangedToast, Severity::Warning, problem, hint);
-        // The other node has a finding of its own.
-        Some(finding.on_publisher(statement).about(table.relid))
+        let steps =
+            text![statement, if is_alike { " on both nodes." } else { " on the other node." }];
+        let finding = |hint| Finding::new(Code::UnchangedToast, Severity::Warning, &problem, hint);
+        let finding = match withheld.and_then(|it| it.unpublished.as_ref()) {
+            Some(column) => finding(text![
+                "Publish all columns, since without ",
+                column,
+                " the publisher would refuse updates. Then run ",
+                steps
+            ]),
+            // The other node has a finding of its own.
+            None => finding(text!["Run ", steps]).on_publisher(statement),
+        };
+        Some(finding.about(table.relid))
     };
     tables.iter().filter_map(finding).collect()
 }

@@ -1,6 +1,6 @@
 //! What keeps a pair from converging is found before its subscriptions have run.
 
-use pg_test::{Database, Node, Subscription, quote_literal};
+use pg_test::{Database, Node, Shutdown, Subscription, quote_literal};
 
 use super::{assert_converge, nodes};
 use crate::findings::{column_of, mend_all, serious};
@@ -38,6 +38,7 @@ fn a_pair_is_told_what_would_keep_it_apart() {
     the_way_back(&nodes);
     tables(&nodes);
     one_server(&nodes);
+    the_other_server(&nodes);
 }
 
 fn the_way_back(nodes: &[Node; 2]) {
@@ -204,6 +205,22 @@ fn one_server([east, _]: &[Node; 2]) {
     assert_eq!(serious(&twin), ["no_subscription_back", "same_system_identifier"]);
 }
 
+fn the_other_server(nodes: &[Node; 2]) {
+    let [east, west] = &databases(nodes, "settings", "CREATE TABLE item (id int PRIMARY KEY)");
+    subscribe("from_west", west, east, "FOR ALL TABLES");
+    subscribe("from_east", east, west, "FOR ALL TABLES");
+    nodes[1].set("parallel_apply.workers", 2);
+    nodes[1].reload();
+    west.execute("SELECT parallel_apply.reset_option('from_east', 'workers')");
+    assert_eq!(serious(east), NONE);
+
+    // Its label and its settings are still there.
+    nodes[1].set("shared_preload_libraries", "");
+    nodes[1].restart(Shutdown::Fast);
+    assert_eq!(serious(east), ["resolution_mismatch"]);
+    assert!(column_of(east, "resolution_mismatch", "hint").contains("shared_preload_libraries"));
+}
+
 #[test]
 fn each_partition_is_told_to_send_its_toast_values() {
     let partitioned = |name| {
@@ -231,6 +248,10 @@ fn each_partition_is_told_to_send_its_toast_values() {
     west.execute("ALTER ROLE peer NOLOGIN");
     assert_eq!(column_of(east, "unchanged_toast", "string_agg(hint, ' ' ORDER BY hint)"), hints);
     west.execute("ALTER ROLE peer LOGIN");
+
+    west.execute("ALTER PUBLICATION from_west SET TABLE root (id, body), leaf_1, leaf_2");
+    assert!(serious(east).contains(&"unchanged_toast root".to_owned()));
+    west.execute("ALTER PUBLICATION from_west SET TABLE root, leaf_1, leaf_2");
 
     // Without a key here, the partition's key is not enough to find a row by.
     let mut keyless = east.begin("ALTER TABLE root DROP CONSTRAINT root_pkey");
