@@ -39,7 +39,7 @@ pub struct Description {
 pub struct Version {
     pub declared: Declaration,
     pub profile: Profile,
-    /// Whether it has [rivals](rivals::of).
+    /// Whether it has [rivals](rivals::of), or conflicts are resolved by a deferrable key.
     pub needs_own_commits: bool,
     message: Rc<[u8]>,
     validity: Validity,
@@ -184,9 +184,10 @@ impl Tables {
         let declared =
             previous.map(|old| old.declared).filter(|old| Declaration { version, ..*old } == fresh);
         validity.depend_on(facts.iter().flat_map(|facts| facts.sources.iter().copied()));
-        let needs_own_commits = facts
-            .as_ref()
-            .is_some_and(|facts| !rivals::of(self.subscription, facts, &mut validity).is_empty());
+        let needs_own_commits = facts.as_ref().is_some_and(|facts| {
+            !rivals::of(self.subscription, facts, &mut validity).is_empty()
+                || profile.has_deferrable_key && rivals::is_timed(self.subscription, &mut validity)
+        });
         let version = Rc::new(Version {
             declared: declared.unwrap_or(fresh),
             profile,

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use hashbrown::HashMap;
 use pgoutput::OwnedTuple;
+use schedule::resolution::Resolution;
 use schedule::retention::LocalXid;
 
 use super::age::{Age, Ages};
@@ -18,6 +19,7 @@ use crate::pg::resync::Locked;
 use crate::pg::text::{Text, text};
 use crate::pg::transaction::{Open, Snapshot, UserSwitch};
 use crate::pg::{Oid, context, error, memory, query};
+use crate::settings::Settings;
 use crate::table::{self, Incoming, Leaf, Purpose, Stamp, Table, Target};
 
 /// After this many changes the executor state is made afresh, which frees whatever it has leaked.
@@ -38,6 +40,8 @@ pub struct Applier<'x, 's> {
     /// Where in those each `table_name` is.
     places: HashMap<Text, usize>,
     current: Option<OpenTable<'x>>,
+    /// Whether this is the second pass, which only [settles keys](RowWriter::settle_key).
+    is_settling_keys: bool,
 }
 
 /// With the snapshot and the user under which it is written.
@@ -61,10 +65,32 @@ impl<'x, 's> Applier<'x, 's> {
     ) -> Self {
         let ages = (!overwrite).then(|| Ages::new(open, stored, header));
         let (touched, places, current) = Default::default();
-        Self { open, stored, header, caller, ages, touched, places, current }
+        Self {
+            open,
+            stored,
+            header,
+            caller,
+            ages,
+            touched,
+            places,
+            current,
+            is_settling_keys: false,
+        }
     }
 
     pub fn run(mut self, objections: &mut Objections<'s>) -> Vec<Touched> {
+        self.pass(objections);
+        let resolution = Settings::load(self.stored.log.subscription().oid).conflict_resolution;
+        if resolution == Resolution::LastUpdateWins
+            && self.touched.iter().any(|table| table.has_deferrable_key)
+        {
+            self.is_settling_keys = true;
+            self.pass(objections);
+        }
+        self.touched
+    }
+
+    fn pass(&mut self, objections: &mut Objections<'s>) {
         let (stored, log) = (self.stored, self.stored.log);
         let sql = text![
             "SELECT ",
@@ -91,6 +117,7 @@ impl<'x, 's> Applier<'x, 's> {
             let column = Cell::new(None);
             let describe = || Some(describe(stored, &change, column.get()));
             error::with_context(describe, || match change.action {
+                _ if self.is_settling_keys && !self.may_share_key(&change) => {}
                 // Tables that refer to each other can only be truncated together.
                 Action::Truncate { restart_identity } => {
                     let is_alike = |next: &Change| matches!(next.action, Action::Truncate { restart_identity: it } if it == restart_identity);
@@ -101,7 +128,11 @@ impl<'x, 's> Applier<'x, 's> {
             });
         }
         self.close();
-        self.touched
+    }
+
+    fn may_share_key(&self, change: &Change) -> bool {
+        matches!(change.action, Action::Insert { .. } | Action::Update { .. })
+            && self.touched[self.places[&change.table.spelling]].has_deferrable_key
     }
 
     fn write(
@@ -140,6 +171,13 @@ impl<'x, 's> Applier<'x, 's> {
             column,
         };
         match (&change.action, update) {
+            (Action::Insert { new }, _) if self.is_settling_keys => {
+                writer.settle_key(new.as_tuple().into())
+            }
+            (Action::Update { old, new }, _) if self.is_settling_keys => {
+                let spare = old.as_ref().map(OwnedTuple::as_tuple);
+                writer.settle_key(Incoming { tuple: new.as_tuple(), spare })
+            }
             (Action::Insert { new }, _) => writer.insert(new.as_tuple().into()),
             (Action::Update { old, .. }, Some(new)) => {
                 writer.update(old.as_ref().map(OwnedTuple::as_tuple), new)

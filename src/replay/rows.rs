@@ -15,7 +15,7 @@ use crate::pg::error::Report;
 use crate::pg::privilege::{self, Right};
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, stand_in};
-use crate::table::{Incoming, Leaf, Row, Side, Stamp, Table};
+use crate::table::{Holder, Incoming, Leaf, Row, Side, Stamp, Table};
 
 /// Makes one change to an open table.
 pub struct RowWriter<'a, 's> {
@@ -79,6 +79,28 @@ impl<'a> RowWriter<'a, '_> {
             }
         }
         leaf.let_go();
+    }
+
+    /// Sees to any other row that has the deferrable key of a change's new one. The publisher may have
+    /// had both for a while, so this is for when all changes are made.
+    pub fn settle_key(&mut self, new: Incoming<'_>) {
+        let row = self.decode(Side::New, new);
+        let leaf = self.table.route(row);
+        let Some(key) = leaf.deferrable_key() else { return };
+        let row = leaf.convert(Side::New, row);
+        if key.holder(row, Holder::Own, |_| ()).is_none() {
+            return;
+        }
+        key.await_writers(row);
+        while let Some(holder) = key.holder(row, Holder::Other, |_| ()) {
+            if !self.may_take_key(Right::Delete) {
+                return;
+            }
+            // A trigger may keep it from being deleted.
+            if leaf.lock(holder) && leaf.delete(holder) && leaf.is_current(holder) {
+                leaf.unique_violation(row, &key.clash(holder)).raise();
+            }
+        }
     }
 
     fn decode(&self, side: Side, incoming: Incoming<'_>) -> Row<'a> {

@@ -3,6 +3,7 @@
 use pgoutput::{Column, Relation, RelationId};
 
 use super::change::RemoteTable;
+use crate::pg::catalog::TableFacts;
 use crate::pg::error::{Level, Report};
 use crate::pg::subscription::{Readiness, Subscription};
 use crate::pg::text::{Text, text};
@@ -76,6 +77,8 @@ pub struct Touched {
     /// The columns that tell its rows apart. There may be none.
     pub key: Vec<Text>,
     is_key_chosen: bool,
+    /// Whether a partition, or the table itself, has one. It is known once the key is chosen.
+    pub has_deferrable_key: bool,
     /// Whether a row has been given a key that none had.
     pub has_new_keys: bool,
     /// Whether such a key may have had a row when the transaction was set aside. Apply would have
@@ -100,6 +103,7 @@ impl Touched {
             files: files.to_vec(),
             key: Vec::new(),
             is_key_chosen: false,
+            has_deferrable_key: false,
             has_new_keys: false,
             may_reuse_keys: false,
             may_hide_changes: false,
@@ -115,8 +119,7 @@ impl Touched {
         if std::mem::replace(&mut self.is_key_chosen, true) {
             return;
         }
-        let local = || {
-            let facts = catalog::describe_locked(self.relid, &[])?;
+        let local = |facts: TableFacts| {
             let identity = facts.leaves.first()?.identity.as_ref()?;
             let key = Vec::from_iter(identity.columns.iter().map(|column| text![column.name[..]]));
             let is_sent = |column: &Text| remote.columns.contains(column);
@@ -126,8 +129,9 @@ impl Touched {
             key.iter().all(is_sent).then_some(key)
         };
         let has_remote_key = !remote.has_full_identity && !remote.identity.is_empty();
-        self.key =
-            (!has_remote_key).then(local).flatten().unwrap_or_else(|| remote.identity.clone());
+        let facts = (!has_remote_key).then(|| catalog::describe_locked(self.relid, &[])).flatten();
+        self.has_deferrable_key = facts.as_ref().is_some_and(TableFacts::has_only_deferrable_key);
+        self.key = facts.and_then(local).unwrap_or_else(|| remote.identity.clone());
     }
 
     /// Whether only the publisher can tell that the transaction has the last word.

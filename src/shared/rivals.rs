@@ -1,6 +1,6 @@
 //! Finds the tables whose rows must carry their own transactions' commit times.
 
-use schedule::resolution::needs_own_commits;
+use schedule::resolution::{Resolution, needs_own_commits};
 
 use crate::pg::catalog::TableFacts;
 use crate::pg::invalidation::{Source, Topic, Validity};
@@ -29,4 +29,10 @@ pub fn of(subscription: Oid, table: &TableFacts, validity: &mut Validity) -> Vec
         family().any(|table| Readiness::of(other.oid, table) != Readiness::Unsubscribed)
     });
     others
+}
+
+/// Whether a subscription resolves conflicts by time. Call it in a transaction.
+pub fn is_timed(subscription: Oid, validity: &mut Validity) -> bool {
+    validity.depend_on([Topic::Subscription, Topic::Settings].map(Source::Topic));
+    Settings::load(subscription).conflict_resolution == Resolution::LastUpdateWins
 }

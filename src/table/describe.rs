@@ -76,6 +76,9 @@ impl<'c> Leaf<'c> {
     }
 
     fn key_index(self) -> Option<Index<'c>> {
+        if let Some(key) = self.deferrable_index() {
+            return self.relation.indexes().find(|index| index.oid() == key);
+        }
         let key = self.relation.identity_index()?;
         self.relation.indexes().find(|index| index.oid() == key && index.reports_duplicates())
     }

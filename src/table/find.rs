@@ -50,10 +50,11 @@ struct Walk {
 }
 
 impl Finder {
-    pub fn new(relation: &ResultRelation, index: Option<Oid>) -> Self {
-        let search = relation.open_search(index);
+    /// With a `deferrable` key, which is not unique at all times, [`find`](Self::find) will not do.
+    pub fn new(relation: &ResultRelation, index: Option<Oid>, deferrable: Option<Oid>) -> Self {
+        let search = relation.open_search(deferrable.or(index));
         // Core picks the key if there is one. Their OIDs differ if it has just been reindexed.
-        let by_key = index.is_some() && relation.identity_index().is_some();
+        let by_key = deferrable.is_some() || index.is_some() && relation.identity_index().is_some();
         let identity = if by_key {
             relation.comparison(search.columns())
         } else {
@@ -187,7 +188,7 @@ impl Finder {
     }
 
     #[inline]
-    fn next_match<'c>(
+    pub fn next_match<'c>(
         &self,
         rows: &Cursor<'_, 'c>,
         like: Row<'_>,

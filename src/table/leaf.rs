@@ -12,7 +12,7 @@ use super::mapping::Mapping;
 use super::past::Past;
 use super::stamp::Stamp;
 use super::unique::{Clash, Holders};
-use crate::pg::executor::{Access, ResultRelation, Row, Search, Slot};
+use crate::pg::executor::{Access, Comparison, ResultRelation, Row, Search, Slot, StoredSlot};
 use crate::pg::{Oid, xact};
 
 #[derive(Clone, Copy)]
@@ -29,12 +29,23 @@ pub(super) struct LeafState {
     mapping: OnceCell<Mapping>,
     pub(super) finder: OnceCell<Finder>,
     past: OnceCell<Past>,
+    pub(super) deferrable_key: OnceCell<Option<KeyState>>,
     holders: Holders,
     converted: [Slot; 2],
     merged: Slot,
     pub(super) batch: Batch,
     /// Whether a row has been inserted, in this transaction and since any went elsewhere.
     pub(super) is_in_run: Cell<bool>,
+}
+
+/// What is remembered of a leaf whose rows are found by its deferrable key.
+pub(super) struct KeyState {
+    pub(super) index: Oid,
+    /// Compares the columns that the publisher sends.
+    pub(super) sent: Comparison,
+    pub(super) scanned: StoredSlot,
+    pub(super) holders: [StoredSlot; 2],
+    pub(super) versions: [StoredSlot; 2],
 }
 
 impl<'c> Leaf<'c> {
@@ -127,10 +138,13 @@ impl<'c> Leaf<'c> {
     /// See [`Finder::find_deleted`]. It also knows the deletes from before a rewrite.
     pub fn find_deleted(self, like: Row<'_>, horizon: LocalXid) -> Option<Stamp> {
         let (finder, search) = self.finder();
-        // An index has no entries for rows that were dead when it was built. A rewrite leaves none.
-        let use_index = search.index_predates(horizon, |xid| self.past().is_rewrite(xid));
-        let retained = finder.find_deleted(search, like, horizon, use_index);
+        let retained = finder.find_deleted(search, like, horizon, self.indexes_dead_rows(horizon));
         Stamp::latest(retained.into_iter().chain(self.past().last(self.relation, like, true)))
+    }
+
+    /// An index has no entries for rows that were dead when it was built. A rewrite leaves none.
+    pub(super) fn indexes_dead_rows(self, horizon: LocalXid) -> bool {
+        self.finder().1.index_predates(horizon, |xid| self.past().is_rewrite(xid))
     }
 
     pub fn same_key(self, left: Row<'_>, right: Row<'_>) -> bool {
@@ -160,9 +174,14 @@ impl<'c> Leaf<'c> {
         self.state.mapping.get_or_init(|| Mapping::new(self.relation))
     }
 
+    /// That of its [deferrable key](Self::deferrable_key), if rows are sought by one.
+    pub(super) fn deferrable_index(self) -> Option<Oid> {
+        Some(self.state.deferrable_key.get()?.as_ref()?.index)
+    }
+
     #[inline]
-    fn finder(self) -> (&'c Finder, &'c Search) {
-        let open = || Finder::new(self.relation, self.mapping().index);
+    pub(super) fn finder(self) -> (&'c Finder, &'c Search) {
+        let open = || Finder::new(self.relation, self.mapping().index, self.deferrable_index());
         (self.state.finder.get_or_init(open), self.relation.search().expect("the finder opens it"))
     }
 }

@@ -6,6 +6,8 @@
 
 mod batch;
 mod content;
+mod deed;
+mod deferrable;
 mod describe;
 mod find;
 mod incoming;
@@ -17,6 +19,7 @@ mod stamp;
 mod unique;
 mod write;
 
+pub use deferrable::{DeferrableKey, Holder};
 pub use find::reserve_places;
 pub use incoming::{Incoming, Side};
 pub use leaf::Leaf;

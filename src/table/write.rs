@@ -34,10 +34,19 @@ impl<'c> Leaf<'c> {
         row: Row<'c>,
         confirm: impl FnOnce() -> bool,
     ) -> Option<Written<'c>> {
-        self.relation.insert_speculatively(row, |written| {
+        self.insert_if(row, |written| {
             !self.relation.identity_index().is_some_and(|key| written.may_clash_in(key))
                 && confirm()
         })
+    }
+
+    /// The same, whether or not its key is free.
+    pub fn insert_if(
+        self,
+        row: Row<'c>,
+        confirm: impl FnOnce(&Written<'c>) -> bool,
+    ) -> Option<Written<'c>> {
+        self.relation.insert_speculatively(row, confirm)
     }
 
     pub fn finish_insert(self, written: Written<'_>, settle: impl FnOnce()) {

@@ -4,6 +4,7 @@ use pgoutput::{Change, ChangeKind, Finish, Relation};
 use schedule::{Event, Triggers};
 
 use super::attempt::Attempt;
+use super::doubts::Doubted;
 use super::known::LocalTable;
 use super::scout::Upcoming;
 use super::state::Worker;
@@ -33,6 +34,9 @@ impl<'x> Applier<'x> {
     }
 
     pub fn finish(mut self) {
+        if !self.worker.attempt.doubts.is_empty() {
+            self.settle_doubts();
+        }
         self.close_tables();
         self.tables.retire(&mut self.worker.kept);
     }
@@ -138,6 +142,31 @@ impl<'x> Applier<'x> {
         }
     }
 
+    fn settle_doubts(&mut self) {
+        let doubts = std::mem::take(&mut self.worker.attempt.doubts);
+        doubts.for_each(|Doubted { doubt, position, table, change }| {
+            signals::check_for_interrupts();
+            if doubts.is_void(self.worker.known.remote(table).id, position) {
+                return;
+            }
+            self.worker.attempt.location.position.set(position);
+            let open = self.worker.attempt.open(self.transaction);
+            let Some(place) = self.open_table(open, table, &change) else { return };
+            let runs_queries = self.tables.get(place).local.runs_queries();
+            if runs_queries {
+                xact::begin_statement();
+            }
+            let (attempt, kind) = (&mut self.worker.attempt, change.row.kind());
+            self.tables.write_all_staged(attempt);
+            self.tables.write(attempt, place, kind, |writer| {
+                writer.local.with_change(&change, |change| writer.settle(doubt, change));
+            });
+            if runs_queries {
+                self.close_tables();
+            }
+        });
+    }
+
     fn store<'a>(&mut self, version: TableVersion, entry: impl FnOnce(&Relation<'_>) -> Entry<'a>) {
         let Worker { attempt, known, tally, .. } = self.worker;
         if let Some(aside) = &mut tally.aside {
@@ -227,6 +256,11 @@ impl<'x> Applier<'x> {
         self.close_tables();
         let Worker { attempt, known, tally, .. } = self.worker;
         attempt.location.at("TRUNCATE", None);
+        for version in versions {
+            attempt
+                .doubts
+                .note_truncate(known.remote(*version).id, attempt.location.position.get());
+        }
         xact::begin_statement();
         let snapshot = Snapshot::take(open);
         let lock = |version: &_| locking::lock(attempt, known, open, *version, Purpose::Truncate);

@@ -12,6 +12,7 @@ use schedule::retention::Standstill;
 use schedule::{Command, Effort, Event, Job, Lookahead, Reaction, Step, Task, Turn, Wait};
 
 use super::conflict::{Finding, Stop};
+use super::doubts::Doubts;
 use super::location::Location;
 use super::logbook::Logbook;
 use super::reader::Reader;
@@ -59,6 +60,7 @@ pub struct Attempt {
     pub logbook: Option<Rc<Logbook>>,
     /// The conflict that ended the last attempt to apply, if one did and there is a log.
     pub stop: Option<Stop>,
+    pub doubts: Doubts,
     job: Job,
     /// The error that ended it, if its transaction is to be set aside.
     last_error: Option<Box<Report>>,
@@ -80,6 +82,7 @@ impl Attempt {
             origin_name: Rc::new(origin::name_for(view.subscription.oid)),
             logbook: Logbook::of(&view),
             stop: None,
+            doubts: Doubts::default(),
             last_error: None,
             logged: VecDeque::new(),
             view,

@@ -7,6 +7,7 @@ use schedule::failure::Response;
 use schedule::{Job, Task};
 
 use super::attempt::Attempt;
+use super::doubts::Doubts;
 use super::ending::commit_in_place;
 use super::state::{Tally, Worker};
 use crate::failpoint;
@@ -55,6 +56,7 @@ pub fn roll_back(worker: &mut Worker, transaction: &mut Transaction) {
     transaction.abort();
     worker.kept.clear();
     worker.tally = Tally::default();
+    worker.attempt.doubts = Doubts::default();
     worker.attempt.me.set_awaited(None);
     worker.attempt.enter(WorkerState::Applying);
 }

@@ -90,6 +90,8 @@ pub struct LocalTable {
     pub is_inert: bool,
     /// Whether it has [rivals](rivals::of).
     pub needs_own_commits: bool,
+    /// See [`Profile::has_deferrable_key`].
+    pub has_deferrable_key: bool,
     /// For each column that is sent, the local one's number, if rows are routed or indexed by it.
     pub sought_by: Vec<Option<i16>>,
     /// When a group last found the key of one of its inserts to be in conflict.
@@ -157,6 +159,7 @@ impl LocalTable {
             triggers: profile.target.triggers,
             is_inert: !facts.evaluates_rows && !facts.has_user_code,
             needs_own_commits,
+            has_deferrable_key: profile.has_deferrable_key,
             sought_by,
             contested_at: Cell::new(None),
             has_warned: Cell::new(false),

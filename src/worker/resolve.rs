@@ -7,11 +7,12 @@ use schedule::resolution::{ConflictKind, Outcome, Resolution};
 use schedule::retention::LocalXid;
 
 use super::conflict::{Conflict, Local};
+use super::deferrable::Old;
 use super::referee::Referee;
 use super::writer::RowWriter;
 use crate::pg::error::{Level, Report};
 use crate::pg::text::text;
-use crate::table::{Clash, Incoming, Leaf, Row, Stamp};
+use crate::table::{Clash, DeferrableKey, Incoming, Leaf, Row, Stamp};
 
 /// For this long after a group has had to take an insert back, that table's are all upserts.
 const WARINESS: Duration = Duration::from_secs(10);
@@ -110,6 +111,40 @@ impl<'a> RowWriter<'a> {
         }
     }
 
+    /// An update that keeps such a key stays one. Any other is a delete and an insert, as above.
+    pub fn update_by(&mut self, key: DeferrableKey<'a>, update: Update<'a, '_>) {
+        let Update { leaf, search, remote, decoded, incoming } = update;
+        let keeps_key = leaf.same_key(search, remote);
+        let (row, revival) = match self.find_old(key, search, Some(remote)) {
+            Old::Yields(found) => {
+                let merged = leaf.merge(found, remote, Some(incoming));
+                if keeps_key && leaf.admits(merged) {
+                    self.overwrite(leaf, found, merged, true);
+                    return;
+                }
+                let row = self.table.lift(leaf, merged);
+                leaf.delete(found);
+                (row, None)
+            }
+            Old::Stays(_) if keeps_key => return,
+            Old::Stays(found) => {
+                (self.table.lift(leaf, leaf.merge(found, remote, Some(incoming))), None)
+            }
+            Old::Missing(later) => {
+                let revival =
+                    Revival { deleted: later.or_else(|| self.find_deleted(leaf, search)) };
+                if (keeps_key && later.is_some()) || !self.can_insert(leaf, incoming.is_whole()) {
+                    return self.report(revival.conflict(leaf, search, remote, Outcome::Skipped));
+                }
+                self.table.fill_defaults(decoded);
+                (decoded, Some(revival))
+            }
+        };
+        if let Some((leaf, row)) = self.prepare_insert(row) {
+            self.upsert(leaf, row, revival);
+        }
+    }
+
     /// An update that lacks a value cannot become an insert: NULL must never stand in for it.
     fn can_insert(&mut self, leaf: Leaf<'a>, is_whole: bool) -> bool {
         if !is_whole {
@@ -130,6 +165,12 @@ impl<'a> RowWriter<'a> {
 
     /// Inserts a complete row, or resolves its conflict with the row that has or had its key.
     pub fn upsert(&mut self, leaf: Leaf<'a>, row: Row<'a>, revival: Option<Revival>) {
+        if let Some(key) = self.deferrable_key(leaf) {
+            if let (true, Some(revival)) = (self.add(key, row), revival) {
+                self.report(revival.conflict(leaf, row, row, Outcome::Applied));
+            }
+            return;
+        }
         loop {
             let clashes =
                 self.attempt.believe(|| leaf.clashes(row, false), |clashes| !clashes.is_empty());
@@ -201,8 +242,10 @@ impl<'a> RowWriter<'a> {
     pub fn may_insert_first(&self, leaf: Leaf<'a>) -> bool {
         let is_calm = || self.local.contested_at.get().is_none_or(|at| at.elapsed() > WARINESS);
         !self.attempt.resolution().upserts()
-            || !leaf.has_key()
-            || (self.attempt.job().is_merged() && is_calm())
+            || match leaf.has_key() {
+                true => self.attempt.job().is_merged() && is_calm(),
+                false => self.deferrable_key(leaf).is_none(),
+            }
     }
 
     /// Deals with whatever is in the way of a row that was inserted first.

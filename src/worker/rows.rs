@@ -4,6 +4,7 @@ use pgoutput::{Change, Tuple};
 use schedule::resolution::{ConflictKind, Outcome, Resolution};
 
 use super::conflict::{Conflict, Local};
+use super::deferrable::Old;
 use super::resolve::Update;
 use super::writer::RowWriter;
 use crate::pg::compat;
@@ -20,7 +21,7 @@ pub fn updated_values<'a>(row: &pgoutput::Row<'a>, resolution: Resolution) -> Op
 impl<'a> RowWriter<'a> {
     #[inline]
     pub fn apply(mut self, change: &Change<'a>, is_folded: bool) {
-        (self.is_folded, self.sent) = (is_folded, Some(change.row));
+        (self.is_folded, self.sent) = (is_folded, Some(*change));
         match change.row {
             pgoutput::Row::Insert { new } => self.insert(new, change.body.len()),
             pgoutput::Row::Update { old, .. } => {
@@ -34,8 +35,10 @@ impl<'a> RowWriter<'a> {
     pub fn look_up(mut self, change: &Change<'_>) {
         let tuple = change.row.old_tuple().or(change.row.new_tuple()).expect("a change has a row");
         let (leaf, search) = self.aim(self.decode(Side::Old, tuple.into()));
-        leaf.find(search, |_| true);
-        leaf.let_go();
+        if self.deferrable_key(leaf).is_none() {
+            leaf.find(search, |_| true);
+            leaf.let_go();
+        }
     }
 
     pub fn write_batches(mut self) {
@@ -110,7 +113,9 @@ impl<'a> RowWriter<'a> {
         let remote = if old.is_some() { leaf.convert(Side::New, decoded) } else { search };
         let update = Update { leaf, search, remote, decoded, incoming };
 
-        if resolution == Resolution::LastUpdateWins
+        if let Some(key) = self.deferrable_key(leaf) {
+            self.update_by(key, update);
+        } else if resolution == Resolution::LastUpdateWins
             && old.is_some()
             && !leaf.same_key(search, remote)
         {
@@ -154,17 +159,16 @@ impl<'a> RowWriter<'a> {
     fn delete(&mut self, old: Tuple<'_>) {
         let old = self.decode(Side::Old, old.into());
         let (leaf, search) = self.aim(old);
+        if let Some(key) = self.deferrable_key(leaf) {
+            return match self.find_old(key, search, None) {
+                Old::Yields(found) => _ = leaf.delete(found),
+                Old::Stays(_) => {}
+                Old::Missing(_) => self.skip_delete(leaf, search),
+            };
+        }
         loop {
             let Some(found) = self.find(leaf, search) else {
-                let (kind, search) = (ConflictKind::DeleteMissing, Some(search));
-                self.report(Conflict {
-                    kind,
-                    outcome: Outcome::Skipped,
-                    leaf,
-                    search,
-                    remote: None,
-                    local: Local::Missing,
-                });
+                self.skip_delete(leaf, search);
                 break;
             };
             if self
@@ -175,5 +179,10 @@ impl<'a> RowWriter<'a> {
             }
         }
         leaf.let_go();
+    }
+
+    fn skip_delete(&mut self, leaf: Leaf<'a>, search: Row<'a>) {
+        let (kind, outcome, search) = (ConflictKind::DeleteMissing, Outcome::Skipped, Some(search));
+        self.report(Conflict { kind, outcome, leaf, search, remote: None, local: Local::Missing });
     }
 }

@@ -20,7 +20,7 @@ pub struct RowWriter<'a> {
     /// Whether the change stands in for others, whose conflicts would go unreported.
     pub is_folded: bool,
     /// `None` for inserts that have waited in a batch.
-    pub sent: Option<pgoutput::Row<'a>>,
+    pub sent: Option<pgoutput::Change<'a>>,
 }
 
 impl<'a> RowWriter<'a> {
@@ -80,7 +80,7 @@ impl<'a> RowWriter<'a> {
         self.attempt.report(finding, self.is_folded);
         // A rollback takes it out again, so it need not be held back.
         if let Some(logbook) = &self.attempt.logbook {
-            let entry = conflict.entry(&self.local.remote.relation(), self.sent);
+            let entry = conflict.entry(&self.local.remote.relation(), self.sent.map(|it| it.row));
             logbook.with(|log| log.add(&self.heading(conflict), &entry));
         }
     }
@@ -89,7 +89,9 @@ impl<'a> RowWriter<'a> {
     pub fn fail(&mut self, conflict: Conflict<'_>, instead: Option<Report>) -> ! {
         self.attempt.stop = self.attempt.logbook.is_some().then(|| Stop {
             heading: self.heading(conflict),
-            entry: conflict.entry(&self.local.remote.relation(), self.sent).into_owned(),
+            entry: conflict
+                .entry(&self.local.remote.relation(), self.sent.map(|it| it.row))
+                .into_owned(),
         });
         self.describe(conflict).raise(self.attempt.slot(), instead)
     }

@@ -23,6 +23,8 @@ pub struct LeafFacts {
     pub locks: u32,
     /// The index by which rows are found: the replica identity or the primary key.
     pub identity: Option<IndexFacts>,
+    /// Whether its primary key is deferrable, and so does not count as that.
+    pub has_deferrable_key: bool,
     /// Other unique indexes, and exclusion constraints.
     pub constraints: Vec<IndexFacts>,
     /// The names of the plain key columns of all its indexes.
@@ -67,6 +69,7 @@ impl LeafFacts {
             // A TOAST table has an index of its own.
             locks: if class.reltoastrelid == Oid::INVALID { 1 } else { 3 },
             identity: None,
+            has_deferrable_key: false,
             constraints: Vec::new(),
             indexed: Vec::new(),
         };
@@ -76,6 +79,7 @@ impl LeafFacts {
             leaf.validity.depend_on([Source::Relation(row.form.indexrelid)]);
             if row.form.indislive {
                 leaf.locks += 1;
+                leaf.has_deferrable_key |= row.form.indisprimary && !row.form.indimmediate;
                 leaf.evaluates_rows |= [sys::Anum_pg_index_indexprs, sys::Anum_pg_index_indpred]
                     .into_iter()
                     .any(|column| row.get(column).is_some());

@@ -132,6 +132,11 @@ impl TableFacts {
         self.leaves.first().is_none_or(|leaf| leaf.relid != self.relid)
     }
 
+    /// Whether some of its rows have a deferrable primary key, and no replica identity index.
+    pub fn has_only_deferrable_key(&self) -> bool {
+        self.leaves.iter().any(|leaf| leaf.has_deferrable_key && leaf.identity.is_none())
+    }
+
     fn add_columns(&mut self) {
         let mut attributes = Vec::new();
         rows::COLUMNS.scan(self.relid, |rows::Row { form, .. }| {

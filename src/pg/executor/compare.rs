@@ -37,16 +37,34 @@ impl Comparison {
     }
 
     pub fn are_equal(&self, left: Row<'_>, right: Row<'_>) -> bool {
+        self.all(left, right, |each, left, right| {
+            let operator = *each.operator.get_or_init(|| find_operator(each.type_oid));
+            // SAFETY: the values are of the operator's type.
+            unsafe { is_true(operator, each.collation, left, right) }
+        })
+    }
+
+    /// Whether they have the same bytes, TOAST aside. That needs no operator.
+    pub fn are_identical(&self, left: Row<'_>, right: Row<'_>) -> bool {
+        // SAFETY: the relation is open, and the values are of that column's type.
+        self.all(left, right, |each, left, right| unsafe {
+            let attribute = compat::attribute((*self.format.relation).rd_att, each.column);
+            sys::datum_image_eq(left, right, attribute.attbyval, attribute.attlen.into())
+        })
+    }
+
+    fn all(
+        &self,
+        left: Row<'_>,
+        right: Row<'_>,
+        matches: impl Fn(&Equality, sys::Datum, sys::Datum) -> bool,
+    ) -> bool {
         // This may outlive its executor, but then no row has the format.
         self.format.readable(left);
         self.format.readable(right);
         self.format.state.per_change(|_| {
             self.columns.iter().all(|each| match (left.get(each.column), right.get(each.column)) {
-                (Some(left), Some(right)) => {
-                    let operator = *each.operator.get_or_init(|| find_operator(each.type_oid));
-                    // SAFETY: the values are of the operator's type.
-                    unsafe { is_true(operator, each.collation, left, right) }
-                }
+                (Some(left), Some(right)) => matches(each, left, right),
                 (left, right) => left.is_none() && right.is_none(),
             })
         })

@@ -13,10 +13,29 @@ impl Search {
     /// The live row at a place, if there is one.
     #[inline]
     pub fn fetch(&self, place: Place, slot: &StoredSlot) -> Option<Row<'_>> {
+        // SAFETY: the snapshot is this search's own.
+        unsafe { self.fetch_as_of(self.snapshot().as_ptr(), place, slot) }
+    }
+
+    /// The version at a place, whether or not it is live.
+    pub fn fetch_version(&self, place: Place, slot: &StoredSlot) -> Option<Row<'_>> {
+        // SAFETY: the snapshot is static.
+        unsafe { self.fetch_as_of(&raw mut sys::SnapshotAnyData, place, slot) }
+    }
+
+    /// # Safety
+    /// `snapshot` is live.
+    #[inline]
+    unsafe fn fetch_as_of(
+        &self,
+        snapshot: sys::Snapshot,
+        place: Place,
+        slot: &StoredSlot,
+    ) -> Option<Row<'_>> {
         if !self.has_page(place) {
             return None;
         }
-        let (row, snapshot) = (self.format.receive(slot, Kind::Found), self.snapshot().as_ptr());
+        let row = self.format.receive(slot, Kind::Found);
         let (table, tid) = (self.format.relation, &mut place.to_tid());
         // SAFETY: the page exists, a heap accepts any offset, and the slot is for its rows.
         keep_if(

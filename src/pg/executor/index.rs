@@ -48,6 +48,16 @@ impl<'c> Index<'c> {
         }
     }
 
+    /// Whether it is the B-tree of a deferrable primary key.
+    pub fn is_deferrable_key(self) -> bool {
+        // SAFETY: the index is open, and `info` describes it.
+        let (index, info) = unsafe { (&*(*self.relation).rd_index, &*self.info) };
+        index.indisprimary
+            && !index.indimmediate
+            && index.indisvalid
+            && info.ii_Am == sys::BTREE_AM_OID
+    }
+
     /// Whether it is a B-tree in use, for which nothing but [duplicates](Self::reports_duplicates) has
     /// to be checked.
     pub(super) fn takes_sorted(self) -> bool {

@@ -167,6 +167,12 @@ impl ResultRelation {
             .filter(|oid| *oid != Oid::INVALID)
     }
 
+    pub fn is_heap(&self) -> bool {
+        // SAFETY: the relation is open.
+        let slots = unsafe { sys::table_slot_callbacks(self.format.relation) };
+        std::ptr::eq(slots, &raw const sys::TTSOpsBufferHeapTuple)
+    }
+
     /// Raises stock's error unless the current user may do that here.
     pub fn check_access(&self, access: Access) {
         let relation = self.format.relation;

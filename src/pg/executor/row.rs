@@ -9,7 +9,7 @@ use schedule::retention::LocalXid;
 
 use super::state::State;
 use crate::pg::sys::unguarded;
-use crate::pg::{keyed_heap, sys};
+use crate::pg::{keyed_heap, sys, xact};
 
 /// A place for one row of values. It belongs to the relation that first fills it.
 #[derive(Default)]
@@ -233,6 +233,15 @@ impl Place {
     }
 }
 
+/// What has become of a row version.
+#[derive(Clone, Copy)]
+pub struct Fate {
+    /// The transaction that deleted or updated it.
+    pub remover: Option<LocalXid>,
+    /// Where an update put the next version.
+    pub successor: Option<Place>,
+}
+
 impl Row<'_> {
     /// It means something once the row has been found or written.
     #[inline]
@@ -257,16 +266,39 @@ impl Row<'_> {
     /// The transaction that deleted or updated a row that was found in a heap, if that has
     /// committed and `horizon` keeps the row from being removed.
     pub fn retained_deleter(self, horizon: LocalXid) -> Option<LocalXid> {
+        self.fate(Some(horizon))?.remover.filter(|remover| !xact::is_own(*remover))
+    }
+
+    /// What committed transactions, and this one, have done to a row that was found in a heap. `None`
+    /// if none of them made it, or if it is dead and `horizon` does not keep it from being removed.
+    pub fn fate(self, horizon: Option<LocalXid>) -> Option<Fate> {
+        use sys::HTSV_Result as State;
         let (tuple, buffer) = self.in_heap()?;
+        let horizon = horizon.map_or(sys::InvalidTransactionId, |xid| xid.0.into());
         // SAFETY: the page is pinned, and the header is read under its lock.
-        unsafe {
+        let (state, remover, next) = unsafe {
             sys::LockBuffer(buffer, sys::BUFFER_LOCK_SHARE as i32);
-            let is_retained = sys::HeapTupleSatisfiesVacuum(tuple, horizon.0.into(), buffer)
-                == sys::HTSV_Result::HEAPTUPLE_RECENTLY_DEAD;
-            let deleter = is_retained.then(|| keyed_heap::remover((*tuple).t_data));
+            let (header, state) =
+                ((*tuple).t_data, sys::HeapTupleSatisfiesVacuum(tuple, horizon, buffer));
+            let is_removed = matches!(
+                state,
+                State::HEAPTUPLE_RECENTLY_DEAD | State::HEAPTUPLE_DELETE_IN_PROGRESS
+            );
+            let remover = is_removed.then(|| keyed_heap::remover(header));
+            let next = Place::from_tid((*header).t_ctid);
             sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
-            deleter
-        }
+            (state, remover, next)
+        };
+        let remover = match state {
+            State::HEAPTUPLE_DEAD => return None,
+            State::HEAPTUPLE_INSERT_IN_PROGRESS if !xact::is_own(self.writer()) => return None,
+            State::HEAPTUPLE_DELETE_IN_PROGRESS => remover.filter(|xid| xact::is_own(*xid)),
+            _ => remover,
+        };
+        Some(Fate {
+            remover,
+            successor: remover.and(Some(next)).filter(|next| *next != self.place()),
+        })
     }
 
     /// The tuple and its buffer, if the row was found in a heap.

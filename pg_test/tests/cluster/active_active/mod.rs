@@ -8,6 +8,7 @@ mod commit_times;
 mod convergence;
 mod copies;
 mod deadlocks;
+mod deferrable;
 mod findings;
 mod inserts;
 mod load;
