@@ -7,7 +7,7 @@ use schedule::retention::LocalXid;
 
 use super::error::Report;
 use super::text::{Text, text};
-use super::{Oid, guc, subtransaction, sys, xact};
+use super::{Oid, guc, origin, subtransaction, sys, xact};
 
 /// A subtransaction that is going to be rolled back.
 #[derive(Clone, Copy)]
@@ -93,6 +93,20 @@ impl Moment<'_> {
                 ..*self.0
             };
             Some(Self(sys::RegisterSnapshot(&mut snapshot), self.1))
+        }
+    }
+
+    /// Tells the transactions that had not ended then, have begun to write by now, and have committed
+    /// when it is asked, visibly or not.
+    pub fn later_commits(self) -> impl Fn(LocalXid) -> bool {
+        // SAFETY: takes no pointers.
+        let next = LocalXid(unsafe { sys::ReadNextFullTransactionId() }.value as u32);
+        move |xid| {
+            // SAFETY: the snapshot keeps the commit log of those that it does not see.
+            let has_committed = || unsafe { sys::TransactionIdDidCommit(xid.0.into()) };
+            !self.has_ended(xid.0.into())
+                && xid.precedes(next)
+                && (has_committed() || origin::commit_of(xid).is_some())
         }
     }
 

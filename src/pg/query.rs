@@ -1,6 +1,7 @@
 //! Read-only SQL, for the views and `diagnose()`, and the spelling of names and values in any SQL.
 
 use std::ffi::c_int;
+use std::ptr::null;
 use std::str::FromStr;
 
 use super::text::{Piece, Text, text};
@@ -9,14 +10,35 @@ use super::{Oid, sys, xact};
 /// Runs `sql` as the current user, with the snapshot of the calling statement. It must have `N`
 /// columns, which come back as they are printed; NULL comes back as empty text.
 pub fn rows<const N: usize>(sql: impl Piece) -> Vec<[Text; N]> {
+    // SAFETY: there is no parameter.
+    unsafe { rows_given(sql, None) }
+}
+
+/// The same, with the type and the value of `$1`, if it has that.
+///
+/// # Safety
+/// The value is of that type.
+pub(super) unsafe fn rows_given<const N: usize>(
+    sql: impl Piece,
+    parameter: Option<(Oid, sys::Datum)>,
+) -> Vec<[Text; N]> {
     xact::assert_open();
-    let sql = text![sql].to_c_string();
+    let (sql, count) = (text![sql].to_c_string(), parameter.is_some().into());
+    let (mut type_oid, mut value) = parameter.unwrap_or((Oid::INVALID, sys::Datum::null()));
     // SAFETY: a SELECT that succeeds leaves a table with `numvals` rows, which are copied before
     // the connection ends. After an error it is the abort that ends it.
     unsafe {
         assert!(sys::ActiveSnapshotSet(), "a statement is running");
         sys::SPI_connect();
-        let status = sys::SPI_execute(sql.as_ptr(), true, 0);
+        let status = sys::SPI_execute_with_args(
+            sql.as_ptr(),
+            count,
+            &mut type_oid,
+            &mut value,
+            null(),
+            true,
+            0,
+        );
         assert_eq!(status, sys::SPI_OK_SELECT as c_int, "the statement is a SELECT");
         let table = &*sys::SPI_tuptable;
         assert_eq!((*table.tupdesc).natts as usize, N, "the number of columns");

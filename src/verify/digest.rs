@@ -3,6 +3,8 @@
 //! Each value is hashed with its place in the row, and a row's hashes are mixed into one. A bucket
 //! holds the rows whose keys' hashes end in the same bits, and is known by their count and their sum.
 
+use std::collections::BTreeSet;
+
 use super::reading::{Form, Reading, printed};
 use crate::pg::executor::json_string;
 use crate::pg::query;
@@ -39,6 +41,8 @@ pub struct Digest {
     pub common_encoding: Option<Text>,
     /// Keeps a collision from lasting beyond one call.
     pub salt: u16,
+    /// The hashes of keys whose rows do not count.
+    pub left_out: BTreeSet<i64>,
 }
 
 impl Digest {
@@ -77,6 +81,11 @@ impl Digest {
         ]
     }
 
+    /// The hashes of the keys in `$1`, an array of the subscriber's rows.
+    pub fn keys_of_array(&self) -> Text {
+        text!["SELECT DISTINCT ", self.hash(Side::Subscriber, &self.key, 0), " FROM unnest($1)"]
+    }
+
     /// The most characters that [`keys`](Self::keys) gives for a row.
     pub fn key_size(&self) -> usize {
         let size = |reading: &Reading| match reading.form {
@@ -112,13 +121,14 @@ impl Digest {
     /// The offset keeps each hash from being computed again wherever it is used.
     fn rows(&self, side: Side, within: &Selection, more: &Text) -> Text {
         let key = self.hash(side, &self.key, 0);
-        let endings = Text::join(within.endings.iter().map(|ending| text![ending]), ",");
         let selected = (within.bits > 0).then(|| {
-            text!["(", key, " & ", mask(within.bits), ") = ANY ('{", endings, "}'::int8[])"]
+            text!["(", key, " & ", mask(within.bits), ") = ANY (", array(&within.endings), ")"]
         });
+        let counted = (!self.left_out.is_empty())
+            .then(|| text![key, " <> ALL (", array(&self.left_out), ")"]);
         let filter = self.filter.as_ref().filter(|_| matches!(side, Side::Publisher));
         let conditions =
-            [Some(text!["true"]), filter.map(|filter| text!["(", filter, ")"]), selected];
+            [Some(text!["true"]), filter.map(|filter| text!["(", filter, ")"]), selected, counted];
         text![
             " FROM (SELECT ",
             key,
@@ -189,6 +199,10 @@ fn hash_integer(value: &Text, place: u32) -> Text {
 /// Not all versions have a function for each type that SQL can call.
 fn hash_any(value: &Text, place: u32) -> Text {
     text!["hash_array_extended(ARRAY[", value, "], ", place, ")"]
+}
+
+fn array<'a>(numbers: impl IntoIterator<Item = &'a i64>) -> Text {
+    text!["'{", Text::join(numbers.into_iter().map(|number| text![number]), ","), "}'::int8[]"]
 }
 
 fn mask(bits: u32) -> i64 {

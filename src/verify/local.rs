@@ -1,23 +1,15 @@
 //! What the subscriber's catalog says of a table, and who else writes to it.
 
-use std::time::{Duration, Instant};
-
-use pgoutput::Lsn;
-use schedule::retention::reachable;
-
 use super::setback::Setback;
 use super::shape::{self, Column};
+use crate::pg::Oid;
 use crate::pg::catalog::DroppedColumns;
 use crate::pg::inspection::Inspection;
 use crate::pg::query::{self, is_true};
 use crate::pg::text::{Text, text};
-use crate::pg::wait::{self, WaitEvent};
-use crate::pg::{Oid, context, xact};
-
-const POLL: Duration = Duration::from_millis(10);
 
 pub struct Local {
-    relid: Oid,
+    pub relid: Oid,
     /// With its schema, as SQL must spell it.
     name: Text,
     is_partitioned: bool,
@@ -97,37 +89,4 @@ impl Local {
             query::rows(shape::storage_query(self.relid, &self.name)).pop().unwrap_or_default();
         storage
     }
-}
-
-/// Two equal marks show that no local transaction has ended between them.
-pub fn mark(inspection: Inspection<'_>) -> Text {
-    inspection.now().enter();
-    let [mark] = query::rows("SELECT pg_current_snapshot()").pop().unwrap_or_default();
-    mark
-}
-
-/// Says whether all who subscribe to this database have confirmed what it has committed so far, or do
-/// so within `patience`.
-pub fn await_subscribers(patience: Duration) -> bool {
-    let began = Instant::now();
-    let [end, page_size] = query::rows(
-        "SELECT pg_current_wal_insert_lsn() - '0/0', current_setting('wal_block_size')",
-    )[0]
-    .each_ref()
-    .map(|column| query::number(column).unwrap_or_default());
-    let end = reachable(Lsn(end), page_size);
-    xact::flush(end);
-    let behind = text![
-        "SELECT FROM pg_replication_slots WHERE database = current_database() AND plugin = 'pgoutput'
-         AND confirmed_flush_lsn < '",
-        end,
-        "'"
-    ];
-    while !context::with_scratch_memory(|| query::rows::<0>(&behind).is_empty()) {
-        if began.elapsed() >= patience {
-            return false;
-        }
-        wait::wait(WaitEvent::Verify, POLL);
-    }
-    true
 }

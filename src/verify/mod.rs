@@ -5,6 +5,7 @@
 //! | `targets` | which tables to compare, and which cannot be |
 //! | `table` | one attempt at one table, and what its result proves |
 //! | `position` | a snapshot on each side that hold the same transactions |
+//! | `peer` | in a pair, the keys that this node's own writes leave in doubt |
 //! | `watch`, `link`, `local` | apply, the publisher, and the subscriber's table |
 //! | `shape`, `reading`, `digest` | from the columns' types to the queries that hash them |
 //! | `search` | from buckets that differ to keys |
@@ -12,6 +13,7 @@
 mod digest;
 mod link;
 mod local;
+mod peer;
 mod position;
 mod reading;
 mod search;

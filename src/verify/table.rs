@@ -1,12 +1,14 @@
 //! One attempt to compare one table.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pgoutput::Lsn;
 
 use super::digest::Digest;
 use super::link::Link;
-use super::local::{self, Local};
+use super::local::Local;
+use super::peer::Peer;
 use super::position::Finder;
 use super::reading::{Form, Reading};
 use super::search::{Difference, Kind, Scan};
@@ -14,14 +16,15 @@ use super::setback::Setback;
 use super::shape::{self, Column};
 use crate::compare::published::PublishedTable;
 use crate::failpoint;
-use crate::pg::inspection::Inspection;
+use crate::pg::inspection::{Inspection, Moment};
 use crate::pg::text::{Text, text};
 use crate::pg::{process, query};
 use crate::publisher::session::READING;
 
 /// How long the other node of a pair is given to take this one's writes.
-const PEER_PATIENCE: Duration = Duration::from_secs(3);
+const PEER_PATIENCE: Duration = Duration::from_secs(10);
 
+const OWN_WRITES: &str = "this node's own writes may be on their way to the other";
 const OVERTAKEN: &str =
     "there are extra rows, but the table has no key and commits overtook each other";
 const ORIGIN_NONE: &str =
@@ -69,14 +72,17 @@ impl Attempt<'_> {
             return Err(Setback::lasting("the publisher has replaced the table with another"));
         }
         let columns = shape::columns(finder.link.reader.rows(shape::columns_query(table.oid))?);
-        let digest = self.digest(&columns, finder.link)?;
+        let mut digest = self.digest(&columns, finder.link)?;
 
         let is_pair = self.is_pair && local.is_published;
+        let peer = is_pair.then(|| Peer::ask(&mut finder.link.reader, local.relid)).transpose()?;
         let patience = if self.is_first { Duration::ZERO } else { PEER_PATIENCE };
-        let mark =
-            is_pair.then(|| local::mark(inspection)).filter(|_| local::await_subscribers(patience));
+        let confirmed = peer.as_ref().and_then(|peer| peer.catch_up(inspection, patience));
+        if confirmed.is_some() {
+            failpoint::reach("verify_confirmed");
+        }
         let position = finder.find(inspection)?;
-        let is_quiet = mark.is_some_and(|mark| mark == local::mark(inspection));
+        let is_recent = confirmed.map(Moment::later_commits);
         failpoint::reach("verify_before_lock");
 
         let reader = &mut finder.link.reader;
@@ -87,23 +93,39 @@ impl Attempt<'_> {
         }
         READING.into_iter().for_each(|(name, value)| inspection.set(name, value));
         position.moment.enter();
-        let scan = Scan::whole(reader, &digest)?;
+        let mut scan = Scan::whole(reader, &digest)?;
 
+        let rows = scan.rows;
+
+        let in_doubt = (peer.as_ref().zip(is_recent))
+            .filter(|_| scan.may_differ && position.is_exact && !local.is_shared)
+            .and_then(|(peer, is_recent)| peer.keys_in_doubt(local.relid, &digest, is_recent));
         // Each with whether a difference is real all the same.
         let caveats = [
             local
                 .is_shared
                 .then(|| (text!["other tables are replicated into this one too"], false)),
             position.caveat.map(|caveat| (caveat, position.is_exact)),
-            is_pair.then(|| {
-                (text!["this node's own writes may be on their way to the other"], is_quiet)
-            }),
+            is_pair.then(|| (text![OWN_WRITES], in_doubt.is_some())),
         ];
-        let caveat = caveats.into_iter().flatten().min_by_key(|(_, is_real)| *is_real);
+        let caveat =
+            caveats.into_iter().flatten().min_by_key(|(_, is_real)| scan.may_differ && *is_real);
+        digest.left_out = in_doubt.unwrap_or_default();
+        let left_out = (!digest.left_out.is_empty()).then(|| left_out(digest.left_out.len()));
+        if left_out.is_some() {
+            scan = Scan::whole(reader, &digest)?;
+        }
+
         let undecided = |may_clear, why: Text| (Verdict::Undecided { may_clear }, Some(why));
-        let (rows, differs) = (scan.rows, scan.differs());
+        let differs = scan.differs();
         let (verdict, reason) = match caveat {
-            _ if !scan.may_differ => (Verdict::Equal, caveat.map(|(why, _)| not_exact(&why))),
+            _ if !scan.may_differ && left_out.is_none() => {
+                (Verdict::Equal, caveat.map(|(why, _)| not_exact(&why)))
+            }
+            _ if !scan.may_differ => match peer.is_some_and(|peer| peer.takes_own_writes) {
+                true => (Verdict::Equal, left_out),
+                false => undecided(true, text!["the hashes differ, but ", OWN_WRITES]),
+            },
             Some((why, false)) => {
                 undecided(!local.is_shared, text!["the hashes differ, but ", why])
             }
@@ -118,7 +140,7 @@ impl Attempt<'_> {
                     let quiet =
                         caveat.map(|(why, _)| text![why, ", but nothing was written meanwhile"]);
                     let dropped = self.drops_replicated.then(|| text![ORIGIN_NONE]);
-                    (Verdict::Differs(differences), quiet.or(dropped))
+                    (Verdict::Differs(differences), left_out.or(quiet).or(dropped))
                 }
             }
         };
@@ -166,12 +188,18 @@ impl Attempt<'_> {
             doubtful,
             common_encoding: link.common_encoding(),
             salt: process::now().0 as u16,
+            left_out: BTreeSet::new(),
         })
     }
 }
 
 fn not_exact(why: &Text) -> Text {
     text!["the rows are equal, though the comparison was not exact: ", why]
+}
+
+fn left_out(keys: usize) -> Text {
+    let noun = if keys == 1 { " key" } else { " keys" };
+    text![OWN_WRITES, ", so the comparison leaves out ", keys, noun, " that it had just written"]
 }
 
 fn doubt_of(digest: &Digest) -> Text {

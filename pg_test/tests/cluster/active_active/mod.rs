@@ -19,6 +19,7 @@ mod rig;
 mod routes;
 mod sequences;
 mod shared_tables;
+mod verify;
 
 use pg_test::{Node, Subscription, assert_same_data};
 
