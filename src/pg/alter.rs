@@ -124,7 +124,6 @@ fn may_rewrite(kind: Kind::Type) -> bool {
         || matches!(kind, Kind::AT_SetLogged | Kind::AT_SetUnLogged | Kind::AT_SetAccessMethod)
 }
 
-#[expect(clippy::too_many_arguments, reason = "core calls it so")]
 unsafe extern "C-unwind" fn on_utility(
     plan: *mut sys::PlannedStmt,
     sql: *const c_char,
