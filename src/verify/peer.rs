@@ -65,6 +65,9 @@ impl Peer {
         inspection: Inspection<'i>,
         patience: Duration,
     ) -> Option<Moment<'i>> {
+        if !self.is_ready {
+            return None;
+        }
         let (moment, began) = (inspection.now(), Instant::now());
         let [end, page_size] = query::rows(
             "SELECT pg_current_wal_insert_lsn() - '0/0', current_setting('wal_block_size')",
@@ -80,16 +83,13 @@ impl Peer {
             self.slots,
             ")"
         ];
-        while self.is_ready {
-            if context::with_scratch_memory(|| query::rows::<0>(&behind).is_empty()) {
-                return Some(moment);
-            }
+        while !context::with_scratch_memory(|| query::rows::<0>(&behind).is_empty()) {
             if !self.is_enabled || began.elapsed() >= patience {
-                break;
+                return None;
             }
             wait::wait(WaitEvent::Verify, POLL);
         }
-        None
+        Some(moment)
     }
 
     /// The hashes of the keys in a locked table that `is_recent` transactions have written or deleted,
