@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use pg_test::{Node, SqlState, Subscription, assert_same_rows};
+use pg_test::{Node, SqlState, Subscription, assert_same_rows, is_soak};
 
 use super::load::under_load;
 use super::{assert_converge, link, nodes};
@@ -67,12 +67,13 @@ fn seed_rows_on_both_nodes_are_merged() {
     seed(east, "(3, 'east')");
     east.execute(
         "INSERT INTO bag VALUES (1, 'same'); INSERT INTO plain VALUES (6, '', 1.0, '{}');
-         INSERT INTO part VALUES (100, 'mine'); UPDATE part SET own = 7 WHERE id = 4;
-         INSERT INTO many SELECT generate_series(1, 17000)",
+         INSERT INTO part VALUES (100, 'mine'); UPDATE part SET own = 7 WHERE id = 4",
     );
+    let many = if is_soak() { 2_000_000 } else { 17_000 };
+    east.execute(&format!("INSERT INTO many SELECT generate_series(1, {many})"));
+    west.execute(&format!("INSERT INTO many SELECT generate_series(11, {many} + 10)"));
     west.execute(
-        "INSERT INTO bag VALUES (3, 'west'); INSERT INTO plain VALUES (6, '', 1.00, '{}');
-         INSERT INTO many SELECT generate_series(11, 17010)",
+        "INSERT INTO bag VALUES (3, 'west'); INSERT INTO plain VALUES (6, '', 1.00, '{}')",
     );
     for Subscription { publisher, name, .. } in &subscriptions {
         publisher.execute(&format!("ALTER PUBLICATION {name} SET (publish_via_partition_root)"));
@@ -93,7 +94,7 @@ fn seed_rows_on_both_nodes_are_merged() {
     west.execute("UPDATE tree SET name = 'next'");
     assert_converge(&nodes, &subscriptions);
     for (node, subscription) in [west, east].into_iter().zip(&subscriptions) {
-        node.log().wait_for(r#"merged table "public.many": inserted 10, equal 1"#);
+        node.log().wait_for(r#"merged table "public.many": inserted 10, equal "#);
         node.log().assert_lacks(DIFFERS);
         assert_eq!(subscription.counter("confl_insert_exists"), 0, "nothing is sent back");
     }
