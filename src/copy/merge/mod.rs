@@ -73,7 +73,7 @@ impl Merge {
             columns: columns.collect(),
             body: &[],
         };
-        let has_key = leaves.iter().any(|leaf| leaf.identity.is_some());
+        let has_key = leaves.iter().any(|leaf| leaf.identity.is_some() || leaf.has_deferrable_key);
         Some(Self { relid: table.relid(), relation: relation.to_bytes(), statement, has_key })
     }
 

@@ -12,7 +12,7 @@ use crate::pg::error::Report;
 use crate::pg::executor::Place;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, SqlState, origin, xact};
-use crate::table::{Clash, Leaf, Row, Side, Table};
+use crate::table::{Clash, Holder, Leaf, Row, Side, Table};
 
 /// About what it takes to remember one row of a table without a key.
 const KEYLESS_ROW_BYTES: usize = 128;
@@ -59,13 +59,18 @@ impl Merger {
         table.fill_defaults(row);
         let leaf = table.route(row);
         let row = leaf.convert(Side::New, row);
-        if self.is_pair && !leaf.has_key() && self.find_twin(leaf, row) {
+        let deferrable = leaf.deferrable_key();
+        let find = || match deferrable {
+            Some(key) => key.holder(row, Holder::Other, |_| ()).map(|holder| key.clash(holder)),
+            None => leaf.key_clash(row),
+        };
+        if self.is_pair && !leaf.has_key() && deferrable.is_none() && self.find_twin(leaf, row) {
             return;
         }
         // Triggers fire only for a row that is to be inserted. They may change its key, though.
         let mut is_prepared = false;
         loop {
-            if let Some(clash) = leaf.key_clash(row) {
+            if let Some(clash) = find() {
                 if self.weigh(table, leaf, clash, row, time) {
                     return;
                 }

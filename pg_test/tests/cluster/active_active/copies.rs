@@ -21,12 +21,16 @@ fn publish(subscriptions: &[Subscription], tables: &str) {
     }
 }
 
+/// However slow one command is, neither copy gets its snapshot before both have ended.
 fn refresh_at_once(subscriptions: &[Subscription]) {
+    let hold = |each: &Subscription| each.publisher.begin("SELECT pg_current_xact_id()");
+    let gates = Vec::from_iter(subscriptions.iter().map(hold));
     thread::scope(|scope| {
         for subscription in subscriptions {
             scope.spawn(|| subscription.alter("REFRESH PUBLICATION"));
         }
     });
+    drop(gates);
     subscriptions.iter().for_each(Subscription::wait_for_sync);
 }
 
@@ -47,6 +51,8 @@ fn seed_rows_on_both_nodes_are_merged() {
           CREATE TABLE high (name text, id int NOT NULL);
           ALTER TABLE tree ATTACH PARTITION high DEFAULT;
           CREATE TABLE part (id int PRIMARY KEY, name text, own int DEFAULT 0);
+          CREATE TABLE late (id int PRIMARY KEY DEFERRABLE, name text);
+          ALTER TABLE late REPLICA IDENTITY FULL;
           CREATE TABLE bag (id int, name text);
           CREATE TABLE many (id int PRIMARY KEY, name text);
           INSERT INTO bag VALUES (1, 'same'), (1, 'same'), (2, NULL)",
@@ -54,7 +60,7 @@ fn seed_rows_on_both_nodes_are_merged() {
     let [east, west] = &nodes;
     let subscriptions = link(&nodes, &["item"], "on");
     subscriptions[0].alter("SET (binary = true)");
-    let keyed = ["plain", "computed", "tree", "part"];
+    let keyed = ["plain", "computed", "tree", "part", "late"];
     let seed = |node: &Node, rows: &str| {
         let insert = |table| {
             format!("INSERT INTO {table} (id, name) OVERRIDING SYSTEM VALUE VALUES {rows};")
@@ -78,7 +84,10 @@ fn seed_rows_on_both_nodes_are_merged() {
     for Subscription { publisher, name, .. } in &subscriptions {
         publisher.execute(&format!("ALTER PUBLICATION {name} SET (publish_via_partition_root)"));
     }
-    publish(&subscriptions, "plain, computed, tree, part (id, name) WHERE (id < 100), bag, many");
+    publish(
+        &subscriptions,
+        "plain, computed, tree, part (id, name) WHERE (id < 100), late, bag, many",
+    );
 
     refresh_at_once(&subscriptions);
 

@@ -104,7 +104,6 @@ fn the_procedures_add_and_repair_tables_under_load() {
             pg_test::wait_until(&expected, || hosts.run(block).starts_with(&expected));
         }
     };
-    assert_verified("differs");
     while_writing(
         [east, west],
         &["customer"],
@@ -112,12 +111,13 @@ fn the_procedures_add_and_repair_tables_under_load() {
         |rng, _| random_write(rng, "customer"),
         || {
             apply_more(&subscriptions, 20);
+            assert_verified("differs");
             hosts.run(save);
             hosts.run(resync);
             await_copy();
+            assert_verified("equal");
         },
     );
-    assert_verified("equal");
     let names = "SELECT string_agg(name, ' ' ORDER BY id) FROM customer WHERE id < 100";
     assert_eq!(west.query(names), "seed seed seed seed seed kept");
     assert_eq!(west.query("SELECT name FROM customer_before WHERE id = 8"), "stray");
