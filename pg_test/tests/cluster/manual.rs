@@ -157,12 +157,22 @@ fn the_active_active_guide_leads_to_a_working_pair() {
     let [east, west] = nodes.each_ref().map(|node| node.create_database("shop", ""));
     let hosts = Hosts([("east", &east), ("west", &west)]);
 
-    page.blocks("sql").into_iter().for_each(|block| _ = hosts.run(block));
+    for block in page.blocks("sql") {
+        hosts.run(block);
+        if block.contains("parallel_apply.findings") {
+            for node in [&east, &west] {
+                let codes = "SELECT code FROM parallel_apply.findings WHERE severity <> 'info'";
+                node.wait_for(&format!("SELECT array({codes})"), "{subscription_disabled}");
+            }
+        }
+    }
 
     Subscription::named("from_east", &east, &west).assert_converges();
     Subscription::named("from_west", &west, &east).assert_converges();
     assert_eq!(east.query("SELECT name FROM customer"), "set on west");
-    let conflicts = "SELECT conflict_type, resolution FROM parallel_apply.conflicts";
-    assert_eq!(east.query(conflicts), "insert_exists|applied");
-    assert_eq!(west.query(conflicts), "insert_exists|skipped");
+    let conflicts = "SELECT conflict_type, resolution, lost_write FROM parallel_apply.conflicts";
+    assert_eq!(east.query(conflicts), "insert_exists|applied|f");
+    assert_eq!(west.query(conflicts), "insert_exists|skipped|t");
+    let insert = "INSERT INTO customer (name) VALUES ('new') RETURNING id % 2";
+    assert_eq!([&east, &west].map(|node| node.query(insert)), ["1", "0"]);
 }
