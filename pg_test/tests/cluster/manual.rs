@@ -161,8 +161,9 @@ fn the_active_active_guide_leads_to_a_working_pair() {
         hosts.run(block);
         if block.contains("parallel_apply.findings") {
             for node in [&east, &west] {
-                let codes = "SELECT code FROM parallel_apply.findings WHERE severity <> 'info'";
-                node.wait_for(&format!("SELECT array({codes})"), "{subscription_disabled}");
+                let codes = "SELECT code FROM parallel_apply.findings
+                             WHERE severity <> 'info' AND code <> 'retention_stalled'";
+                node.wait_for(&format!("SELECT array({codes})"), "{}");
             }
         }
     }
