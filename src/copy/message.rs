@@ -74,7 +74,7 @@ impl Note {
         let fields = &mut Fields(bytes);
         let code = fields.u32().cast_signed();
         let [message, detail, hint, context, names @ ..] = [(); 9].map(|()| take_text(fields));
-        Self::Failed(Box::new(Report { code, message, detail, hint, context, names }))
+        Self::Failed(Box::new(Report { code, message, detail, hint, context, names, position: 0 }))
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Report {
     pub context: Text,
     /// The schema, table, column, data type and constraint at fault.
     pub names: [Text; 5],
+    /// The character of the statement that is at fault, counted from 1, or else 0.
+    pub position: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +98,7 @@ impl Report {
             hint: copy(data.hint),
             context: copy(data.context),
             names: names.map(copy),
+            position: data.cursorpos,
         }
     }
 
@@ -167,6 +170,7 @@ impl Report {
             column_name,
             datatype_name,
             constraint_name,
+            cursorpos: self.position,
             filename: location.file_as_c_str().as_ptr(),
             lineno: location.line() as c_int,
             ..sys::ErrorData::default()
@@ -211,6 +215,7 @@ impl FixedReport {
             hint: self.hint.get(),
             context: self.context.get(),
             names: self.names.each_ref().map(FixedText::get),
+            position: 0,
         }
     }
 }

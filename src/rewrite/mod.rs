@@ -15,9 +15,9 @@ use self::survey::Survey;
 use crate::pg::alter::{self, Alter, Hooks};
 use crate::pg::error::{Level, Report};
 use crate::pg::keyed_heap::KeyedHeap;
-use crate::pg::subscription::{self, Readiness};
+use crate::pg::subscription::{self, Readiness, Subscription};
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, SqlState, catalog, xact};
+use crate::pg::{Oid, SqlState, catalog, process, xact};
 use crate::settings::Settings;
 use crate::shared::rewrites::Rewrite;
 
@@ -43,6 +43,8 @@ pub fn install() {
 fn alter(statement: Alter<'_>) -> bool {
     let is_timed = |subscription: &Oid| {
         Settings::load(*subscription).conflict_resolution == Resolution::LastUpdateWins
+            && Subscription::read(*subscription)
+                .is_some_and(|it| it.database == process::database())
     };
     if !xact::tracks_commit_timestamps() {
         return false;

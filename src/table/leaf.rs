@@ -123,7 +123,7 @@ impl<'c> Leaf<'c> {
     #[inline]
     pub fn stamp(self, found: Row<'_>) -> Stamp {
         let stamp = Stamp::of(found);
-        if !stamp.is_foreign() || !self.past().is_rewrite(stamp.xid) {
+        if !self.past().is_rewrite(stamp.xid) {
             return stamp;
         }
         self.past().last(self.relation, found, false).unwrap_or(Stamp { commit: None, ..stamp })

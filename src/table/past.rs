@@ -4,7 +4,7 @@ use schedule::retention::LocalXid;
 
 use super::stamp::Stamp;
 use crate::pg::executor::{ResultRelation, Row};
-use crate::pg::origin;
+use crate::pg::{origin, xact};
 use crate::shared::rewrites::{self, Rewrite};
 
 /// A leaf's recent rewrites. The next one invalidates the leaf, and this with it.
@@ -13,7 +13,8 @@ pub struct Past(Vec<Rewrite>);
 impl Past {
     pub fn of(relation: &ResultRelation) -> Self {
         let mut rewrites = rewrites::of(relation.relid());
-        rewrites.retain(|rewrite| origin::commit_of(rewrite.xid()).is_some());
+        // A trigger may have run one in this very transaction.
+        rewrites.retain(|it| xact::is_own(it.xid()) || origin::commit_of(it.xid()).is_some());
         Self(rewrites)
     }
 

@@ -87,6 +87,34 @@ fn writes_and_deletes_on_their_way_are_judged_as_without_the_rewrite() {
     assert_eq!(subscriptions[0].counter("lost_writes"), lost);
 }
 
+/// Its rows then have the subscription's own origin, and at first no commit.
+#[test]
+fn a_rewrite_that_a_trigger_runs_during_apply_keeps_local_writes() {
+    let nodes = nodes(
+        "INSERT INTO item SELECT generate_series(1, 5);
+         CREATE TABLE ddl (statement text PRIMARY KEY);
+         CREATE FUNCTION run() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN EXECUTE NEW.statement; RETURN NULL; END';
+         CREATE TRIGGER run AFTER INSERT ON ddl FOR EACH ROW EXECUTE FUNCTION run();
+         ALTER TABLE ddl ENABLE ALWAYS TRIGGER run",
+    );
+    let [east, west] = &nodes;
+    let subscriptions = link(&nodes, &["item, ddl"], "off");
+    subscriptions.iter().for_each(Subscription::disable);
+
+    east.execute(
+        "INSERT INTO ddl VALUES ('ALTER TABLE public.item ALTER val TYPE bigint');
+         UPDATE item SET val = 1 WHERE id < 3",
+    );
+    east.execute("UPDATE item SET val = 1 WHERE id >= 3");
+    west.execute("UPDATE item SET val = 2 WHERE id IN (1, 3); DELETE FROM item WHERE id IN (2, 4)");
+
+    subscriptions.iter().for_each(Subscription::enable);
+    assert_converge(&nodes, &subscriptions);
+    assert_eq!(west.query(&format!("{ROWS} item")), "1=2 3=2 5=1");
+    subscriptions.iter().for_each(Subscription::assert_applied_by_extension);
+}
+
 #[test]
 fn a_rewrite_that_would_lose_track_of_recent_writes_waits_for_the_horizon() {
     let nodes = nodes("INSERT INTO item SELECT generate_series(1, 9)");
@@ -122,6 +150,16 @@ fn a_rewrite_that_would_lose_track_of_recent_writes_waits_for_the_horizon() {
     session.error(failing);
     session.execute(&format!("DO $$ BEGIN {failing}; EXCEPTION WHEN division_by_zero THEN END $$"));
     assert_eq!(session.query("SELECT sum(id) FROM item"), "45");
+    let misspelled = west.error("ALTER TABLE item ALTER val TYPE bigint USING vall");
+    assert_eq!(format!("{:?}", misspelled.position()), "Some(Original(46))");
+
+    // In a database without such a subscription, nothing comes before an event trigger.
+    let unrelated = west.create_database("unrelated", "");
+    unrelated.execute(
+        "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
+         CREATE EVENT TRIGGER refuse ON ddl_command_start EXECUTE FUNCTION refuse()",
+    );
+    assert_eq!(unrelated.error(to_numeric).message(), "no");
 
     subscriptions.iter().for_each(Subscription::enable);
     let last = west.query("SELECT txid_current()");
