@@ -68,6 +68,8 @@ pub struct Attempt {
     held: Vec<(Finding, Location)>,
     /// The latest that have been logged. The view gets them with the commit, and so only once.
     logged: VecDeque<conflicts::Conflict>,
+    /// How many of all that have been logged are lost writes, which are counted in the same way.
+    lost_writes: u64,
     effort: Effort,
     step_began: Instant,
     /// The attempt took no lock before this.
@@ -85,6 +87,7 @@ impl Attempt {
             doubts: Doubts::default(),
             last_error: None,
             logged: VecDeque::new(),
+            lost_writes: 0,
             view,
             location: Rc::default(),
             is_grouping: false,
@@ -181,6 +184,7 @@ impl Attempt {
     pub fn start(&mut self) {
         self.held.clear();
         self.logged.clear();
+        self.lost_writes = 0;
         if !self.job.is_setting_aside() {
             (self.stop, self.last_error) = (None, None);
         }
@@ -271,7 +275,9 @@ impl Attempt {
         if self.logged.len() == conflicts::MOST {
             self.logged.pop_front();
         }
-        self.logged.push_back(finding.log(self.slot()));
+        let conflict = finding.log(self.slot());
+        self.lost_writes += u64::from(conflict.is_lost_write);
+        self.logged.push_back(conflict);
     }
 
     /// Gives the stream that is being followed its place in the commit order.
@@ -309,6 +315,9 @@ impl Attempt {
         }
         self.meet(Event::End, "an earlier group has been given back");
         self.logged.drain(..).for_each(|conflict| conflicts::record(&conflict));
+        if self.lost_writes > 0 {
+            self.slot().counters.lost_writes.add(std::mem::take(&mut self.lost_writes));
+        }
     }
 
     pub fn committed(&mut self, local_end: Lsn) {

@@ -84,7 +84,6 @@ impl Finding {
 
     fn count(&self, slot: &SubscriptionSlot) {
         slot.counters.conflicts(self.entry.kind).add(1);
-        slot.counters.lost_writes.add(self.entry.is_lost_write.into());
         compat::count_conflict(self.entry.subscription, self.entry.kind);
     }
 }

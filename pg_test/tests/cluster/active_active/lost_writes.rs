@@ -61,4 +61,15 @@ fn concurrent_writes_are_marked_and_writes_in_turn_are_not() {
 
     east.execute("SELECT parallel_apply.reset_stats('from_west_0')");
     assert_eq!((from_west.counter("lost_writes"), findings(east)), (0, String::new()));
+
+    // Each try of a transaction that fails meets the conflict again.
+    subscriptions.iter().for_each(Subscription::disable);
+    east.execute("ALTER TABLE item ADD CONSTRAINT small CHECK (val < 9)");
+    west.execute("UPDATE item SET val = 7 WHERE id = 6; INSERT INTO item VALUES (12, 9)");
+    east.execute("UPDATE item SET val = 8 WHERE id = 6");
+    subscriptions.iter().for_each(Subscription::enable);
+    from_west.wait_for_status("last_error_sqlstate = '23514'");
+    east.execute("ALTER TABLE item DROP CONSTRAINT small");
+    east.wait_for("SELECT val FROM item WHERE id = 12", "9");
+    assert_eq!(from_west.counter("lost_writes"), 1);
 }
