@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use schedule::retention::LocalXid;
 
 use super::context::Memory;
+use super::executor::{Place, remover};
 use super::sys::HTSV_Result as Status;
 use super::sys::submodules::htup::HeapTupleHeaderGetXmin;
 use super::text::Text;
@@ -17,6 +18,7 @@ pub struct KeyedHeap {
     pub table: Oid,
     /// Counted from 0. There are none if the table has no key, or is no heap.
     pub columns: Vec<usize>,
+    pub is_deferrable: bool,
     file: sys::RelFileNumber,
     descriptor: sys::TupleDesc,
     _memory: Memory,
@@ -29,6 +31,51 @@ pub enum Deed {
     Wrote(LocalXid),
     /// It deleted or replaced it.
     Removed(LocalXid),
+}
+
+/// A row version that is live or retained.
+pub struct Version<'a> {
+    pub place: Place,
+    pub writer: LocalXid,
+    pub remover: Option<LocalXid>,
+    /// Where an update put the next version.
+    pub successor: Option<Place>,
+    heap: &'a KeyedHeap,
+    /// Its page is pinned.
+    tuple: sys::HeapTuple,
+}
+
+impl Version<'_> {
+    /// The digest of its key.
+    pub fn key(&self) -> u64 {
+        self.digest(&self.heap.columns)
+    }
+
+    /// The digest of all its values but generated ones.
+    pub fn content(&self) -> u64 {
+        let descriptor = self.heap.descriptor;
+        // SAFETY: the descriptor lasts as long as the heap, and has that many columns.
+        let columns = unsafe {
+            Vec::from_iter((0..(*descriptor).natts as usize).filter(|column| {
+                let attribute = compat::attribute(descriptor, *column);
+                !attribute.attisdropped && attribute.attgenerated == 0
+            }))
+        };
+        self.digest(&columns)
+    }
+
+    fn digest(&self, columns: &[usize]) -> u64 {
+        let descriptor = self.heap.descriptor;
+        // SAFETY: the descriptor is the tuple's, and has these columns.
+        unsafe {
+            datum::digest(descriptor, columns, |column| {
+                let mut is_null = false;
+                let value =
+                    sys::heap_getattr(self.tuple, column as i32 + 1, descriptor, &mut is_null);
+                (!is_null).then_some(value)
+            })
+        }
+    }
 }
 
 impl KeyedHeap {
@@ -55,7 +102,14 @@ impl KeyedHeap {
             }
             let file = (*relation).rd_locator.relNumber;
             sys::table_close(relation, NO_LOCK);
-            Self { table, columns, file, descriptor, _memory: memory }
+            Self {
+                table,
+                columns,
+                is_deferrable: catalog::is_key_deferrable(table),
+                file,
+                descriptor,
+                _memory: memory,
+            }
         }
     }
 
@@ -87,6 +141,15 @@ impl KeyedHeap {
     /// Passes `visit` each live version and each that `horizon` retains, with a way to get the digest
     /// of its key. Those of this transaction count as committed.
     pub fn scan(&self, horizon: LocalXid, mut visit: impl FnMut(Deed, &dyn Fn() -> u64)) {
+        self.scan_versions(horizon, |version| {
+            visit(version.remover.map_or(Deed::Wrote(version.writer), Deed::Removed), &|| {
+                version.key()
+            });
+        });
+    }
+
+    /// The same, with all that is known of each.
+    pub fn scan_versions(&self, horizon: LocalXid, mut visit: impl FnMut(&Version<'_>)) {
         assert!(!self.columns.is_empty());
         // SAFETY: the table is a heap whose file is still the one that the descriptor is for. The slot
         // pins the page of its tuple, whose header is read under the page's lock.
@@ -101,24 +164,26 @@ impl KeyedHeap {
                 let held = slot.cast::<sys::BufferHeapTupleTableSlot>();
                 let (tuple, buffer) = ((*held).base.tuple, (*held).buffer);
                 sys::LockBuffer(buffer, sys::BUFFER_LOCK_SHARE as i32);
-                let deed = match sys::HeapTupleSatisfiesVacuum(tuple, horizon.0.into(), buffer) {
-                    Status::HEAPTUPLE_DEAD => None,
-                    Status::HEAPTUPLE_LIVE | Status::HEAPTUPLE_INSERT_IN_PROGRESS => {
-                        let writer = HeapTupleHeaderGetXmin((*tuple).t_data);
-                        Some(Deed::Wrote(LocalXid(writer.into_inner())))
-                    }
-                    _ => Some(Deed::Removed(remover((*tuple).t_data))),
-                };
+                let (header, place) = ((*tuple).t_data, Place::from_tid((*tuple).t_self));
+                let is_removed =
+                    match sys::HeapTupleSatisfiesVacuum(tuple, horizon.0.into(), buffer) {
+                        Status::HEAPTUPLE_DEAD => None,
+                        Status::HEAPTUPLE_LIVE | Status::HEAPTUPLE_INSERT_IN_PROGRESS => {
+                            Some(false)
+                        }
+                        _ => Some(true),
+                    };
+                let version = is_removed.map(|is_removed| Version {
+                    place,
+                    writer: LocalXid(HeapTupleHeaderGetXmin(header).into_inner()),
+                    remover: is_removed.then(|| remover(header)),
+                    successor: Some(Place::from_tid((*header).t_ctid))
+                        .filter(|next| is_removed && *next != place),
+                    heap: self,
+                    tuple,
+                });
                 sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
-                let value = |column: usize| {
-                    let mut is_null = false;
-                    let value =
-                        sys::heap_getattr(tuple, column as i32 + 1, self.descriptor, &mut is_null);
-                    (!is_null).then_some(value)
-                };
-                if let Some(deed) = deed {
-                    visit(deed, &|| datum::digest(self.descriptor, &self.columns, value));
-                }
+                version.iter().for_each(&mut visit);
             }
             sys::table_endscan(scan);
             sys::ExecDropSingleTupleTableSlot(slot);
@@ -136,20 +201,4 @@ impl KeyedHeap {
             LocalXid(horizon.into_inner())
         }
     }
-}
-
-/// The transaction that deleted or updated a row version.
-///
-/// # Safety
-/// One has, and the version's page is locked.
-pub(super) unsafe fn remover(header: sys::HeapTupleHeader) -> LocalXid {
-    // SAFETY: by the caller's promise.
-    let xid = unsafe {
-        if u32::from((*header).t_infomask) & sys::HEAP_XMAX_IS_MULTI != 0 {
-            sys::HeapTupleGetUpdateXid(header)
-        } else {
-            (*header).t_choice.t_heap.t_xmax
-        }
-    };
-    LocalXid(xid.into_inner())
 }

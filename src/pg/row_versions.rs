@@ -8,7 +8,7 @@ use schedule::retention::LocalXid;
 use super::sys::HTSV_Result as Status;
 use super::sys::submodules::htup::HeapTupleHeaderGetXmin;
 use super::text::Text;
-use super::{Oid, compat, context, keyed_heap, query, signals, sys, xact};
+use super::{Oid, compat, context, executor, query, signals, sys, xact};
 
 /// Each query is given this many versions, or as many as make this many bytes.
 const BATCH_ROWS: usize = 1024;
@@ -107,7 +107,7 @@ unsafe fn writers(slot: *mut sys::TupleTableSlot) -> [Option<LocalXid>; 2] {
         {
             Status::HEAPTUPLE_DEAD => [None; 2],
             Status::HEAPTUPLE_LIVE | Status::HEAPTUPLE_INSERT_IN_PROGRESS => [maker, None],
-            _ => [maker, Some(keyed_heap::remover((*tuple).t_data))],
+            _ => [maker, Some(executor::remover((*tuple).t_data))],
         };
         sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
         writers

@@ -4,6 +4,7 @@
 //! gets a transaction ID of its own, by which workers know such rows, and what they could have learned
 //! from the old file is [kept beside it](crate::shared::rewrites).
 
+mod net;
 mod survey;
 
 use std::cell::RefCell;

@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 use pgoutput::Timestamp;
 use schedule::retention::LocalXid;
 
+use super::net;
 use crate::pg::keyed_heap::{Deed, KeyedHeap};
 use crate::pg::origin::{self, OriginId};
 use crate::pg::{Oid, guc, memory, xact};
@@ -83,6 +84,13 @@ impl Survey {
                 }
             }
         });
+        if heap.is_deferrable && !keys.is_empty() && !self.is_cut_short {
+            if let Some(traces) = net::traces(heap, horizon, most, |xid| rivals.time_of(xid)) {
+                self.traces = traces;
+                return;
+            }
+            self.is_cut_short = true;
+        }
         memory::reserve(&mut self.traces, keys.len());
         let trace =
             |(key, (rank, xid)): (u64, (Rank, _))| Trace { key, xid, is_delete: !rank.is_live };

@@ -8,7 +8,8 @@ use super::stamp::Stamp;
 use crate::pg::executor::Place;
 
 /// A transaction has made the version at `place` or, if its stamp is of a delete, removed it.
-pub(super) struct Mark {
+#[derive(Clone, Copy)]
+pub struct Mark {
     pub by: Stamp,
     pub place: Place,
     /// Where the row went, if it was removed by an update.
@@ -38,11 +39,21 @@ impl Deed {
             has_vacated: !of_kind(true).all(stays),
         }
     }
+
+    /// The versions before and after, if a row has left the key and it is held again in the end.
+    pub fn exchange(self) -> Option<[Place; 2]> {
+        Some([self.before?, self.after?]).filter(|_| self.has_vacated)
+    }
+
+    /// Whether the key counts as written. `are_alike` compares the versions of an exchange.
+    pub fn is_write(self, are_alike: impl FnOnce([Place; 2]) -> bool) -> bool {
+        self.exchange().map_or(self.before.or(self.after).is_some(), |places| !are_alike(places))
+    }
 }
 
 /// The deeds of the committed transactions that have left `marks` on one key. Subtransactions have
 /// IDs of their own, so it is the commit that tells transactions apart.
-pub(super) fn latest_first(marks: &mut [Mark]) -> impl Iterator<Item = (Stamp, Deed)> {
+pub fn latest_first(marks: &mut [Mark]) -> impl Iterator<Item = (Stamp, Deed)> {
     marks.sort_unstable_by_key(|mark| Reverse(mark.by.commit.map(|(time, by)| (time, by.0))));
     let transactions = marks.chunk_by(|left, right| left.by.commit == right.by.commit);
     transactions.map(|marks| {

@@ -121,10 +121,8 @@ impl<'c> DeferrableKey<'c> {
             delete.is_foreign() && !marks.iter().any(|mark| mark.by == *delete) && counts(*delete)
         });
         marks.retain(|mark| mark.by.is_foreign() && counts(mark.by));
-        let is_write = |(_, deed): &(Stamp, Deed)| match (deed.before, deed.after) {
-            (Some(before), Some(after)) if deed.has_vacated => !self.are_alike_at([before, after]),
-            (before, after) => before.or(after).is_some(),
-        };
+        let is_write =
+            |(_, deed): &(Stamp, Deed)| deed.is_write(|places| self.are_alike_at(places));
         deed::latest_first(&mut marks).find(is_write).map(|(stamp, _)| stamp).or(rewritten)
     }
 

@@ -6,7 +6,7 @@
 
 mod batch;
 mod content;
-mod deed;
+pub mod deed;
 mod deferrable;
 mod describe;
 mod find;

@@ -124,6 +124,17 @@ pub fn key_columns(table: Oid) -> Vec<usize> {
     key
 }
 
+/// Whether the key of [`key_columns`] is deferrable.
+pub fn is_key_deferrable(table: Oid) -> bool {
+    xact::assert_open();
+    let (mut is_deferrable, mut has_identity) = (false, false);
+    rows::INDEXES.scan(table, |index| {
+        is_deferrable |= index.form.indisprimary && !index.form.indimmediate;
+        has_identity |= index.form.indisreplident;
+    });
+    is_deferrable && !has_identity
+}
+
 fn digests(index: &IndexRow<'_>) -> bool {
     // SAFETY: the vector is stored plain, and an index has at least one key column.
     let class = index

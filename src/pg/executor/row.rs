@@ -9,7 +9,7 @@ use schedule::retention::LocalXid;
 
 use super::state::State;
 use crate::pg::sys::unguarded;
-use crate::pg::{keyed_heap, sys, xact};
+use crate::pg::{sys, xact};
 
 /// A place for one row of values. It belongs to the relation that first fills it.
 #[derive(Default)]
@@ -223,7 +223,7 @@ impl Place {
     }
 
     #[inline]
-    pub(super) fn from_tid(tid: sys::ItemPointerData) -> Self {
+    pub(in crate::pg) fn from_tid(tid: sys::ItemPointerData) -> Self {
         Self { block: [tid.ip_blkid.bi_hi, tid.ip_blkid.bi_lo], offset: tid.ip_posid }
     }
 
@@ -284,7 +284,7 @@ impl Row<'_> {
                 state,
                 State::HEAPTUPLE_RECENTLY_DEAD | State::HEAPTUPLE_DELETE_IN_PROGRESS
             );
-            let remover = is_removed.then(|| keyed_heap::remover(header));
+            let remover = is_removed.then(|| remover(header));
             let next = Place::from_tid((*header).t_ctid);
             sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
             (state, remover, next)
@@ -406,4 +406,20 @@ impl Row<'_> {
             unsafe { sys::ExecClearTuple(self.0.slot) };
         }
     }
+}
+
+/// The transaction that deleted or updated a row version.
+///
+/// # Safety
+/// One has, and the version's page is locked.
+pub(in crate::pg) unsafe fn remover(header: sys::HeapTupleHeader) -> LocalXid {
+    // SAFETY: by the caller's promise.
+    let xid = unsafe {
+        if u32::from((*header).t_infomask) & sys::HEAP_XMAX_IS_MULTI != 0 {
+            sys::HeapTupleGetUpdateXid(header)
+        } else {
+            (*header).t_choice.t_heap.t_xmax
+        }
+    };
+    LocalXid(xid.into_inner())
 }

@@ -59,24 +59,26 @@ const CASES: &[(&str, [&str; 2], &str)] = &[
 
 #[test]
 fn the_later_write_of_each_key_wins() {
-    let names = Vec::from_iter((0..CASES.len()).map(|case| format!("t{case}")));
-    let tables = names.iter().zip(CASES).map(|(name, (start, ..))| table(name, start));
+    let names = Vec::from_iter((0..2 * CASES.len()).map(|case| format!("t{case}")));
+    let tables =
+        names.iter().zip(CASES.iter().cycle()).map(|(name, (start, ..))| table(name, start));
     let nodes = nodes(&String::from_iter(tables));
     let subscriptions = link(&nodes, &[&names.join(", ")], "on");
     subscriptions.iter().for_each(Subscription::disable);
-    for (name, (_, writes, _)) in names.iter().zip(CASES) {
+    for (name, (_, writes, _)) in names.iter().zip(CASES.iter().cycle()) {
         for (node, write) in nodes.iter().zip(writes) {
             node.execute(&format!("BEGIN; {}; COMMIT", write.replace(" t ", &format!(" {name} "))));
         }
     }
-    for name in &names[..3] {
+    // Each case comes twice, and ends alike if its table is rewritten meanwhile.
+    for name in &names[CASES.len()..] {
         nodes
             .iter()
             .for_each(|node| node.execute(&format!("ALTER TABLE {name} ALTER id TYPE int8")));
     }
     subscriptions.iter().for_each(Subscription::enable);
     subscriptions.iter().for_each(Subscription::wait_for_catch_up);
-    for (name, case @ (.., expected)) in names.iter().zip(CASES) {
+    for (name, case @ (.., expected)) in names.iter().zip(CASES.iter().cycle()) {
         assert_eq!(nodes.each_ref().map(|node| rows(node, name)), [*expected; 2], "{case:?}");
     }
     for subscription in &subscriptions {
