@@ -139,7 +139,6 @@ unsafe extern "C-unwind" fn on_access(
     }
 }
 
-#[expect(clippy::too_many_arguments, reason = "the signature is core's")]
 unsafe extern "C-unwind" fn on_utility(
     statement: *mut sys::PlannedStmt,
     source: *const c_char,

@@ -172,7 +172,8 @@ impl LocalTable {
         (local, target)
     }
 
-    /// Lends `body` a change as it is to be applied: without the values that are passed over.
+    /// Lends `body` a change as it is to be applied: its `row` lacks the values that are passed over.
+    /// Its bytes stay those that were sent.
     #[inline]
     pub fn with_change<T>(&self, change: &Change<'_>, body: impl FnOnce(&Change<'_>) -> T) -> T {
         match &self.narrowing {

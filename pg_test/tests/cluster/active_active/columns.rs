@@ -31,13 +31,13 @@ fn subscribe([east, west]: &[Node; 2]) -> [Subscription; 2] {
     })
 }
 
-/// Half of the writes go to rows that both nodes contend for. The rest go to rows that nothing writes
-/// again, and so nothing mends. A name that starts with `tier` is the row's tier too.
+/// Most writes go to rows that both nodes contend for, but so seldom that few are mended by a later
+/// one. The rest make new rows. A name that starts with `tier` is the row's tier too.
 fn write(rng: &mut fastrand::Rng, knows_tier: bool) -> String {
-    let id = if rng.bool() { rng.u64(..20) } else { rng.u64(1000..1 << 40) };
+    let id = if rng.u8(..4) > 0 { rng.u64(..100) } else { rng.u64(1000..1 << 40) };
     let value = rng.u32(..);
     let change = match rng.u8(..8) {
-        0 => format!("DELETE FROM customer WHERE id = {}", id % 20),
+        0 => format!("DELETE FROM customer WHERE id = {id}"),
         1..=4 if knows_tier => format!(
             "INSERT INTO customer (id, name, tier) VALUES ({id}, 'tier {value}', 'tier {value}')
              ON CONFLICT (id) DO UPDATE SET name = excluded.name, tier = excluded.tier"
@@ -205,4 +205,55 @@ fn ddl_says_what_it_calls_for_and_its_hint_rescues_a_pair() {
     east.execute(&statement(east.notices("ALTER TABLE event DROP val")[0].hint().unwrap()));
     let label = east.query("SELECT label FROM pg_seclabel");
     assert_eq!(label, r#"{"dropped_columns":"fax, \"Old, One\", val"}"#);
+}
+
+#[test]
+fn changes_on_their_way_fare_as_the_page_says() {
+    let nodes = nodes(
+        "ALTER TABLE item ADD cast_price real, ADD read_price real, ADD flag bool, ADD code char(3);
+         INSERT INTO item VALUES (1), (2)",
+    );
+    let subscriptions = link(&nodes, &["item"], "on");
+    let [east, west] = &nodes;
+    let on_both = |sql: &str| nodes.iter().for_each(|node| node.execute(sql));
+    let while_paused = |steps: &dyn Fn()| {
+        subscriptions.iter().for_each(Subscription::disable);
+        steps();
+        subscriptions.iter().for_each(Subscription::enable);
+    };
+
+    while_paused(&|| {
+        subscriptions.iter().for_each(|each| each.alter("SET (binary = true)"));
+        east.execute("UPDATE item SET val = 1 WHERE id = 1");
+        on_both("ALTER TABLE item ALTER val TYPE bigint");
+    });
+    subscriptions[0].wait_for_state("error");
+    subscriptions.iter().for_each(|each| each.alter("SET (binary = false)"));
+    assert_converge(&nodes, &subscriptions);
+
+    while_paused(&|| {
+        east.execute("UPDATE item SET val = 2 WHERE id = 1");
+        on_both("ALTER TABLE item RENAME val TO amount");
+        east.execute("UPDATE item SET amount = 3 WHERE id = 2");
+    });
+    for (missing, other) in [("val", "amount"), ("amount", "val")] {
+        subscriptions[0].wait_for_status(&format!("last_error ~ 'column: .{missing}'"));
+        west.execute(&format!("ALTER TABLE item RENAME {other} TO {missing}"));
+    }
+    assert_converge(&nodes, &subscriptions);
+
+    while_paused(&|| {
+        east.execute("UPDATE item SET cast_price = 0.1, read_price = 0.1, flag = true, code = 'a' WHERE id = 1");
+        on_both(
+            "ALTER TABLE item ALTER cast_price TYPE double precision, ALTER flag TYPE text, ALTER code TYPE text,
+             ALTER read_price TYPE double precision USING read_price::text::double precision",
+        );
+    });
+    subscriptions[0].wait_for_catch_up();
+    let row = "SELECT cast_price, flag, code, read_price FROM item WHERE id = 1";
+    assert_eq!(
+        [east, west].map(|node| node.query(row)),
+        ["0.10000000149011612|true|a|0.1", "0.1|t|a  |0.1"]
+    );
+    subscriptions[0].assert_applied_by_extension();
 }

@@ -11,6 +11,7 @@ mod deadlocks;
 mod deferrable;
 mod findings;
 mod inserts;
+mod lifetime;
 mod load;
 mod lost_writes;
 mod repair;
