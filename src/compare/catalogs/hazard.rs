@@ -34,6 +34,8 @@ pub enum Hazard {
     NoKey {
         relid: Oid,
         table: Text,
+        /// Whether it has a primary key all the same, which is deferrable and `WITHOUT OVERLAPS`.
+        has_unfit_key: bool,
     },
     LoneColumn(LoneColumn),
     /// The publisher has no index that keeps rows from clashing in this one.

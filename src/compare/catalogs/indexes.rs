@@ -86,9 +86,9 @@ impl Indexes {
         self.0.get(&table.oid).map_or(&[], Vec::as_slice)
     }
 
-    /// The one by which apply tells the table's rows apart.
+    /// The one by which apply tells the table's rows apart. A deferrable one has to be a B-tree.
     pub fn key_of(&self, table: &Table) -> Option<&Index> {
-        let all = self.of(table).iter();
+        let all = self.of(table).iter().filter(|it| !(it.is_deferrable && it.is_exclusion));
         all.clone().find(|it| it.is_identity).or_else(|| all.clone().find(|it| it.is_primary))
     }
 }

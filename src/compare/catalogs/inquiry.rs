@@ -64,7 +64,7 @@ impl Inquiry {
         let mut columns = columns::compare(both, &matches, is_copied, is_binary, &mut needs);
         columns.extend(required::find(both, &matches));
         columns.extend(dropped::find(session, subscription, both, &matches)?);
-        let keys = keys::check(session, &names, both, &matches)?;
+        let keys = keys::check(session, subscription, &names, both, &matches)?;
         let left_out = left_out::find(session, &names, both, &matches)?;
 
         let absent = published.missing_publications.iter().cloned();

@@ -1,6 +1,7 @@
 //! Whether the publisher can send updates and deletes, and whether apply can find their rows.
 
 use hashbrown::HashMap;
+use schedule::resolution::Resolution;
 
 use super::both::{Both, Match};
 use super::difference::{Difference, KeyFault, KeyProblem, Mend, WithheldToast};
@@ -8,20 +9,24 @@ use super::side::Side;
 use super::tables::{Column, Identity, Table};
 use crate::compare::published::FIRST_WITH_FILTERS;
 use crate::pg::query::{self, identifier};
+use crate::pg::subscription::Subscription;
 use crate::pg::text::{Text, text};
 use crate::pg::{Oid, catalog};
 use crate::publisher::session::{Failure, Session};
+use crate::settings::Settings;
 
 /// The first version that wants the generated columns of a replica identity to be published.
 const FIRST_TO_SEND_GENERATED: i32 = 18;
 
 pub(super) fn check(
     session: &mut Session,
+    subscription: &Subscription,
     publications: &Text,
     both: &Both,
     matches: &[Match<'_>],
 ) -> Result<Vec<Difference>, Failure> {
     let filtered = filtered_columns(session, publications)?;
+    let resolution = Settings::load(subscription.oid).conflict_resolution;
     let mut problems = Vec::new();
     for &each in matches {
         if !each.published.operations.update && !each.published.operations.delete {
@@ -29,7 +34,7 @@ pub(super) fn check(
         }
         let numbers = filtered.get(&each.theirs.oid).filter(|_| each.published.filter.is_some());
         let filter = Vec::from_iter(each.theirs.numbered(numbers.map_or(&[], Vec::as_slice)));
-        let check = Check { both, each, filter, withheld: withheld(session, each) };
+        let check = Check { both, each, filter, withheld: withheld(session, each), resolution };
 
         let known = problems.len();
         problems.extend(both.theirs.tables.leaves(each.theirs).filter_map(|it| check.sending(it)));
@@ -93,6 +98,7 @@ struct Check<'b> {
     /// The columns in the row filter.
     filter: Vec<&'b Column>,
     withheld: Vec<&'b Column>,
+    resolution: Resolution,
 }
 
 impl Check<'_> {
@@ -130,7 +136,15 @@ impl Check<'_> {
             && leaves.all(|leaf| !leaf.search_key().is_empty() || self.incomparable(leaf).is_none())
     }
 
+    /// A column that keeps apply from finding a whole row in a leaf that has no replica identity index.
     fn incomparable<'t>(&self, leaf: &'t Table) -> Option<&'t Column> {
+        let is_sent = |ours: &Column| self.each.sent().any(|theirs| theirs.name == ours.name);
+        if self.resolution == Resolution::LastUpdateWins
+            && !leaf.deferrable_key.is_empty()
+            && leaf.numbered(&leaf.deferrable_key).all(is_sent)
+        {
+            return None;
+        }
         let sent = self.each.sent().filter_map(|theirs| leaf.column(&theirs.name));
         sent.filter(|ours| !ours.is_generated).find(|ours| !catalog::has_equality(ours.type_id.oid))
     }

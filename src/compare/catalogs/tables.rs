@@ -47,6 +47,8 @@ pub(super) struct Table {
     /// Empty if it has none, or one that is deferrable.
     pub primary_key: Vec<i16>,
     pub has_deferrable_key: bool,
+    /// The columns of that, if `last_update_wins` can find rows by it.
+    pub deferrable_key: Vec<i16>,
     identity_index: Vec<i16>,
 }
 
@@ -160,6 +162,7 @@ impl Tables {
                 columns: Vec::new(),
                 primary_key: Vec::new(),
                 has_deferrable_key: false,
+                deferrable_key: Vec::new(),
                 identity_index: Vec::new(),
             };
             (oid, table)
@@ -199,11 +202,12 @@ impl Tables {
 
     fn read_keys(&mut self, side: &mut impl Side, family: &Text) -> Result<(), Failure> {
         let rows = side.ask(text![
-            "SELECT indrelid, indkey, indnkeyatts, indisprimary, indisreplident, indimmediate
+            "SELECT indrelid, indkey, indnkeyatts, indisprimary, indisreplident, indimmediate,
+                    indisexclusion
              FROM pg_index WHERE (indisprimary OR indisreplident) AND indisvalid AND indrelid = ",
             family
         ])?;
-        for [table, columns, count, is_primary, is_identity, is_immediate] in rows {
+        for [table, columns, count, is_primary, is_identity, is_immediate, is_temporal] in rows {
             let Some(table) = self.0.get_mut(&query::oid(&table)) else { continue };
             let key = query::numbers(&columns).take(query::number(&count).unwrap_or_default());
             let key: Vec<i16> = key.collect();
@@ -212,7 +216,10 @@ impl Tables {
             }
             match (is_true(&is_primary), is_true(&is_immediate)) {
                 (true, true) => table.primary_key = key,
-                (true, false) => table.has_deferrable_key = true,
+                (true, false) => {
+                    table.has_deferrable_key = true;
+                    table.deferrable_key = if is_true(&is_temporal) { Vec::new() } else { key };
+                }
                 (false, _) => {}
             }
         }

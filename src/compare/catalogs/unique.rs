@@ -71,8 +71,11 @@ impl Uniqueness<'_> {
         let hazard = |leaf: Leaf<'_>| {
             let lineage = tables.lineage(tables.get(leaf.table.oid)?);
             let top = lineage.take_while(|table| !keyed.contains(&table.oid)).last()?;
-            seen.insert(top.oid)
-                .then(|| Hazard::NoKey { relid: top.oid, table: top.name.spelled() })
+            seen.insert(top.oid).then(|| Hazard::NoKey {
+                relid: top.oid,
+                table: top.name.spelled(),
+                has_unfit_key: leaf.table.has_deferrable_key,
+            })
         };
         self.leaves().into_iter().filter_map(hazard).collect()
     }
@@ -92,10 +95,10 @@ impl Uniqueness<'_> {
             for (index, is_here) in
                 ours.iter().map(|it| (it, true)).chain(theirs.map(|it| (it, false)))
             {
-                if index.includes(&key.columns)
-                    || is_fed(index)
-                    || !seen.insert((index.top, is_here))
-                {
+                // In a key `WITHOUT OVERLAPS`, rows clash whose periods differ.
+                let is_temporal_key = is_here && index.oid == key.oid && key.is_exclusion;
+                let can_clash = is_temporal_key || !(index.includes(&key.columns) || is_fed(index));
+                if !can_clash || !seen.insert((index.top, is_here)) {
                     continue;
                 }
                 let owner = if is_here { self.owner(table, index) } else { table };

@@ -53,7 +53,9 @@ pub(super) fn finding(subject: &Subject, hazard: Hazard) -> Finding {
         Hazard::Clock { offset, is_ahead } => clock(offset, is_ahead),
         Hazard::SharedValues(shared) => pair_tables::shared_values(shared),
         Hazard::SecondIndex(index) => pair_tables::second_index(index),
-        Hazard::NoKey { relid, table } => pair_tables::no_key(&table).about(relid),
+        Hazard::NoKey { relid, table, has_unfit_key } => {
+            pair_tables::no_key(&table, has_unfit_key).about(relid)
+        }
         Hazard::LoneColumn(column) => pair_tables::lone_column(column),
         Hazard::IndexOnlyHere { relid, table, index } => {
             pair_tables::index_only_here(subject, &table, &index).about(relid)

@@ -67,17 +67,29 @@ pub(super) fn second_index(second: SecondIndex) -> Finding {
     Finding::new(Code::SecondUniqueIndex, Severity::Warning, problem, hint).about(relid)
 }
 
-pub(super) fn no_key(table: &Text) -> Finding {
-    Finding::new(
-        Code::TableWithoutKey,
-        Severity::Warning,
-        text![
-            "table ",
-            table,
-            " has no key, so a row that both nodes update is left in two versions"
-        ],
-        text!["Give it a primary key on both nodes, with ALTER TABLE ", table, " ADD PRIMARY KEY."],
-    )
+pub(super) fn no_key(table: &Text, has_unfit_key: bool) -> Finding {
+    let (but, hint) = match has_unfit_key {
+        true => (
+            " but a deferrable one WITHOUT OVERLAPS",
+            text!["On both nodes, replace its primary key with one that is NOT DEFERRABLE."],
+        ),
+        false => (
+            "",
+            text![
+                "Give it a primary key on both nodes, with ALTER TABLE ",
+                table,
+                " ADD PRIMARY KEY."
+            ],
+        ),
+    };
+    let problem = text![
+        "table ",
+        table,
+        " has no key",
+        but,
+        ", so a row that both nodes update is left in two versions"
+    ];
+    Finding::new(Code::TableWithoutKey, Severity::Warning, problem, hint)
 }
 
 pub(super) fn lone_column(lone: LoneColumn) -> Finding {

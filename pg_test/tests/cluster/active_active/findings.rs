@@ -37,6 +37,7 @@ fn a_pair_is_told_what_would_keep_it_apart() {
     let nodes = nodes(PEER);
     the_way_back(&nodes);
     tables(&nodes);
+    deferrable_keys(&nodes);
     one_server(&nodes);
     the_other_server(&nodes);
 }
@@ -186,6 +187,42 @@ fn tables(nodes: &[Node; 2]) {
     assert_eq!(column_of(west, "unique_only_here", "relid"), "second");
     lock.execute("ROLLBACK");
     both[1].remove();
+}
+
+fn deferrable_keys(nodes: &[Node; 2]) {
+    // Apply finds its rows by the key, so it needs no equality of `json`.
+    let sql = "CREATE TABLE doc (id int PRIMARY KEY DEFERRABLE, body json)";
+    let pair @ [east, west] = &databases(nodes, "deferrable_keys", sql);
+    let both = [("from_west", west, east), ("from_east", east, west)]
+        .map(|(name, from, to)| subscribe(name, from, to, "FOR TABLE doc"));
+    assert_eq!(column_of(east, "no_replica_identity", "run_on"), "publisher");
+    both.iter().for_each(mend_by_statement);
+
+    if east.major() >= 18 {
+        for node in pair {
+            node.execute(
+                "CREATE TABLE timely (id int4range, at daterange, PRIMARY KEY (id, at WITHOUT OVERLAPS));
+                 CREATE TABLE tardy (LIKE timely, PRIMARY KEY (id, at WITHOUT OVERLAPS) DEFERRABLE);
+                 ALTER TABLE timely REPLICA IDENTITY FULL;
+                 ALTER TABLE tardy REPLICA IDENTITY FULL",
+            );
+        }
+        for Subscription { publisher, name, .. } in &both {
+            publisher.execute(&format!("ALTER PUBLICATION {name} ADD TABLE timely, tardy"));
+        }
+        for subscription in &both {
+            subscription.enable();
+            subscription.alter("REFRESH PUBLICATION WITH (copy_data = false)");
+            subscription.disable();
+        }
+        let of_tables = "SELECT concat_ws(' ', code, relid) FROM parallel_apply.findings
+                         WHERE code ~ 'key|unique' ORDER BY 1";
+        assert_eq!(east.rows(of_tables), ["second_unique_index timely", "table_without_key tardy"]);
+    }
+
+    both[0].set_option("conflict_resolution", "stock");
+    assert_eq!(column_of(east, "no_equality", "relid"), "doc");
+    both.iter().for_each(Subscription::remove);
 }
 
 fn one_server([east, _]: &[Node; 2]) {
