@@ -1,5 +1,6 @@
 //! Runs a query over the row versions that some transactions have made or removed, live or dead.
 
+use std::cell::Cell;
 use std::ffi::c_char;
 use std::ptr::null_mut;
 
@@ -23,6 +24,8 @@ pub struct Versions<'a> {
     pub columns: &'a [Text],
     /// A snapshot that sees none of those transactions must be keeping their versions from VACUUM.
     pub is_by: &'a dyn Fn(LocalXid) -> bool,
+    /// Set if one of them has updated a row with a TOASTed value, which may not have been logged.
+    pub has_partial_update: &'a Cell<bool>,
 }
 
 impl Versions<'_> {
@@ -49,18 +52,28 @@ impl Versions<'_> {
                 let name = compat::attribute((*relation).rd_att, column).attname.data.as_ptr();
                 self.columns.contains(&Text::from_ptr(name))
             }));
+            let logs_whole_rows =
+                (*(*relation).rd_rel).relreplident as u8 == sys::REPLICA_IDENTITY_FULL;
             let (mut has_more, mut goes_on) = (true, true);
             while has_more && goes_on {
                 context::with_scratch_memory(|| {
                     let (mut rows, mut bytes) = (Vec::new(), 0);
-                    while has_more && rows.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+                    while rows.len() < BATCH_ROWS && bytes < BATCH_BYTES {
                         signals::check_for_interrupts();
                         has_more = sys::table_scan_getnextslot(
                             scan,
                             sys::ScanDirection::ForwardScanDirection,
                             slot,
                         );
-                        if has_more && writers(slot).into_iter().flatten().any(self.is_by) {
+                        if !has_more {
+                            break;
+                        }
+                        let [is_made, is_removed] =
+                            writers(slot).map(|it| it.is_some_and(self.is_by));
+                        if is_made && !logs_whole_rows && is_toasted_update(slot) {
+                            self.has_partial_update.set(true);
+                        }
+                        if is_made || is_removed {
                             let row = copy_of(slot, &is_read);
                             bytes += pgrx::varsize_any(row.cast_mut_ptr());
                             rows.push(row);
@@ -112,6 +125,17 @@ unsafe fn writers(slot: *mut sys::TupleTableSlot) -> [Option<LocalXid>; 2] {
         sys::LockBuffer(buffer, sys::BUFFER_LOCK_UNLOCK as i32);
         writers
     }
+}
+
+/// Whether an update made the version, and it has a value out of line.
+///
+/// # Safety
+/// As for [`writers`].
+unsafe fn is_toasted_update(slot: *mut sys::TupleTableSlot) -> bool {
+    const BOTH: u32 = sys::HEAP_UPDATED | sys::HEAP_HASEXTERNAL;
+    let held = slot.cast::<sys::BufferHeapTupleTableSlot>();
+    // SAFETY: by the caller's promise. These bits never change.
+    u32::from(unsafe { (*(*(*held).base.tuple).t_data).t_infomask }) & BOTH == BOTH
 }
 
 /// A row as a value, with only the columns that are read.

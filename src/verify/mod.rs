@@ -162,8 +162,8 @@ impl Verifier<'_> {
         let Self { subscription, link: Some(link), watch } = self else {
             unreachable!("it has connected");
         };
-        let is_pair = subscription.origin_none
-            || Settings::load(subscription.oid).conflict_resolution == Resolution::LastUpdateWins;
+        let resolution = Settings::load(subscription.oid).conflict_resolution;
+        let is_pair = subscription.origin_none || resolution == Resolution::LastUpdateWins;
         let local = settle(inspect(|inspection| Local::read(inspection, subscription.oid, relid)))?;
         let (mut guest, patience) = (None, FIRST_PATIENCE * (1 << number));
         let result = inspect(|inspection| {
@@ -173,6 +173,7 @@ impl Verifier<'_> {
                 table,
                 local: &local,
                 is_pair,
+                revives_rows: resolution.upserts(),
                 drops_replicated: subscription.origin_none,
                 is_first: number == 0,
             }

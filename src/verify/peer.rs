@@ -8,6 +8,7 @@
 //! The snapshots P and L hold the same transactions of the other node, and both hold all that this
 //! one had committed at M. M also keeps VACUUM from the row versions that show what came after it.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,15 @@ pub struct Peer {
     /// Whether its copy of the table is done, before which a slot says nothing about that.
     is_ready: bool,
     /// Whether it is sent just what sessions write here, and that can be told from the rest.
-    pub takes_own_writes: bool,
+    takes_own_writes: bool,
+}
+
+#[derive(Default)]
+pub struct InDoubt {
+    /// Their hashes.
+    pub keys: BTreeSet<i64>,
+    /// Whether each was written by a session here, and its row is sent whole.
+    pub are_sent_whole: bool,
 }
 
 impl Peer {
@@ -92,24 +101,26 @@ impl Peer {
         Some(moment)
     }
 
-    /// The hashes of the keys in a locked table that `is_recent` transactions have written or deleted,
+    /// The keys in a locked table that `is_recent` transactions have written or deleted,
     /// and that the peer is sent. `None` if there are too many, or they cannot be told.
     pub fn keys_in_doubt(
         &self,
         table: Oid,
         digest: &Digest,
         is_recent: impl Fn(LocalXid) -> bool,
-    ) -> Option<BTreeSet<i64>> {
+    ) -> Option<InDoubt> {
         let is_own = |xid| origin::commit_of(xid).is_none_or(|(_, by)| by == OriginId::LOCAL);
         let is_by = &|xid| is_recent(xid) && (!self.takes_own_writes || is_own(xid));
         let columns = &Vec::from_iter(digest.key.iter().map(|reading| reading.name.clone()));
         let (sql, mut keys) = (digest.keys_of_array(), BTreeSet::new());
+        let has_partial_update = &Cell::new(false);
         let is_whole = catalog::describe_locked(table, &[])?.leaves.iter().all(|leaf| {
-            Versions { table: leaf.relid, columns, is_by }.query(&sql, |rows| {
+            Versions { table: leaf.relid, columns, is_by, has_partial_update }.query(&sql, |rows| {
                 keys.extend(rows.iter().filter_map(|[key]| query::number::<i64>(key)));
                 keys.len() <= MOST_KEYS
             })
         });
-        is_whole.then_some(keys)
+        let are_sent_whole = self.takes_own_writes && !has_partial_update.get();
+        is_whole.then_some(InDoubt { keys, are_sent_whole })
     }
 }

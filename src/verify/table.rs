@@ -8,7 +8,7 @@ use pgoutput::Lsn;
 use super::digest::Digest;
 use super::link::Link;
 use super::local::Local;
-use super::peer::Peer;
+use super::peer::{InDoubt, Peer};
 use super::position::Finder;
 use super::reading::{Form, Reading};
 use super::search::{Difference, Kind, Scan};
@@ -52,6 +52,8 @@ pub struct Attempt<'a> {
     pub local: &'a Local,
     /// Whether the publisher may subscribe to this server's own writes.
     pub is_pair: bool,
+    /// Whether an update whose row is missing inserts it. The other node is taken to do the same.
+    pub revives_rows: bool,
     /// Whether the publisher leaves out what it has itself been sent.
     pub drops_replicated: bool,
     pub is_first: bool,
@@ -110,7 +112,8 @@ impl Attempt<'_> {
         ];
         let caveat =
             caveats.into_iter().flatten().min_by_key(|(_, is_real)| scan.may_differ && *is_real);
-        digest.left_out = in_doubt.unwrap_or_default();
+        let InDoubt { keys, are_sent_whole } = in_doubt.unwrap_or_default();
+        digest.left_out = keys;
         let left_out = (!digest.left_out.is_empty()).then(|| left_out(digest.left_out.len()));
         if left_out.is_some() {
             scan = Scan::whole(reader, &digest)?;
@@ -122,7 +125,8 @@ impl Attempt<'_> {
             _ if !scan.may_differ && left_out.is_none() => {
                 (Verdict::Equal, caveat.map(|(why, _)| not_exact(&why)))
             }
-            _ if !scan.may_differ => match peer.is_some_and(|peer| peer.takes_own_writes) {
+            // A row that is left out may differ for good, unless its write replaces it over there.
+            _ if !scan.may_differ => match are_sent_whole && self.revives_rows {
                 true => (Verdict::Equal, left_out),
                 false => undecided(true, text!["the hashes differ, but ", OWN_WRITES]),
             },

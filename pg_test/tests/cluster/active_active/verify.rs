@@ -3,7 +3,7 @@
 use pg_test::{Node, is_soak};
 
 use super::load::{apply_more, under_load};
-use super::{assert_converge, link, nodes};
+use super::{link, nodes};
 
 const FOUND: &str = "concat_ws(' ', result, (SELECT string_agg(concat(d ->> 'kind', d #> '{key, id}'), ' ' ORDER BY d ->> 'kind')
                                              FROM jsonb_array_elements(differences) AS d))";
@@ -48,15 +48,18 @@ fn under_load_it_names_damaged_rows_and_no_others() {
 #[test]
 fn writes_that_are_on_their_way_are_left_out() {
     let nodes = nodes(
-        "CREATE TABLE tree (id int, name text, val int, PRIMARY KEY (id, name)) PARTITION BY LIST (id);
-         CREATE TABLE leaf (gone int, val int, name text NOT NULL, id int NOT NULL);
+        "CREATE TABLE tree (id int, name text, val int, body text, PRIMARY KEY (id, name))
+             PARTITION BY LIST (id);
+         CREATE TABLE leaf (gone int, val int, name text NOT NULL, id int NOT NULL,
+                            body text STORAGE EXTERNAL);
          ALTER TABLE leaf DROP gone;
          ALTER TABLE tree ATTACH PARTITION leaf DEFAULT;
          INSERT INTO tree SELECT n, 'a', 0 FROM generate_series(1, 9) n",
     );
     let subscriptions = link(&nodes, &["tree WITH (publish_via_partition_root)"], "on");
     let [east, west] = &nodes;
-    damage(west, "UPDATE tree SET val = 1 WHERE id = 1");
+    // Each call needs a difference, without which it may return before the other node has confirmed.
+    damage(west, "UPDATE tree SET body = repeat('x', 5000) WHERE id = 1");
     west.set("parallel_apply.failpoints", "verify_confirmed=gate");
     west.reload();
     let verify_during = |writes: &dyn Fn()| {
@@ -85,12 +88,17 @@ fn writes_that_are_on_their_way_are_left_out() {
     });
     assert_eq!(outcome, format!("differs changed1|{own_writes} 3 keys that it had just written"));
 
-    subscriptions[1].enable();
-    west.execute("UPDATE tree SET val = 3 WHERE id = 1");
-    assert_converge(&nodes, &subscriptions);
-    let outcome = verify_during(&|| {
-        subscriptions[1].disable();
-        west.execute("UPDATE tree SET val = 4 WHERE id = 1");
-    });
+    let verify_during_update = |assignment: &str| {
+        subscriptions[1].enable();
+        subscriptions[1].wait_for_catch_up();
+        verify_during(&|| {
+            subscriptions[1].disable();
+            west.execute(&format!("UPDATE tree SET {assignment} WHERE id = 1"));
+        })
+    };
+    // This does not send the value that differs, and so will not mend it.
+    let outcome = verify_during_update("val = 3");
+    assert!(outcome.starts_with("not compared|the hashes differ"), "{outcome}");
+    let outcome = verify_during_update("body = 'short'");
     assert_eq!(outcome, format!("equal|{own_writes} 1 key that it had just written"));
 }
