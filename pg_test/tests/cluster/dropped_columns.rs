@@ -103,7 +103,8 @@ fn the_log_keeps_them_and_a_key_is_never_passed_over() {
     let pair = Pair::with(Config::stock(), Config::preloaded());
     let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
     pair.execute_on_both(
-        "CREATE TABLE note (gone text, id int PRIMARY KEY, body text);
+        "CREATE TABLE early (gone int, id int PRIMARY KEY);
+         CREATE TABLE note (gone text, id int PRIMARY KEY, body text);
          CREATE TABLE line (gone int, id int, PRIMARY KEY (gone, id));
          ALTER TABLE note REPLICA IDENTITY FULL",
     );
@@ -141,6 +142,11 @@ fn the_log_keeps_them_and_a_key_is_never_passed_over() {
         column_of(subscriber, "missing_column", "relid, hint ~ 'dropped_columns'"),
         "line|f"
     );
+
+    // Another table that lacks a column of that name is not taken for the cause.
+    subscriber.execute("ALTER TABLE early DROP gone");
+    subscriber
+        .wait_for("SELECT relid FROM parallel_apply.findings WHERE code = 'apply_failed'", "line");
 }
 
 #[test]

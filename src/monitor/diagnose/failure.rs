@@ -9,8 +9,8 @@ use super::{constraint, log};
 use crate::monitor::culprit::Culprit;
 use crate::monitor::progress::{Progress, State};
 use crate::pg::error::Report;
-use crate::pg::query;
 use crate::pg::text::{Text, text};
+use crate::pg::{catalog, query};
 use crate::settings::dropped;
 
 const CLASH: &str = "Rows with different keys have taken the same value, one on each node. On each \
@@ -33,11 +33,11 @@ pub(super) fn finding(
     let is_misread =
         error.lsn.is_valid() && ["08P01", "22P03", "42804"].contains(&report.sql_state().as_str());
     let blame = log::blamed_for(&report);
+    let culprit = Culprit::of(&report);
     let cause = match blame {
         Some(code) => causes.iter().find(|cause| cause.code == code),
-        None => cause(&report, causes),
+        None => cause(&report, culprit.as_ref(), causes),
     };
-    let culprit = Culprit::of(&report);
     // The other node has gone on from the row that is held up, and may be stuck on this node's.
     let is_clash = subject.is_active_active()
         && blame.is_none()
@@ -133,7 +133,11 @@ fn offer_to_skip(subject: &Subject, lsn: Lsn, is_stored: bool) -> Text {
 }
 
 /// Messages may be translated, so it goes by the SQLSTATE and by the names in them.
-fn cause<'c>(error: &Report, causes: &'c [Finding]) -> Option<&'c Finding> {
+fn cause<'c>(
+    error: &Report,
+    culprit: Option<&Culprit>,
+    causes: &'c [Finding],
+) -> Option<&'c Finding> {
     let codes: &[Code] = match error.sql_state().as_str() {
         "3F000" => return causes.iter().find(|cause| cause.code == Code::MissingTable),
         "55000" => {
@@ -150,9 +154,14 @@ fn cause<'c>(error: &Report, causes: &'c [Finding]) -> Option<&'c Finding> {
         _ => return None,
     };
     let said = text![error.message, error.detail, error.context];
+    // Several tables may have a column of that name.
+    let table = culprit.map(Culprit::relid);
+    let lineage =
+        Vec::from_iter(table.into_iter().chain(table.into_iter().flat_map(catalog::ancestors)));
     causes
         .iter()
-        .find(|cause| codes.contains(&cause.code) && contains(&said, cause.sign.as_bytes()))
+        .filter(|cause| codes.contains(&cause.code) && contains(&said, cause.sign.as_bytes()))
+        .min_by_key(|cause| !cause.relid.is_some_and(|relid| lineage.contains(&relid)))
 }
 
 /// Whether it is an error that a difference between the schemas gives, and hardly any row.
