@@ -66,6 +66,10 @@ impl<'c> Leaf<'c> {
         self.relation.has_triggers_before_changes()
     }
 
+    pub fn has_triggers_before_inserts(self) -> bool {
+        self.relation.has_triggers_before_inserts()
+    }
+
     pub fn has_key(self) -> bool {
         self.relation.identity_index().is_some()
     }

@@ -99,6 +99,10 @@ fn delete_holder(table: &Table<'_>, old: Option<Tuple<'_>>, new: Tuple<'_>) {
         return;
     }
     let (leaf, row) = aim(Side::New, Incoming { tuple: new, spare: old });
+    // Only stock's own insert will show which key the row gets.
+    if old.is_none() && leaf.has_triggers_before_inserts() {
+        return;
+    }
     while let Some(holder) = leaf.key_holder(row) {
         let is_updated = updated.flatten() == Some((leaf.relid(), holder.place()));
         if is_updated || (leaf.lock(holder) && leaf.delete(holder)) {

@@ -7,17 +7,18 @@ use crate::copy::remote::one;
 use crate::copy::settle;
 use crate::copy::statement::Statement;
 use crate::pg::copy::Source;
+use crate::pg::error::Report;
 use crate::pg::query::{self, is_true};
 use crate::pg::subscription::Subscription;
-use crate::pg::text::{Text, text};
-use crate::pg::{Oid, catalog, fresh, process};
+use crate::pg::text::{Piece, Text, text};
+use crate::pg::{Oid, SqlState, catalog, fresh, process, xact};
 
 /// What the publisher can tell of when its rows were written.
 #[derive(Clone, Copy)]
 pub struct Clock {
     is_tracked: bool,
     /// Whether the role may name `xmin`, which no grant on the table's own columns allows.
-    pub is_readable: bool,
+    is_readable: bool,
     /// Whether its system identifier is the greater.
     pub wins_ties: bool,
 }
@@ -32,7 +33,7 @@ impl Clock {
         let system_id = query::number::<i64>(&system_id).unwrap_or_default().cast_unsigned();
         Ok(Self {
             is_tracked: is_true(&is_tracked),
-            is_readable: is_true(&is_readable) || !is_true(&is_tracked),
+            is_readable: is_true(&is_readable),
             wins_ties: system_id > process::system_identifier(),
         })
     }
@@ -42,6 +43,25 @@ impl Clock {
         match self.is_tracked && self.is_readable {
             true => text![commit_time("xmin"), "::text"],
             false => text!["NULL::text"],
+        }
+    }
+
+    /// Raises an error if it can tell the time of no row of the table.
+    pub fn require_times(self, label: &Text) {
+        let message = || text!["cannot tell which version of a row of \"", label, "\" is newer"];
+        if !self.is_tracked {
+            Report::unfit(message())
+                .detail("\"track_commit_timestamp\" is off on the publisher.")
+                .hint(
+                    "To take the publisher's rows, set \"conflict_resolution\" to \"apply_remote\" \
+                     for the copy, or call parallel_apply.resync().",
+                )
+                .raise();
+        }
+        if !self.is_readable {
+            Report::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message())
+                .hint("On the publisher, grant the subscription's role SELECT on the whole table.")
+                .raise();
         }
     }
 }
@@ -88,11 +108,13 @@ impl Peer {
             subscription.publication_list(),
             "))"
         ])?)?;
-        let copied_at = query::number(&copied_at).map(Timestamp);
-        Ok(Some(Self {
-            readers,
-            copied_at: copied_at.filter(|time| was_offered_whole(table, *time)),
-        }))
+        let copied_at = match query::number(&copied_at).map(Timestamp) {
+            Some(time) if xact::tracks_commit_timestamps() => {
+                lacks_only_deleted_rows(table, source, statement, time)?.then_some(time)
+            }
+            _ => None,
+        };
+        Ok(Some(Self { readers, copied_at }))
     }
 
     /// How it can get the rows that it lacks. `None` if it is about to.
@@ -112,19 +134,34 @@ impl Peer {
     }
 }
 
-/// Whether a copy that ended at that time is sure to have been of this very table, with the partitions
-/// that it has now, and without a row filter.
-fn was_offered_whole(table: Oid, time: Timestamp) -> bool {
-    let doubts = fresh::rows::<1>(text![
-        with_family(table.to_u32()),
-        ", entries (writer, is_filtered) AS (
-            SELECT xmin, false FROM pg_class WHERE oid IN (TABLE members) UNION ALL
+/// Whether a row that was here when the publisher's copy ended can be missing from what it sends now
+/// only because it has published the row's deletion.
+fn lacks_only_deleted_rows(
+    table: Oid,
+    source: &Source,
+    statement: &Statement,
+    copied_at: Timestamp,
+) -> Result<bool, Text> {
+    let here = fresh::rows::<1>(steady_members(table.to_u32(), copied_at));
+    let there = source.rows(steady_members(query::regclass(&statement.name), copied_at))?;
+    // A partition that is dropped leaves no other trace.
+    Ok(!here.is_empty() && here == there)
+}
+
+/// A query for the number of a table's members. It has no row if they or the publications have changed
+/// since that time, or if something may have kept rows from a copy.
+fn steady_members(table: impl Piece, since: Timestamp) -> Text {
+    text![
+        with_family(table),
+        ", entries (writer, may_filter) AS (
+            SELECT xmin, relrowsecurity FROM pg_class WHERE oid IN (TABLE members) UNION ALL
+            SELECT xmin, false FROM pg_publication UNION ALL
+            SELECT xmin, false FROM pg_publication_namespace UNION ALL
             SELECT xmin, prqual IS NOT NULL FROM pg_publication_rel WHERE prrelid IN (TABLE family))
-         SELECT true FROM entries WHERE is_filtered OR ",
+         SELECT count(*) FROM members HAVING NOT EXISTS (SELECT FROM entries WHERE may_filter OR ",
         commit_time("writer"),
         " > ",
-        time.0,
-        " LIMIT 1"
-    ]);
-    doubts.is_empty()
+        since.0,
+        ")"
+    ]
 }

@@ -67,8 +67,12 @@ impl Merger {
         if self.is_pair && !leaf.has_key() && deferrable.is_none() && self.find_twin(leaf, row) {
             return;
         }
-        // Triggers fire only for a row that is to be inserted. They may change its key, though.
-        let mut is_prepared = false;
+        // A trigger may change the key. In a pair, the other node's row has been through it already, and
+        // it fires only for a row that is to be inserted.
+        let mut is_prepared = !self.is_pair && leaf.has_triggers_before_inserts();
+        if is_prepared && !leaf.prepare_insert(row) {
+            return;
+        }
         loop {
             if let Some(clash) = find() {
                 if self.weigh(table, leaf, clash, row, time) {
@@ -124,13 +128,7 @@ impl Merger {
     /// Of the local row, it goes by just what the publisher would read if it were merging.
     fn wins(&self, time: Option<Timestamp>, local: Row<'_>) -> bool {
         let Some(clock) = self.clock else { return true };
-        if !clock.is_readable {
-            let message =
-                text!["cannot tell which version of a row of \"", self.label, "\" is newer"];
-            Report::new(SqlState::ERRCODE_INSUFFICIENT_PRIVILEGE, message)
-                .hint("On the publisher, grant the subscription's role SELECT on the whole table.")
-                .raise();
-        }
+        clock.require_times(&self.label);
         let local_time = origin::commit_of(local.writer()).map(|(time, _)| time);
         copied_row_wins(time, local_time, clock.wins_ties)
     }

@@ -88,6 +88,11 @@ impl ResultRelation {
         self.triggers().is_some_and(|all| all.trig_update_before_row || all.trig_delete_before_row)
     }
 
+    /// Whether a BEFORE trigger may change a row that is inserted.
+    pub fn has_triggers_before_inserts(&self) -> bool {
+        self.triggers().is_some_and(|all| all.trig_insert_before_row)
+    }
+
     /// A `WHEN` clause is compiled into the state.
     pub(super) fn has_trigger_conditions(&self) -> bool {
         // SAFETY: the count of triggers is that of the array beside it.

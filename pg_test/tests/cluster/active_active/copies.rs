@@ -2,11 +2,14 @@
 
 use std::thread;
 
-use pg_test::{Node, SqlState, Subscription, assert_same_rows, is_soak};
+use pg_test::{
+    Config, Node, Pair, Shutdown, SqlState, Subscription, assert_same_rows, is_soak, quote_literal,
+};
 
 use super::load::under_load;
 use super::{assert_converge, link, nodes};
-use crate::support::pair_with_items;
+use crate::retention::tracking;
+use crate::support::{pair_with_items, with_items};
 
 const DIFFERS: &str = "differs between the nodes after its copy";
 
@@ -168,6 +171,85 @@ fn one_node_merges_after_the_other() {
 }
 
 #[test]
+fn a_merge_keeps_rows_that_the_other_node_lacks_for_another_reason() {
+    let nodes = nodes(
+        "CREATE ROLE peer LOGIN REPLICATION;
+         CREATE TABLE hidden (id int PRIMARY KEY);
+         ALTER TABLE hidden ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY few ON hidden USING (id = 1);
+         CREATE TABLE tree (id int PRIMARY KEY) PARTITION BY LIST (id);
+         CREATE TABLE leaf PARTITION OF tree FOR VALUES IN (1);
+         CREATE TABLE twig PARTITION OF tree FOR VALUES IN (2);
+         CREATE SCHEMA wide;
+         CREATE TABLE wide.filtered (id int PRIMARY KEY);
+         GRANT pg_read_all_data TO peer",
+    );
+    let [east, west] = &nodes;
+    let subscriptions = link(&nodes, &["item"], "on");
+    let [from_east, from_west] = &subscriptions[..] else { unreachable!() };
+    for Subscription { publisher, name, .. } in &subscriptions {
+        publisher.execute(&format!("ALTER PUBLICATION {name} SET (publish_via_partition_root)"));
+    }
+    from_west.alter(&format!("CONNECTION {}", quote_literal(&west.as_user("peer").conninfo())));
+    let refresh = |subscription: &Subscription| {
+        subscription.alter("REFRESH PUBLICATION");
+        subscription.wait_for_sync();
+    };
+    let mut left = Vec::new();
+    // West copies the table, `change` runs, and east merges.
+    let mut merge = |table: &str, change: &dyn Fn()| {
+        east.execute(&format!("INSERT INTO {table} VALUES (1), (2)"));
+        refresh(from_east);
+        change();
+        refresh(from_west);
+        left.push(east.query(&format!("SELECT '{table}', count(*) FROM {table}")));
+    };
+
+    publish(&subscriptions, "hidden");
+    merge("hidden", &|| ());
+    publish(&subscriptions, "tree");
+    merge("tree", &|| west.execute("DROP TABLE twig"));
+    publish(&subscriptions[..1], "other");
+    merge("other", &|| {
+        west.execute("DELETE FROM other WHERE id = 2");
+        publish(&subscriptions[1..], "other");
+    });
+    publish(&subscriptions[..1], "wide.filtered WHERE (id = 1)");
+    publish(&subscriptions[1..], "wide.filtered");
+    merge("wide.filtered", &|| {
+        east.execute("ALTER PUBLICATION from_east_0 SET TABLES IN SCHEMA wide");
+    });
+
+    assert_eq!(left, ["hidden|2", "tree|2", "other|2", "wide.filtered|2"]);
+    assert_eq!(east.log().lines_with(DIFFERS).len(), left.len());
+}
+
+#[test]
+fn nodes_with_the_same_names_merge_all_tables_through_a_crash() {
+    let nodes = nodes("");
+    let [east, west] = &nodes;
+    west.execute("INSERT INTO item VALUES (1, 1), (2, 1), (3, 1)");
+    east.execute("INSERT INTO item VALUES (0, 2), (2, 2), (3, 1)");
+    let subscriptions = [(east, west), (west, east)].map(|(from, to)| {
+        Subscription::builder("sub", from, to)
+            .with("origin = none")
+            .workers(2)
+            .option("retain_dead_tuples", "on")
+            .option("conflict_resolution", "last_update_wins")
+            .create_disabled()
+    });
+
+    let _gate = west.begin("SELECT FROM item WHERE id = 2 FOR UPDATE");
+    subscriptions[0].enable();
+    west.wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+    subscriptions[1].enable();
+    west.restart(Shutdown::Immediate);
+    subscriptions.iter().for_each(Subscription::wait_for_sync);
+    assert_converge(&nodes, &subscriptions);
+    assert_eq!(east.rows("SELECT * FROM item ORDER BY id"), ["0|2", "1|1", "2|2", "3|1"]);
+}
+
+#[test]
 fn writes_wait_for_the_copy_and_a_failing_one_can_be_mended() {
     let nodes = nodes(
         "CREATE TABLE tree (id int PRIMARY KEY) PARTITION BY RANGE (id);
@@ -260,4 +342,57 @@ fn under_apply_remote_the_publisher_wins_a_merge() {
     subscriber.log().wait_for("inserted 1, equal 1, replaced 1, newer here 0");
     assert_eq!(subscriber.query("SELECT count(*) FROM item"), "4");
     assert_eq!(subscriber.query("SELECT count(*) FROM event"), "2");
+}
+
+#[test]
+fn a_trigger_that_gives_rows_other_keys_leaves_the_local_ones_alone() {
+    let pair = pair_with_items();
+    let (publisher, subscriber) = (&*pair.publisher, &*pair.subscriber);
+    publisher.execute("INSERT INTO item VALUES (1, 1)");
+    subscriber.execute(
+        "INSERT INTO item VALUES (1, 0), (2, 0);
+         CREATE FUNCTION shift() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN PERFORM pg_advisory_xact_lock(1); NEW.id = NEW.id + 100; RETURN NEW; END';
+         CREATE TRIGGER shift BEFORE INSERT ON item FOR EACH ROW EXECUTE FUNCTION shift();
+         ALTER TABLE item ENABLE REPLICA TRIGGER shift",
+    );
+    let subscription =
+        pair.subscription().option("conflict_resolution", "apply_remote").create_disabled();
+
+    // This row comes with the catch-up.
+    let mut gate = subscriber.begin("SELECT pg_advisory_xact_lock(1)");
+    subscription.enable();
+    subscriber.wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+    publisher.execute("INSERT INTO item VALUES (2, 1)");
+    subscription.wait_for_catch_up();
+    gate.execute("ROLLBACK");
+    subscription.wait_for_sync();
+
+    subscriber.log().wait_for("merged table");
+    let rows = subscriber.rows("SELECT id, val FROM item ORDER BY id");
+    assert_eq!(rows, ["1|0", "2|0", "100|0", "101|1", "102|1"]);
+}
+
+#[test]
+fn a_publisher_without_commit_times_does_not_lose_a_merge_in_silence() {
+    let pair = with_items(Pair::with(Config::stock(), tracking()));
+    pair.subscriber.execute("INSERT INTO item VALUES (0, 1)");
+    pair.publisher.execute("UPDATE item SET val = 2");
+    let subscription = pair
+        .subscription()
+        .with("origin = none")
+        .option("retain_dead_tuples", "on")
+        .option("conflict_resolution", "last_update_wins")
+        .create_disabled();
+
+    subscription.enable();
+
+    let log = pair.subscriber.log();
+    pg_test::wait_until("the merge", || {
+        log.contains("merged table") || log.contains("cannot tell")
+    });
+    log.assert_lacks("merged table");
+    subscription.set_option("conflict_resolution", "apply_remote");
+    subscription.wait_for_sync();
+    assert_same_rows(&pair.publisher, &pair.subscriber, "TABLE item");
 }
