@@ -8,12 +8,12 @@ use std::cell::RefCell;
 
 use crate::pg::error::Report;
 use crate::pg::invalidation::{self, Source, Topic, Validity};
-use crate::pg::subscription::{self, Readiness, Subscription, TableSync};
+use crate::pg::subscription::{self, Readiness, Subscription};
 use crate::pg::text::text;
-use crate::pg::{Oid, catalog, context, process};
+use crate::pg::{Oid, catalog, context};
 use crate::settings::Settings;
 
-/// This database's subscriptions that could be half of a pair, and have a table that is not READY.
+/// This database's subscriptions that could be half of a pair, and have a table to copy.
 struct Syncing {
     validity: Validity,
     subscriptions: Vec<Subscription>,
@@ -28,14 +28,9 @@ impl Syncing {
         invalidation::listen();
         let mut validity = Validity::begin();
         validity.depend_on([Topic::Subscription, Topic::TableStates].map(Source::Topic));
-        let is_wanted = |subscription: &Subscription| {
-            subscription.database == process::database()
-                && Settings::load(subscription.oid).can_pair(subscription)
-                && subscription.table_sync() != TableSync::Done
-        };
         let subscriptions = context::with_scratch_memory(|| {
-            let all = subscription::list_all().into_iter();
-            all.filter_map(|listed| Subscription::read(listed.oid)).filter(is_wanted).collect()
+            let all = subscription::list_syncing().into_iter().filter_map(Subscription::read);
+            all.filter(|each| Settings::load(each.oid).can_pair(each)).collect()
         });
         Self { validity, subscriptions }
     }

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
+use hashbrown::HashSet;
 use pgoutput::Lsn;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -334,6 +335,32 @@ pub fn list_all() -> Vec<Listed> {
         sys::table_close(catalog, lock);
         all
     }
+}
+
+/// This database's subscriptions that have a table that is [`Readiness::Syncing`]. It reads no shared
+/// catalog, which `DROP SUBSCRIPTION` in any database locks exclusively on older minor versions.
+pub fn list_syncing() -> HashSet<Oid> {
+    xact::assert_open();
+    let (lock, mut syncing) = (sys::AccessShareLock as i32, HashSet::new());
+    // SAFETY: the catalog is locked, its rows start as that struct does, and each is read before the next
+    // is fetched.
+    unsafe {
+        let catalog = sys::table_open(Oid::from(sys::SubscriptionRelRelationId), lock);
+        let scan = sys::table_beginscan_catalog(catalog, 0, std::ptr::null_mut());
+        let forward = sys::ScanDirection::ForwardScanDirection;
+        while let Some(tuple) = sys::heap_getnext(scan, forward).as_mut() {
+            let row = sys::heap_tuple_get_struct::<sys::FormData_pg_subscription_rel>(tuple);
+            if !matches!(
+                (*row).srsubstate as u8,
+                sys::SUBREL_STATE_READY | sys::SUBREL_STATE_SYNCDONE
+            ) {
+                syncing.insert((*row).srsubid);
+            }
+        }
+        sys::heap_endscan(scan);
+        sys::table_close(catalog, lock);
+    }
+    syncing
 }
 
 pub fn max_sync_workers() -> usize {

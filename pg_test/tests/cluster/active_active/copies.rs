@@ -261,7 +261,11 @@ fn writes_wait_for_the_copy_and_a_failing_one_can_be_mended() {
     let [east, west] = &nodes;
     let subscriptions = link(&nodes, &["item"], "on");
     let [from_east, from_west] = &subscriptions[..] else { unreachable!() };
-    east.execute("INSERT INTO other VALUES (1, 7)");
+    // With no copy under way, a write does not wait for the lock of an older DROP SUBSCRIPTION.
+    let mut writer = east.session();
+    let lock = east.begin("LOCK pg_subscription");
+    writer.execute("SET lock_timeout = '10s'; INSERT INTO other VALUES (1, 7)");
+    drop(lock);
     publish(&subscriptions, "other, leaf");
     from_west.alter("REFRESH PUBLICATION WITH (copy_data = false)");
     // A third server's slot holds nothing up.
