@@ -110,7 +110,9 @@ impl Peer {
         ])?)?;
         let copied_at = match query::number(&copied_at).map(Timestamp) {
             Some(time) if xact::tracks_commit_timestamps() => {
-                lacks_only_deleted_rows(table, source, statement, time)?.then_some(time)
+                let is_sure = !reads_another_log(&readers, source)?
+                    && lacks_only_deleted_rows(table, source, statement, time)?;
+                is_sure.then_some(time)
             }
             _ => None,
         };
@@ -132,6 +134,32 @@ impl Peer {
             }
         })
     }
+}
+
+/// Whether one of them is at a position that its slot here cannot be at. It then subscribes to a third
+/// server, and only the names of the slots are the same.
+fn reads_another_log(readers: &[Reader], source: &Source) -> Result<bool, Text> {
+    for reader in readers {
+        let positions = source.rows(text![
+            "SELECT received_lsn FROM pg_stat_get_subscription(",
+            reader.subscription.to_u32(),
+            ") WHERE relid IS NULL AND received_lsn IS NOT NULL"
+        ])?;
+        let is_elsewhere = |[received]: &[Text; 1]| {
+            let slots = fresh::rows::<0>(text![
+                "SELECT FROM pg_replication_slots WHERE slot_name = ",
+                query::literal(&reader.slot),
+                " AND ",
+                query::literal(received),
+                "::pg_lsn BETWEEN restart_lsn AND pg_current_wal_insert_lsn()"
+            ]);
+            slots.is_empty()
+        };
+        if positions.iter().any(is_elsewhere) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a row that was here when the publisher's copy ended can be missing from what it sends now

@@ -400,3 +400,37 @@ fn a_publisher_without_commit_times_does_not_lose_a_merge_in_silence() {
     subscription.wait_for_sync();
     assert_same_rows(&pair.publisher, &pair.subscriber, "TABLE item");
 }
+
+#[test]
+fn a_chain_whose_slots_have_one_name_is_not_taken_for_a_pair() {
+    let [middle, last] = &nodes("");
+    let (source, sink) = (middle.create_database("source", ""), last.create_database("sink", ""));
+    [&source, &sink].map(|it| it.execute("CREATE TABLE item (id int PRIMARY KEY, val int)"));
+    source.execute("INSERT INTO item VALUES (1, 0)");
+    last.execute("INSERT INTO item VALUES (2)");
+    let subscription = Subscription::builder("link", middle, last)
+        .publication("FOR TABLE item")
+        .with("origin = none")
+        .option("retain_dead_tuples", "on")
+        .option("conflict_resolution", "last_update_wins")
+        .create_disabled();
+    // The two logs must be told apart.
+    (0..4).for_each(|_| middle.execute("SELECT txid_current(), pg_switch_wal()"));
+    for (from, to) in [(&**last, &sink), (&source, &**middle)] {
+        from.execute("CREATE PUBLICATION pub FOR TABLE item");
+        from.execute("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')");
+        let address = quote_literal(&from.conninfo());
+        to.execute(&format!(
+            "CREATE SUBSCRIPTION sub CONNECTION {address} PUBLICATION pub WITH (create_slot = false)"
+        ));
+        to.wait_for("SELECT srsubstate FROM pg_subscription_rel", "r");
+    }
+
+    middle.wait_until(
+        "SELECT received_lsn IS NOT NULL FROM pg_stat_subscription WHERE relid IS NULL",
+    );
+    subscription.enable();
+    subscription.wait_for_sync();
+    assert!(last.log().contains("parallel_apply merged table"));
+    assert_eq!(last.rows("SELECT id FROM item ORDER BY id"), ["1", "2"]);
+}
