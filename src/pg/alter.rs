@@ -1,12 +1,13 @@
 //! Steps into `ALTER TABLE`, where that may rewrite a table.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
 use schedule::retention::LocalXid;
 
 use super::error::{Report, boundary};
+use super::object_access::{self, Access};
 use super::sys::AlterTableType as Kind;
 use super::text::{Text, text};
 use super::{Oid, compat, fresh, guc, list, query, subtransaction, sys};
@@ -25,19 +26,17 @@ pub struct Hooks {
 thread_local! {
     static HOOKS: Cell<Option<Hooks>> = const { Cell::new(None) };
     static NEXT_UTILITY_HOOK: Cell<sys::ProcessUtility_hook_type> = const { Cell::new(None) };
-    static NEXT_ACCESS_HOOK: Cell<sys::object_access_hook_type> = const { Cell::new(None) };
 }
 
 /// Call it while preloading.
 pub fn install(hooks: Hooks) {
     HOOKS.set(Some(hooks));
-    // SAFETY: these globals are there for libraries to chain into.
+    // SAFETY: the global is there for libraries to chain into.
     unsafe {
         NEXT_UTILITY_HOOK.set(sys::ProcessUtility_hook);
         sys::ProcessUtility_hook = Some(on_utility);
-        NEXT_ACCESS_HOOK.set(sys::object_access_hook);
-        sys::object_access_hook = Some(on_access);
     }
+    object_access::listen(on_access);
 }
 
 /// A statement that has yet to run.
@@ -97,12 +96,6 @@ impl Alter<'_> {
             finish(&durable_id);
         })
     }
-}
-
-/// Whether the session acts as replication does, and so takes the pair's rules upon itself.
-pub fn is_replica_session() -> bool {
-    // SAFETY: reads a setting.
-    unsafe { sys::SessionReplicationRole == sys::SESSION_REPLICATION_ROLE_REPLICA as c_int }
 }
 
 fn tables_of_type(composite: Oid) -> Vec<Oid> {
@@ -168,31 +161,19 @@ unsafe extern "C-unwind" fn on_utility(
     }
 }
 
-unsafe extern "C-unwind" fn on_access(
-    access: sys::ObjectAccessType::Type,
-    class: Oid,
-    object: Oid,
-    part: c_int,
-    argument: *mut c_void,
-) {
-    // SAFETY: the arguments are passed on as they came, and that of this event says whether core made
-    // the object for itself. A new relation is in the cache, though not yet visible in the catalog.
-    // This frame owns nothing, so an error may leave it by `longjmp`.
-    unsafe {
-        if let Some(next) = NEXT_ACCESS_HOOK.get() {
-            next(access, class, object, part, argument);
-        }
-        let is_new_relation = (access, class, part)
-            == (sys::ObjectAccessType::OAT_POST_CREATE, sys::RelationRelationId, 0);
-        if is_new_relation && (*argument.cast::<sys::ObjectAccessPostCreate>()).is_internal {
-            boundary(|| {
-                let Some(relation) = sys::RelationIdGetRelation(object).as_mut() else { return };
-                let replaced = (*relation.rd_rel).relrewrite;
-                sys::RelationClose(relation);
-                if let Some(hooks) = HOOKS.get().filter(|_| replaced != Oid::INVALID) {
-                    (hooks.before_rewrite)(replaced);
-                }
-            });
-        }
+fn on_access(access: Access) {
+    if !access.is_new_and_internal || (access.class, access.part) != (sys::RelationRelationId, 0) {
+        return;
+    }
+    // SAFETY: a new relation is in the cache, though not yet visible in the catalog. It is read only
+    // while it is open.
+    let replaced = unsafe {
+        let Some(relation) = sys::RelationIdGetRelation(access.object).as_mut() else { return };
+        let replaced = (*relation.rd_rel).relrewrite;
+        sys::RelationClose(relation);
+        replaced
+    };
+    if let Some(hooks) = HOOKS.get().filter(|_| replaced != Oid::INVALID) {
+        (hooks.before_rewrite)(replaced);
     }
 }

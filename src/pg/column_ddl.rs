@@ -5,9 +5,10 @@
 //! hook for utility statements reads.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 
 use super::label::is_table;
+use super::object_access::{self, Access};
 use super::text::Text;
 use super::{Oid, catalog, compat, context, error, sys};
 
@@ -39,7 +40,6 @@ struct Note {
 
 thread_local! {
     static LISTENER: Cell<Option<Listener>> = const { Cell::new(None) };
-    static NEXT_ACCESS_HOOK: Cell<sys::object_access_hook_type> = const { Cell::new(None) };
     static NEXT_UTILITY_HOOK: Cell<sys::ProcessUtility_hook_type> = const { Cell::new(None) };
     /// Each statement takes those that were added while it ran. One that fails leaves them behind.
     static NOTES: RefCell<Vec<Note>> = const { RefCell::new(Vec::new()) };
@@ -47,13 +47,12 @@ thread_local! {
 
 pub fn install(listener: Listener) {
     LISTENER.set(Some(listener));
-    // SAFETY: the globals are there for libraries to chain into.
+    // SAFETY: the global is there for libraries to chain into.
     unsafe {
-        NEXT_ACCESS_HOOK.set(sys::object_access_hook);
-        sys::object_access_hook = Some(on_access);
         NEXT_UTILITY_HOOK.set(sys::ProcessUtility_hook);
         sys::ProcessUtility_hook = Some(on_utility);
     }
+    object_access::listen(on_access);
 }
 
 impl Note {
@@ -117,25 +116,10 @@ fn tell(first: usize) {
     });
 }
 
-unsafe extern "C-unwind" fn on_access(
-    access: sys::ObjectAccessType::Type,
-    class: Oid,
-    object: Oid,
-    part: c_int,
-    argument: *mut c_void,
-) {
-    // SAFETY: the arguments are passed on as they came. This frame owns nothing, so an error may
-    // leave it by `longjmp`.
-    unsafe {
-        if let Some(next) = NEXT_ACCESS_HOOK.get() {
-            next(access, class, object, part, argument);
-        }
-        if class == sys::RelationRelationId && part > 0 {
-            error::boundary(|| {
-                let note = context::with_scratch_memory(|| Note::take(access, object, part as i16));
-                NOTES.with_borrow_mut(|notes| notes.extend(note));
-            });
-        }
+fn on_access(Access { kind, class, object, part, .. }: Access) {
+    if class == sys::RelationRelationId && part > 0 {
+        let note = context::with_scratch_memory(|| Note::take(kind, object, part as i16));
+        NOTES.with_borrow_mut(|notes| notes.extend(note));
     }
 }
 

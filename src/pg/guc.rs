@@ -111,3 +111,9 @@ pub fn maintenance_memory() -> usize {
     // SAFETY: reads a setting.
     unsafe { sys::maintenance_work_mem as usize * 1024 }
 }
+
+/// Whether the session acts as replication does, and so takes the pair's rules upon itself.
+pub fn is_replica_session() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { sys::SessionReplicationRole == sys::SESSION_REPLICATION_ROLE_REPLICA as i32 }
+}

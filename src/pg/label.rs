@@ -1,12 +1,13 @@
 //! The security labels in which the options of a subscription or a table are stored.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
 
 use options::TableOptions;
 
 use super::error::{self, Report};
+use super::object_access::{self, Access};
 use super::text::{Text, text};
 use super::{Oid, SqlState, context, sys, xact};
 
@@ -23,18 +24,14 @@ pub type Check = fn(Labelled, Option<&Text>);
 
 thread_local! {
     static CHECK: Cell<Option<Check>> = const { Cell::new(None) };
-    static NEXT_ACCESS_HOOK: Cell<sys::object_access_hook_type> = const { Cell::new(None) };
 }
 
 /// Registers the provider, and has `DROP SUBSCRIPTION` take the label along.
 pub fn install(check: Check) {
     CHECK.set(Some(check));
-    // SAFETY: the name is copied, and the global is there for libraries to chain into.
-    unsafe {
-        sys::register_label_provider(PROVIDER.as_ptr(), Some(on_relabel));
-        NEXT_ACCESS_HOOK.set(sys::object_access_hook);
-        sys::object_access_hook = Some(on_access);
-    }
+    // SAFETY: the name is copied.
+    unsafe { sys::register_label_provider(PROVIDER.as_ptr(), Some(on_relabel)) };
+    object_access::listen(on_access);
 }
 
 /// It needs no database, and so gives a label that is stored out of line
@@ -176,27 +173,13 @@ unsafe extern "C-unwind" fn on_relabel(object: *const sys::ObjectAddress, label:
     }
 }
 
-unsafe extern "C-unwind" fn on_access(
-    access: sys::ObjectAccessType::Type,
-    class: Oid,
-    object: Oid,
-    part: c_int,
-    argument: *mut c_void,
-) {
-    // SAFETY: the arguments are passed on as they came. This frame owns nothing, so an error may
-    // leave it by `longjmp`.
-    unsafe {
-        if let Some(next) = NEXT_ACCESS_HOOK.get() {
-            next(access, class, object, part, argument);
-        }
-        if access == sys::ObjectAccessType::OAT_DROP && class == subscriptions() {
-            error::boundary(|| {
-                // Core takes this lock only after the hook, when a label may have come since.
-                sys::LockSharedObject(class, object, 0, sys::AccessExclusiveLock as c_int);
-                if read(object).is_some() {
-                    write(Labelled::Subscription(object), None);
-                }
-            });
+fn on_access(Access { kind, class, object, .. }: Access) {
+    if kind == sys::ObjectAccessType::OAT_DROP && class == subscriptions() {
+        // Core takes this lock only after the hook, when a label may have come since.
+        // SAFETY: takes no pointers.
+        unsafe { sys::LockSharedObject(class, object, 0, sys::AccessExclusiveLock as c_int) };
+        if read(object).is_some() {
+            write(Labelled::Subscription(object), None);
         }
     }
 }

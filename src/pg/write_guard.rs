@@ -3,10 +3,11 @@
 //! It is asked only where `last_update_wins` can run, and never for a session that writes as a replica.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use super::error::boundary;
-use super::{Oid, list, sys, xact};
+use super::object_access::{self, Access};
+use super::{Oid, guc, list, sys, xact};
 
 thread_local! {
     static CHECK: Cell<Option<fn(Oid)>> = const { Cell::new(None) };
@@ -14,18 +15,16 @@ thread_local! {
 }
 
 static mut NEXT_PERMISSION_HOOK: sys::ExecutorCheckPerms_hook_type = None;
-static mut NEXT_ACCESS_HOOK: sys::object_access_hook_type = None;
 
 /// `check` is given each table that a statement is about to write or truncate, and may raise an error.
 pub fn install(check: fn(Oid)) {
     CHECK.set(Some(check));
-    // SAFETY: these globals are there for preloaded libraries to chain into.
+    // SAFETY: the global is there for preloaded libraries to chain into.
     unsafe {
         NEXT_PERMISSION_HOOK = sys::ExecutorCheckPerms_hook;
         sys::ExecutorCheckPerms_hook = Some(on_permissions);
-        NEXT_ACCESS_HOOK = sys::object_access_hook;
-        sys::object_access_hook = Some(on_access);
     }
+    object_access::listen(on_access);
 }
 
 /// Runs `body` without any check.
@@ -41,10 +40,8 @@ pub(super) fn lifted(body: impl FnOnce()) {
 }
 
 fn check_in_force() -> Option<fn(Oid)> {
-    // SAFETY: reads a setting.
-    let is_replica =
-        unsafe { sys::SessionReplicationRole } == sys::SESSION_REPLICATION_ROLE_REPLICA as c_int;
-    (xact::tracks_commit_timestamps() && !is_replica && !IS_LIFTED.get()).then(|| CHECK.get())?
+    (xact::tracks_commit_timestamps() && !guc::is_replica_session() && !IS_LIFTED.get())
+        .then(|| CHECK.get())?
 }
 
 unsafe extern "C-unwind" fn on_permissions(
@@ -73,22 +70,10 @@ unsafe extern "C-unwind" fn on_permissions(
     }
 }
 
-unsafe extern "C-unwind" fn on_access(
-    access: sys::ObjectAccessType::Type,
-    class: Oid,
-    object: Oid,
-    part: c_int,
-    argument: *mut c_void,
-) {
-    // SAFETY: the arguments are passed on as they came, and this frame owns nothing.
-    unsafe {
-        if let Some(next) = NEXT_ACCESS_HOOK {
-            next(access, class, object, part, argument);
-        }
-        if access == sys::ObjectAccessType::OAT_TRUNCATE
-            && let Some(check) = check_in_force()
-        {
-            boundary(|| check(object));
-        }
+fn on_access(access: Access) {
+    if access.kind == sys::ObjectAccessType::OAT_TRUNCATE
+        && let Some(check) = check_in_force()
+    {
+        check(access.object);
     }
 }

@@ -18,7 +18,7 @@ use crate::pg::error::{Level, Report};
 use crate::pg::keyed_heap::KeyedHeap;
 use crate::pg::subscription::{self, Readiness, Subscription};
 use crate::pg::text::{Text, text};
-use crate::pg::{Oid, SqlState, catalog, process, xact};
+use crate::pg::{Oid, SqlState, catalog, guc, process, xact};
 use crate::settings::Settings;
 use crate::shared::rewrites::Rewrite;
 
@@ -147,7 +147,7 @@ impl Watched {
             reason,
             " Under last_update_wins, older changes that are still on their way here would overwrite them."
         ];
-        if alter::is_replica_session() {
+        if guc::is_replica_session() {
             return Report::new(
                 code,
                 text!["the rewrite of table ", name, " may make the nodes differ"],

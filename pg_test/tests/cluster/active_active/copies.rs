@@ -405,7 +405,8 @@ fn a_publisher_without_commit_times_does_not_lose_a_merge_in_silence() {
 fn a_chain_whose_slots_have_one_name_is_not_taken_for_a_pair() {
     let [middle, last] = &nodes("");
     let (source, sink) = (middle.create_database("source", ""), last.create_database("sink", ""));
-    [&source, &sink].map(|it| it.execute("CREATE TABLE item (id int PRIMARY KEY, val int)"));
+    source.execute(super::TABLES);
+    sink.execute(super::TABLES);
     source.execute("INSERT INTO item VALUES (1, 0)");
     last.execute("INSERT INTO item VALUES (2)");
     let subscription = Subscription::builder("link", middle, last)
