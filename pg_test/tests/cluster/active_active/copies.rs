@@ -296,6 +296,8 @@ fn writes_wait_for_the_copy_and_a_failing_one_can_be_mended() {
     from_east.disable();
     west.execute("DELETE FROM leaf");
     from_east.enable();
+    // A worker that is just starting misses a reload.
+    from_east.wait_for_state("applying");
 
     let finding = |code: &str| {
         format!("SELECT problem || ' ' || hint FROM parallel_apply.findings WHERE code = '{code}'")
