@@ -1,8 +1,8 @@
 //! The option `dropped_columns`: columns that the publisher may go on sending when they are gone here.
 
+use super::family::ancestors;
 use super::names::has_column;
 use super::rows;
-use super::table::ancestors;
 use crate::pg::text::{NAME_BYTES, Text, text};
 use crate::pg::{Oid, encoding, label, xact};
 

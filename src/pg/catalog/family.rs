@@ -18,16 +18,21 @@ pub fn members(table: Oid) -> Vec<Oid> {
     }
 }
 
-/// Its [`members`], and the partitioned tables above it.
-pub fn family(table: Oid) -> Vec<Oid> {
-    let mut family = members(table);
-    // SAFETY: the result is a list of OIDs.
+/// The partitioned tables above a table, its parent first.
+pub fn ancestors(relid: Oid) -> Vec<Oid> {
+    xact::assert_open();
+    // SAFETY: the list holds OIDs. It would also follow plain inheritance.
     unsafe {
-        if sys::get_rel_relispartition(table) {
-            family.extend(list::oids(sys::get_partition_ancestors(table)));
+        match sys::get_rel_relispartition(relid) {
+            true => list::oids(sys::get_partition_ancestors(relid)),
+            false => Vec::new(),
         }
     }
-    family
+}
+
+/// Its [`members`], and its [`ancestors`].
+pub fn family(table: Oid) -> Vec<Oid> {
+    [members(table), ancestors(table)].concat()
 }
 
 /// Whether a publication of this database has any of the table's rows.

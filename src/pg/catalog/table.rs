@@ -6,6 +6,7 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 
 use super::column::ColumnFacts;
+use super::family::ancestors;
 use super::hazard::Search;
 use super::leaf::LeafFacts;
 use super::names::{column_name, is_built_in, name_of};
@@ -61,18 +62,6 @@ pub fn try_lock_for_query(relid: Oid) -> bool {
         let busy = parts.iter().position(|part| !sys::ConditionalLockRelationOid(*part, lock));
         parts[..busy.unwrap_or(0)].iter().for_each(|part| sys::UnlockRelationOid(*part, lock));
         busy.is_none()
-    }
-}
-
-/// The partitioned tables above a table, its parent first.
-pub fn ancestors(relid: Oid) -> Vec<Oid> {
-    xact::assert_open();
-    // SAFETY: the list holds OIDs. It would also follow plain inheritance.
-    unsafe {
-        match sys::get_rel_relispartition(relid) {
-            true => list::oids(sys::get_partition_ancestors(relid)),
-            false => Vec::new(),
-        }
     }
 }
 
